@@ -1,0 +1,14 @@
+cmake_minimum_required(VERSION 3.25)
+project(shoal VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SHOAL_TESTS "Build the tests" ON)
+include(cmake/Settings.cmake)
+
+add_subdirectory(engine)
+
+add_subdirectory(coordinator)
+
+if(SHOAL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,45 @@
+# Compiler settings and target helpers, shared by the whole project and by engine/ built alone.
+include_guard(GLOBAL)
+
+option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
+set(SHOAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH SHOAL_ROOT)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
+                    $<$<BOOL:${SHOAL_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 sees overlaps in std::string's own concatenation (GCC bug 105329).
+  add_compile_options(-Wno-restrict)
+endif()
+if(SHOAL_SANITIZE)
+  add_compile_options(-fsanitize=${SHOAL_SANITIZE} -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${SHOAL_SANITIZE})
+endif()
+
+find_program(SHOAL_CCACHE ccache)
+if(SHOAL_CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${SHOAL_ROOT}
+                                  ${SHOAL_CCACHE})
+endif()
+find_program(SHOAL_MOLD mold)
+if(SHOAL_MOLD AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12.1)
+  add_link_options(-fuse-ld=mold)
+endif()
+
+# shoal_library(NAME SOURCES file... [PUBLIC target...] [PRIVATE target...])
+# Headers are included by their path from the repository's root.
+function(shoal_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_include_directories(${name} PUBLIC ${SHOAL_ROOT})
+  target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()

@@ -1,0 +1,42 @@
+// A snapshot of the cluster, for /health, /cluster and /metrics.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/model/share.h"
+
+namespace shoal {
+
+enum class WorkerState : uint8_t { kConnecting, kSpare, kReceiving, kLoading, kReady, kLost };
+
+struct WorkerStatus {
+  std::string address;
+  WorkerState state = WorkerState::kConnecting;
+  std::string device;
+  uint64_t memory_bytes = 0;  // usable
+  Share share;
+  Footprint footprint;
+  double progress = 0;  // from 0 to 1, while receiving or loading
+  // Totals, without warm-up.
+  uint64_t received_weight_bytes = 0;
+  uint64_t steps = 0;
+  double busy_seconds = 0;
+  uint64_t expert_picks = 0;  // times that a router picked an expert held here
+};
+
+struct ClusterStatus {
+  bool ready = false;
+  std::string detail;  // while not ready: what it is waiting for, or what went wrong
+  uint64_t epoch = 0;
+  std::string split;  // "layers" or "experts"
+  std::vector<WorkerStatus> workers;
+  uint32_t context_tokens = 0;  // the most that one sequence can hold
+  uint32_t used_context_tokens = 0;
+  uint32_t running_requests = 0;
+  uint32_t waiting_requests = 0;
+  uint64_t preemptions = 0;
+};
+
+}  // namespace shoal

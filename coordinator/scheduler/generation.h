@@ -1,0 +1,52 @@
+// What the gateway asks of the cluster, in tokens.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/sampling/sampler.h"
+
+namespace shoal {
+
+using RequestId = uint64_t;
+
+struct GenerationRequest {
+  std::vector<Token> prompt;  // not empty, and shorter than the context
+  SamplingParams sampling;
+  uint32_t max_tokens = UINT32_MAX;  // the context caps it too
+  std::vector<Token> end_tokens;     // sampling one of these ends the request
+  bool logprobs = false;
+  uint32_t top_logprobs = 0;
+  bool all_logits = false;
+};
+
+enum class FinishReason : uint8_t { kEndToken, kLength, kCancelled, kFailed };
+
+// A request's events come in order, and exactly one, the last, has `finish`.
+struct GenerationEvent {
+  // The first event says that the request has left the queue, and carries nothing else.
+  bool started = false;
+  std::optional<Sample> sample;  // an end token is reported too, with its finish
+  std::optional<FinishReason> finish;
+  std::string error;  // the cause, if it failed
+};
+
+// The gateway's and the benchmark's way into the cluster. Any thread may call.
+class Generator {
+ public:
+  // Called on the cluster's thread, never inside `submit` or `cancel`. It must not block.
+  using Listener = std::function<void(GenerationEvent)>;
+
+  virtual ~Generator() = default;
+
+  // Never throws: a request that cannot run finishes with kFailed.
+  virtual RequestId submit(GenerationRequest request, Listener listener) = 0;
+
+  // Does nothing if the request has finished.
+  virtual void cancel(RequestId id) = 0;
+};
+
+}  // namespace shoal

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/gguf/metadata.h"
+
+namespace shoal {
+
+// What mixes tokens in a layer.
+enum class Mixer : uint8_t { kAttention, kDeltaNet };
+
+struct AttentionConfig {
+  uint32_t heads = 0;
+  uint32_t kv_heads = 0;
+  uint32_t head_size = 0;
+  bool gated = false;  // each query head is followed by a gate on its output
+  uint32_t rotary_size = 0;
+  double rope_base = 0;
+  bool rope_adjacent = false;  // rotate pairs (2n, 2n+1), not (n, n + rotary_size/2)
+
+  uint32_t query_width() const { return heads * head_size; }
+  uint32_t kv_width() const { return kv_heads * head_size; }
+};
+
+struct DeltaNetConfig {
+  uint32_t key_heads = 0;
+  uint32_t value_heads = 0;
+  uint32_t head_size = 0;
+  uint32_t conv_taps = 0;
+
+  uint32_t value_width() const { return value_heads * head_size; }
+  uint32_t conv_width() const { return (2 * key_heads + value_heads) * head_size; }
+};
+
+struct MoeConfig {
+  uint32_t experts = 0;  // zero in a dense model
+  uint32_t experts_used = 0;
+  uint32_t expert_width = 0;
+};
+
+// A model's hyperparameters. Architectures differ only in these and in which tensors they have.
+struct ModelConfig {
+  std::string architecture;
+  uint32_t width = 0;
+  uint32_t vocabulary = 0;
+  uint32_t context = 0;
+  uint32_t ffn_width = 0;  // of the dense FFN or the shared expert; zero if there is neither
+  float epsilon = 0;
+  std::vector<Mixer> mixers;  // one for each layer, MTP layers apart
+  AttentionConfig attention;
+  DeltaNetConfig delta_net;
+  MoeConfig moe;
+
+  uint32_t layers() const { return static_cast<uint32_t>(mixers.size()); }
+};
+
+// Throws an Error that names an unsupported architecture or an impossible value.
+ModelConfig read_config(const gguf::Metadata& metadata, uint32_t vocabulary);
+
+}  // namespace shoal

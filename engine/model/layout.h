@@ -1,0 +1,92 @@
+// Which tensors a model is made of and where they lie, checked against its hyperparameters.
+// Made from headers alone, so the coordinator plans with it and workers load from it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/gguf/file.h"
+#include "engine/model/config.h"
+
+namespace shoal {
+
+// Rows that lie together in a file: a whole tensor, or a stretch of a fused one.
+struct TensorSlice {
+  WeightType type = WeightType::kF32;
+  uint32_t rows = 0;  // zero if the model has no such tensor
+  uint32_t columns = 0;
+  uint32_t part = 0;
+  uint64_t offset = 0;
+
+  explicit operator bool() const { return rows != 0; }
+  uint64_t values() const { return uint64_t{rows} * columns; }
+  uint64_t bytes() const { return encoded_size(type, values()); }
+  TensorSlice take_rows(uint32_t first, uint32_t count) const {
+    return {type, count, columns, part, offset + first * encoded_size(type, columns)};
+  }
+};
+
+// The parts of a model are generic over how they are held: as slices of a file here, and as a
+// back end's objects in a worker.
+template <typename Matrix>
+struct FeedForwardOf {
+  Matrix gate, up, down;
+};
+
+template <typename Matrix, typename Vector>
+struct LayerOf {
+  Vector mixer_norm, ffn_norm;
+  Matrix mixer_output;
+  // Attention.
+  Matrix query, key, value;
+  Vector query_bias, key_bias, value_bias, query_norm, key_norm;
+  // Gated DeltaNet.
+  Matrix qkv, output_gate, alpha, beta;
+  Vector conv, decay_rate, alpha_bias, head_norm;
+  // The dense FFN, or the shared expert.
+  FeedForwardOf<Matrix> ffn;
+  Matrix router, shared_gate;
+
+  // Call `visit` with each matrix of one layer, or with the same matrix of several.
+  template <typename Visit, typename... Layers>
+  static void each_matrix(Visit visit, Layers&... layers) {
+    visit(layers.query...), visit(layers.key...), visit(layers.value...);
+    visit(layers.qkv...), visit(layers.output_gate...), visit(layers.alpha...);
+    visit(layers.beta...), visit(layers.mixer_output...), visit(layers.router...);
+    visit(layers.shared_gate...);
+    visit(layers.ffn.gate...), visit(layers.ffn.up...), visit(layers.ffn.down...);
+  }
+
+  template <typename Visit, typename... Layers>
+  static void each_vector(Visit visit, Layers&... layers) {
+    visit(layers.mixer_norm...), visit(layers.ffn_norm...), visit(layers.query_bias...);
+    visit(layers.key_bias...), visit(layers.value_bias...), visit(layers.query_norm...);
+    visit(layers.key_norm...), visit(layers.conv...), visit(layers.decay_rate...);
+    visit(layers.alpha_bias...), visit(layers.head_norm...);
+  }
+};
+
+struct LayerLayout : LayerOf<TensorSlice, TensorSlice> {
+  std::vector<FeedForwardOf<TensorSlice>> experts;
+};
+
+struct ModelLayout {
+  ModelConfig config;
+  TensorSlice embedding;
+  TensorSlice output_norm;
+  TensorSlice output;  // absent where the embedding is the output head too
+  TensorSlice rope_divisors;
+  std::vector<LayerLayout> layers;
+
+  const TensorSlice& head() const { return output ? output : embedding; }
+};
+
+// Throws an Error that names whatever is missing, misshapen or unsupported.
+ModelLayout read_layout(const gguf::Metadata& metadata, std::span<const gguf::TensorInfo> tensors);
+
+inline ModelLayout read_layout(const gguf::File& file) {
+  return read_layout(file.metadata(), file.tensors());
+}
+
+}  // namespace shoal

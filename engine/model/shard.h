@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/gguf/file.h"
+#include "engine/model/batch.h"
+#include "engine/model/share.h"
+
+namespace shoal {
+
+class Backend;
+
+// How a running shard reaches the experts that other workers hold. Called on the shard's thread;
+// any method may throw to abandon the step, and may call `Shard::run_experts`.
+class ExpertExchange {
+ public:
+  virtual ~ExpertExchange() = default;
+
+  // Sends each row to the hosts of its choices, without waiting. `inputs` has a row of the
+  // model's width for each token, and `choices` has `experts_used` for each.
+  virtual void dispatch(uint32_t layer, std::span<const float> inputs,
+                        std::span<const ExpertChoice> choices) = 0;
+
+  // Waits for the hosts of the last dispatch, and adds their rows to `sums` in a fixed order.
+  virtual void collect(std::span<float> sums) = 0;
+
+  // A chance to answer other workers' calls.
+  virtual void between_layers() = 0;
+};
+
+// A share of a model, loaded on one device with its caches. Owns all its memory, and no longer
+// needs the file once built. The back end must outlive it. One thread at a time may call.
+class Shard {
+ public:
+  // Told the bytes loaded so far and in all; may throw to stop the load.
+  using Progress = std::function<void(uint64_t loaded, uint64_t total)>;
+
+  // Reads only `slices_of(layout, share)`. Throws an Error for a bad share or too little memory.
+  Shard(Backend& backend, const gguf::File& file, const ModelLayout& layout, const Share& share,
+        const Capacity& capacity, const Progress& progress = {});
+  ~Shard();
+
+  // Runs the owned layers. `input` is the previous stage's result, and empty for the first stage.
+  // Returns a row of activations for each token or, from the last stage, a row of logits for each
+  // output, valid until the next `run`. A row's bits do not depend on the rest of the batch.
+  // `exchange` may be null if the shard holds every expert of its layers.
+  // Throws an Error for a batch or an input that does not fit.
+  std::span<const float> run(const Batch& batch, std::span<const float> input,
+                             ExpertExchange* exchange = nullptr);
+
+  // Stateless. For each row, the weighted sum of those of its `experts_used` choices that this
+  // shard holds, valid until the next `run_experts`. Throws an Error for what does not fit.
+  std::span<const float> run_experts(uint32_t layer, std::span<const float> inputs,
+                                     std::span<const ExpertChoice> choices);
+
+  // How often the router of an owned layer has picked each expert.
+  std::vector<uint64_t> expert_picks(uint32_t layer) const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace shoal

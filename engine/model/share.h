@@ -1,0 +1,75 @@
+// One worker's share of a model, and the memory that it takes. The planner and the worker use
+// the same functions, so a plan's figures are what gets allocated.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "engine/model/layout.h"
+
+namespace shoal {
+
+// Tokens in one page of the KV cache.
+inline constexpr uint32_t kPageTokens = 32;
+
+enum class CacheType : uint8_t { kF16, kF32 };
+
+struct Share {
+  // The layers that this worker owns: none, for one that only hosts experts. The owner of the
+  // first layer embeds, and the owner of the last has the output head.
+  uint32_t first_layer = 0;
+  uint32_t end_layer = 0;
+  // The routed experts that it holds, ascending, by layer: its own layers' and others'.
+  std::map<uint32_t, std::vector<uint32_t>> experts;
+
+  bool owns_layers() const { return first_layer < end_layer; }
+  bool embeds() const { return owns_layers() && first_layer == 0; }
+  bool has_head(const ModelConfig& config) const {
+    return owns_layers() && end_layer == config.layers();
+  }
+  bool operator==(const Share&) const = default;
+};
+
+// A range of layers with all their experts.
+Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t end_layer);
+
+// What every worker of a plan sets aside for sequences and steps.
+struct Capacity {
+  uint32_t pages = 0;         // in the KV pool that all sequences share
+  uint32_t slots = 0;         // sequences that can hold recurrent state at once
+  uint32_t step_tokens = 0;   // the most tokens in a step
+  uint32_t step_outputs = 0;  // the most rows of logits from a step
+  CacheType key_type = CacheType::kF16;
+  CacheType value_type = CacheType::kF16;
+
+  bool operator==(const Capacity&) const = default;
+};
+
+// In bytes.
+struct Footprint {
+  uint64_t weights = 0;
+  uint64_t kv_cache = 0;
+  uint64_t recurrent_state = 0;
+  uint64_t scratch = 0;
+
+  uint64_t total() const { return weights + kv_cache + recurrent_state + scratch; }
+};
+
+// Throws unless the share and the capacity make sense for this model.
+void validate(const ModelConfig& config, const Share& share, const Capacity& capacity);
+
+// All that loading `share` reads from the model's files, beyond their headers.
+std::vector<TensorSlice> slices_of(const ModelLayout& layout, const Share& share);
+
+Footprint footprint(const ModelLayout& layout, const Share& share, const Capacity& capacity);
+
+// The terms of the sum, for a planner that searches among shares.
+uint64_t held_bytes(const TensorSlice& matrix);
+uint64_t held_bytes(const FeedForwardOf<TensorSlice>& expert);
+uint64_t held_bytes_without_experts(const LayerLayout& layer);
+uint64_t kv_bytes_per_layer(const ModelConfig& config, const Capacity& capacity);
+uint64_t recurrent_bytes_per_layer(const ModelConfig& config, const Capacity& capacity);
+uint64_t scratch_bytes(const ModelConfig& config, const Capacity& capacity, bool has_head);
+
+}  // namespace shoal

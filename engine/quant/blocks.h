@@ -1,0 +1,28 @@
+// The list of weight types that Shoal computes with. Each is a struct with the layout of one
+// block in the file, and a `value(index)` that defines what the block means.
+#pragma once
+
+#include "engine/quant/blocks/floats.h"
+#include "engine/quant/blocks/q4_0.h"
+#include "engine/quant/blocks/q4_k.h"
+#include "engine/quant/blocks/q5_k.h"
+#include "engine/quant/blocks/q6_k.h"
+#include "engine/quant/blocks/q8_0.h"
+
+namespace shoal {
+
+template <typename... Blocks>
+struct BlockList {
+  static constexpr WeightType kTypes[] = {Blocks::kType...};
+
+  // Calls `visit.operator()<Block>()` for the block of `type`. False if there is none.
+  template <typename Visit>
+  static constexpr bool dispatch(WeightType type, Visit visit) {
+    return ((type == Blocks::kType && (visit.template operator()<Blocks>(), true)) || ...);
+  }
+};
+
+using SupportedBlocks =
+    BlockList<BlockF32, BlockF16, BlockBF16, BlockQ8_0, BlockQ4_0, BlockQ4_K, BlockQ5_K, BlockQ6_K>;
+
+}  // namespace shoal

@@ -1,0 +1,47 @@
+// The tensor types of GGUF, and conversions between them and floats.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace shoal {
+
+// The values are GGUF's. A file may hold others, which `find_type` knows but nothing decodes.
+enum class WeightType : uint32_t {
+  kF32 = 0,
+  kF16 = 1,
+  kQ4_0 = 2,
+  kQ8_0 = 8,
+  kQ4_K = 12,
+  kQ5_K = 13,
+  kQ6_K = 14,
+  kBF16 = 30,
+};
+
+struct TypeInfo {
+  WeightType type;
+  std::string_view name;
+  uint32_t block_values;
+  uint32_t block_bytes;
+};
+
+std::optional<TypeInfo> find_type(uint32_t id);
+TypeInfo type_info(WeightType type);
+
+// The types that `decode` and every back end handle.
+std::span<const WeightType> supported_types();
+bool is_supported(WeightType type);
+
+// The size of `values` weights, a whole number of blocks.
+uint64_t encoded_size(WeightType type, uint64_t values);
+
+// `blocks` must be `encoded_size(type, values.size())` long. It need not be aligned.
+void decode(WeightType type, std::span<const std::byte> blocks, std::span<float> values);
+
+// The inverse, for F32, F16 and Q8_0.
+void encode(WeightType type, std::span<const float> values, std::span<std::byte> blocks);
+
+}  // namespace shoal
