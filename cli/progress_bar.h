@@ -1,0 +1,51 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <string_view>
+
+namespace shoal::cli {
+
+// Shows how far one transfer after another has come: on a terminal as a bar that is redrawn in
+// place, and elsewhere as a plain line every few seconds. For one thread at a time.
+class ProgressBar {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // Draws on standard error.
+  ProgressBar();
+  // `columns` is the terminal's width, or zero if `out` is no terminal.
+  ProgressBar(std::ostream& out, int columns);
+  ~ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+
+  // In bytes. A new label begins a new transfer. Cheap enough to call for every packet.
+  void update(std::string_view label, uint64_t done, uint64_t total,
+              Clock::time_point now = Clock::now());
+
+  // Prints a line of text without tearing the bar.
+  void print(std::string_view text);
+
+ private:
+  struct Transfer {
+    std::string label;
+    uint64_t done_at_start;
+    Clock::time_point started;
+    Clock::time_point drawn;
+    bool finished = false;
+  };
+
+  void draw(uint64_t done, uint64_t total, Clock::time_point now);
+  void end_line();
+
+  std::ostream& out_;
+  int columns_;
+  std::optional<Transfer> transfer_;
+  bool line_open_ = false;
+};
+
+}  // namespace shoal::cli

@@ -1,0 +1,59 @@
+// The coordinator's end of the Weights service (proto/shoal/v1/weights.proto).
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+
+#include "engine/base/error.h"
+#include "engine/gguf/file.h"
+#include "engine/model/layout.h"
+
+namespace grpc {
+class Channel;
+}
+
+namespace shoal::cluster {
+
+enum class WeightSource : uint8_t { kCoordinatorPath, kModelDir, kCache };
+
+struct Delivery {
+  std::string ticket;  // for the worker's WeightStore::open
+  WeightSource source = WeightSource::kCache;
+  uint64_t bytes_sent = 0;
+};
+
+// The link broke or the caller asked to stop. Delivering again resumes.
+class DeliveryInterrupted : public Error {
+ public:
+  using Error::Error;
+};
+
+// Sees to it that workers have their shares of one model. It holds one chunk in memory for each
+// worker, and reads the model through only if a worker asks for its fingerprint.
+class WeightSender {
+ public:
+  using Progress = std::function<void(uint64_t sent, uint64_t total)>;
+
+  // Fingerprints are remembered under `cache_dir`; empty stands for a worker's default.
+  explicit WeightSender(const gguf::File& file, std::filesystem::path cache_dir = {});
+  ~WeightSender();
+
+  // Blocks until the worker has the headers and `slices`. Call it for all workers at once, each
+  // on a thread of its own, and with a channel that carries nothing else. `progress` runs on that
+  // thread, and only if there is something to send. Throws DeliveryInterrupted, or a plain Error
+  // where trying again would not help.
+  Delivery deliver(const std::shared_ptr<grpc::Channel>& channel,
+                   std::span<const TensorSlice> slices, const Progress& progress = {},
+                   const std::stop_token& stop = {}) const;
+
+ private:
+  class Model;
+  std::unique_ptr<Model> model_;
+};
+
+}  // namespace shoal::cluster

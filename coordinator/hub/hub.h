@@ -1,0 +1,50 @@
+// Getting a model from huggingface.co, or a mirror of it, into the standard Hugging Face cache.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "engine/base/error.h"
+
+namespace shoal::hub {
+
+// The hub answered, but will not serve this repository or file: unknown, private or gated.
+class Refused : public Error {
+ public:
+  using Error::Error;
+};
+
+// No hub answered, or HF_HUB_OFFLINE forbids asking, and the cache lacks the model.
+class Unreachable : public Error {
+ public:
+  using Error::Error;
+};
+
+struct Settings {
+  std::string endpoint = "https://huggingface.co";
+  std::string token;  // sent to the endpoint's own host only
+  std::filesystem::path cache;
+  std::string ca_bundle;  // empty for the system's certificates
+  bool offline = false;
+
+  // From the variables and the token file that huggingface_hub reads.
+  static Settings from_environment();
+};
+
+// Called on the thread that asked for the model.
+struct Observer {
+  std::function<void(std::string_view text)> notice = [](std::string_view) {};
+  std::function<void(std::string_view label, uint64_t done, uint64_t total)> progress =
+      [](std::string_view, uint64_t, uint64_t) {};
+};
+
+// The path of the GGUF file (the first part, if split) that "OWNER/REPO[:QUANT]" stands for.
+// Downloads what the cache lacks, and converts a repository that has only safetensors. Several
+// processes may ask at once. Throws Refused, Unreachable or a plain Error.
+std::filesystem::path resolve(std::string_view reference, const Settings& settings,
+                              const Observer& observer);
+
+}  // namespace shoal::hub
