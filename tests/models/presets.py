@@ -1,0 +1,111 @@
+"""The models that tests and benchmarks ask for by name.
+
+`tiny-*` are for comparing answers. `bench-*` have real models' shapes, for speed and memory.
+"""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Preset:
+    architecture: str
+    layers: int
+    hidden: int
+    ffn: int  # of the dense FFN, or of one routed expert
+    heads: int
+    kv_heads: int
+    head_size: int
+    # Gated DeltaNet.
+    key_heads: int = 0
+    value_heads: int = 0
+    state: int = 0
+    # Mixture of experts.
+    experts: int = 0
+    experts_used: int = 0
+    shared_ffn: int = 0
+
+    vocabulary: int = 1024
+    context: int = 8192
+    rope_base: float = 1e6
+    tied: bool = False
+    mtp: bool = False
+    # How the weights are stored. Only the types change the answers.
+    types: str = "F32"  # of the matrices: a GGUF type, "Q4_K_M", or "mixed" for each in turn
+    fused: bool = False  # q, k and v in one tensor, and the experts' gate and up in another
+    parts: int = 1
+
+    @property
+    def hybrid(self) -> bool:
+        return self.architecture.startswith("qwen35")
+
+    @property
+    def rotary_size(self) -> int:
+        return self.head_size // 4 if self.hybrid else self.head_size
+
+    @property
+    def rope_sections(self) -> list[int]:
+        pairs = self.rotary_size // 2
+        return [(pairs + 2) // 3, (pairs + 1) // 3, pairs // 3]
+
+    def is_attention(self, layer: int) -> bool:
+        return not self.hybrid or layer % 4 == 3 or layer >= self.layers
+
+
+# fmt: off
+_QWEN35 = Preset("qwen35", layers=8, hidden=64, ffn=128, heads=2, kv_heads=1, head_size=256,
+                 key_heads=2, value_heads=6, state=128, rope_base=1e7, tied=True)
+_QWEN35MOE = Preset("qwen35moe", layers=8, hidden=128, ffn=32, heads=4, kv_heads=2, head_size=64,
+                    key_heads=2, value_heads=4, state=32, experts=13, experts_used=4,
+                    shared_ffn=64, rope_base=1e7, mtp=True)
+_QWEN3 = Preset("qwen3", layers=4, hidden=128, ffn=192, heads=4, kv_heads=2, head_size=128,
+                tied=True)
+_QWEN3MOE = Preset("qwen3moe", layers=4, hidden=128, ffn=64, heads=8, kv_heads=1, head_size=32,
+                   experts=8, experts_used=2)
+_QWEN2 = Preset("qwen2", layers=4, hidden=192, ffn=256, heads=3, kv_heads=3, head_size=64)
+_LLAMA = Preset("llama", layers=4, hidden=288, ffn=352, heads=9, kv_heads=3, head_size=32,
+                vocabulary=1003, rope_base=5e5)
+
+# The K types need rows that are multiples of 256.
+_WIDE = Preset("qwen35", layers=4, hidden=256, ffn=512, heads=4, kv_heads=2, head_size=64,
+               key_heads=2, value_heads=4, state=64, rope_base=1e7)
+_WIDE_MOE = replace(_WIDE, architecture="qwen35moe", ffn=256, experts=7, experts_used=3,
+                    shared_ffn=256)
+
+SCRIPTED = Preset("qwen35", layers=4, hidden=256, ffn=32, heads=2, kv_heads=1, head_size=32,
+                  key_heads=1, value_heads=2, state=16, vocabulary=1280)
+
+TYPES = ("F16", "BF16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K")
+
+PRESETS = {
+    "tiny-qwen35": _QWEN35,
+    "tiny-qwen35moe": _QWEN35MOE,
+    "tiny-qwen3": _QWEN3,
+    "tiny-qwen3moe": _QWEN3MOE,
+    "tiny-qwen2": _QWEN2,
+    "tiny-llama": _LLAMA,
+    "tiny-qwen35moe-fused": replace(_QWEN35MOE, fused=True),
+    "tiny-qwen2-fused": replace(_QWEN2, fused=True),
+    "tiny-qwen35moe-split": replace(_QWEN35MOE, parts=3),
+    **{f"tiny-{name.lower()}": replace(_WIDE, types=name) for name in TYPES},
+    "tiny-mixed": replace(_WIDE_MOE, types="mixed"),
+    "tiny-q4_k_m": replace(_WIDE_MOE, types="Q4_K_M", tied=True),
+    "tiny-llama-q8_0": replace(_LLAMA, types="Q8_0"),
+    # Qwen3.5-2B, whole.
+    "bench-dense": Preset("qwen35", layers=24, hidden=2048, ffn=6144, heads=8, kv_heads=2,
+                          head_size=256, key_heads=16, value_heads=16, state=128,
+                          vocabulary=248320, context=262144, rope_base=1e7, tied=True,
+                          types="Q4_K_M"),
+    # Qwen3.5-35B-A3B cut to 8 of its 40 layers. The vocabulary is cut alike, so the output head
+    # keeps its share of the work.
+    "bench-moe": Preset("qwen35moe", layers=8, hidden=2048, ffn=512, heads=16, kv_heads=2,
+                        head_size=256, key_heads=16, value_heads=32, state=128, experts=256,
+                        experts_used=8, shared_ffn=512, vocabulary=49664, context=262144,
+                        rope_base=1e7, types="Q4_K_M"),
+}
+# fmt: on
+
+
+def find_preset(name: str) -> Preset:
+    if name not in PRESETS:
+        raise ValueError(f"no test model is called {name}; there are {', '.join(PRESETS)}")
+    return PRESETS[name]

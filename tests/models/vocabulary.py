@@ -1,0 +1,39 @@
+"""A small byte-level BPE vocabulary: every byte, pairs of letters, and Qwen's markup."""
+
+import string
+from collections.abc import Sequence
+
+CONTROL = ("<|endoftext|>", "<|im_start|>", "<|im_end|>")
+MARKUP = (
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    "<tool_response>",
+    "</tool_response>",
+)
+
+
+def _byte_alphabet() -> list[str]:
+    """The printable character that byte-level BPE writes for each byte."""
+    plain = {*range(33, 127), *range(161, 173), *range(174, 256)}
+    spare = iter(range(256, 512))
+    return [chr(byte if byte in plain else next(spare)) for byte in range(256)]
+
+
+class Vocabulary:
+    """Token b is the byte b. Each piece of `script` is one token."""
+
+    def __init__(self, size: int, script: Sequence[bytes] = ()) -> None:
+        alphabet = _byte_alphabet()
+        newline, space, letters = alphabet[10], alphabet[32], string.ascii_lowercase
+        self.merges = [(newline, newline), *((a, b) for a in space + letters for b in letters)]
+        self.tokens = [*alphabet, *(a + b for a, b in self.merges), *CONTROL, *MARKUP]
+        pieces = ["".join(alphabet[byte] for byte in piece) for piece in script]
+        self.tokens += [piece for piece in dict.fromkeys(pieces) if piece not in self.tokens]
+        self.script = [self.tokens.index(piece) for piece in pieces]
+        if len(self.tokens) > size:
+            raise ValueError(f"the vocabulary needs at least {len(self.tokens)} tokens")
+        self.tokens += [f"{space}w{index}" for index in range(len(self.tokens), size)]
+        self.end_of_text = self.tokens.index("<|endoftext|>")
+        self.end_of_turn = self.tokens.index("<|im_end|>")
