@@ -5,6 +5,7 @@ option(SHOAL_TESTS "Build the tests" ON)
 include(cmake/Settings.cmake)
 
 add_subdirectory(engine)
+add_subdirectory(proto)
 
 add_subdirectory(coordinator)
 

@@ -1,0 +1,43 @@
+// Worker processes on this machine, for `--local-workers`.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace shoal {
+
+struct LocalWorkerOptions {
+  unsigned count = 1;
+  unsigned threads = 0;                // for each; zero shares out the cores
+  uint64_t memory_bytes = 0;           // for each; zero shares out the usable memory
+  bool pin = false;                    // give each worker cores of its own
+  std::vector<std::string> arguments;  // further flags for `shoal worker`
+};
+
+// Runs this program as `shoal worker`, on free loopback ports. The children end with this object,
+// or with the thread that made it, even if the process is killed.
+class LocalWorkers {
+ public:
+  // Returns once all are listening. Throws an Error if one cannot start.
+  explicit LocalWorkers(const LocalWorkerOptions& options);
+  ~LocalWorkers();
+  LocalWorkers(const LocalWorkers&) = delete;
+  LocalWorkers& operator=(const LocalWorkers&) = delete;
+
+  const std::vector<std::string>& addresses() const { return addresses_; }
+
+ private:
+  void end_children();
+
+  std::vector<pid_t> children_;
+  std::vector<std::string> addresses_;
+};
+
+// Prints "listening on ADDRESS" on standard output. `shoal worker` calls it before it prints
+// anything else there: it is how a parent learns the port.
+void announce_worker(const std::string& address);
+
+}  // namespace shoal

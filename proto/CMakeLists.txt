@@ -1,0 +1,19 @@
+find_package(Protobuf REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+
+# shoal_protocol(NAME FILE) compiles shoal/v1/FILE.proto, to be included as "shoal/v1/FILE.pb.h".
+function(shoal_protocol name file)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/shoal/v1/${file}.proto)
+  set(stem ${CMAKE_CURRENT_BINARY_DIR}/shoal/v1/${file})
+  add_custom_command(
+    OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out . --grpc_out .
+            --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${source}
+    DEPENDS ${source})
+  add_library(${name} STATIC ${stem}.pb.cc ${stem}.grpc.pb.cc)
+  target_include_directories(${name} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PUBLIC gRPC::grpc++ protobuf::libprotobuf ${ARGN})
+  target_compile_options(${name} PRIVATE -w -O1)
+endfunction()
+
+shoal_library(shoal_channels SOURCES address.cc channels.cc PUBLIC shoal_base gRPC::grpc++)

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "engine/backend/device_speed.h"
+#include "proto/channels.h"
+
+namespace shoal {
+
+class Backend;
+
+struct WorkerOptions {
+  std::string listen = "127.0.0.1:0";  // port zero takes a free one
+  LinkSecurity security;
+  uint64_t memory_bytes = 0;         // zero for `usable_memory()`
+  std::optional<DeviceSpeed> speed;  // measured when first asked for, unless given
+  std::filesystem::path model_dir;   // empty for none
+  std::filesystem::path cache_dir;   // empty for the default
+  std::string join;                  // a coordinator's --cluster-listen address; empty for none
+  std::string advertise;             // the address that it should dial; empty for `listen`
+};
+
+// A worker: holds a share of a model and runs its steps, for one coordinator at a time. It serves
+// on a thread of its own from construction to destruction. Any thread may call.
+class WorkerServer {
+ public:
+  // Throws an Error if it cannot listen.
+  WorkerServer(std::unique_ptr<Backend> backend, const WorkerOptions& options);
+  ~WorkerServer();
+
+  // HOST:PORT, with the port that was bound.
+  std::string address() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace shoal
