@@ -9,6 +9,8 @@ add_subdirectory(proto)
 
 add_subdirectory(coordinator)
 
+add_subdirectory(cli)
+
 if(SHOAL_TESTS)
   enable_testing()
   add_subdirectory(tests)

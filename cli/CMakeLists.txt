@@ -1,0 +1,26 @@
+find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(tomlplusplus REQUIRED)
+
+# Nothing here is on a hot path, and it compiles in half the time.
+add_compile_options(-O0)
+
+shoal_library(shoal_flags
+  SOURCES config_file.cc flags.cc logging.cc table.cc values.cc
+  PUBLIC shoal_base
+  PRIVATE CLI11::CLI11 spdlog::spdlog tomlplusplus::tomlplusplus)
+
+add_executable(shoal
+  main.cc
+  status_command.cc
+)
+target_link_libraries(shoal PRIVATE
+  CURL::libcurl
+  nlohmann_json::nlohmann_json
+  shoal_flags
+  spdlog::spdlog
+)
+set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")
+set_target_properties(shoal PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,11 @@
+// Each command has a file of its own. It declares its flags, calls `flags.parse()`, does its work,
+// and throws an Error if it cannot. Reports go to standard output, and logs to standard error.
+#pragma once
+
+#include "cli/flags.h"
+
+namespace shoal::cli {
+
+void status_command(Flags& flags);
+
+}  // namespace shoal::cli

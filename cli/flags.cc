@@ -1,0 +1,265 @@
+// CLI11 reads the command line and lays out the help. It ranks the environment below a config file
+// and cuts a quoted TOML string at '#', so those two sources are read here.
+#include "cli/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+
+#include "cli/config_file.h"
+#include "cli/logging.h"
+
+namespace shoal::cli {
+namespace {
+
+using Flag = Flags::Flag;
+using Kind = Flags::Kind;
+
+// What one source says about one flag.
+struct Setting {
+  std::vector<std::string> values;
+  std::string origin;
+};
+using Settings = std::map<const Flag*, Setting>;
+
+// The names that begin with two dashes, without them.
+std::vector<std::string> keys_of(const Flag& flag) {
+  std::vector<std::string> keys;
+  for (const std::string& name : split_list(flag.names)) {
+    if (name.starts_with("--")) keys.push_back(name.substr(2));
+  }
+  return keys;
+}
+
+std::string long_name(const Flag& flag) {
+  return flag.kind == Kind::kOperand ? flag.value_name : "--" + keys_of(flag).at(0);
+}
+
+// CLI11 takes -np for -n -p, so every spelling is rewritten to the long one before it sees them.
+std::vector<std::string> with_long_names(const std::vector<std::string>& arguments,
+                                         const std::vector<Flag>& flags,
+                                         const std::string& command) {
+  std::map<std::string, const Flag*> by_name;
+  std::vector<std::string> names;
+  for (const Flag& flag : flags) {
+    for (const std::string& name : split_list(flag.names)) {
+      by_name[name] = &flag;
+      names.push_back(name);
+    }
+  }
+
+  std::vector<std::string> rewritten;
+  for (auto word = arguments.begin(); word != arguments.end(); ++word) {
+    if (!word->starts_with('-') || *word == "-h" || *word == "--help") {
+      rewritten.push_back(*word);
+      continue;
+    }
+    const size_t equals = word->find('=');
+    std::string name = word->substr(0, equals);
+    std::ranges::replace(name, '_', '-');
+    const auto found = by_name.find(name);
+    if (found == by_name.end()) {
+      fail("unknown flag ", name, suggestion(name, names), "; see `", command, " --help`");
+    }
+    const Flag& flag = *found->second;
+    rewritten.push_back(long_name(flag));
+    if (flag.kind == Kind::kSwitch) {
+      if (equals != std::string::npos) rewritten.back() += word->substr(equals);
+    } else if (equals != std::string::npos) {
+      rewritten.push_back(word->substr(equals + 1));
+    } else if (++word == arguments.end() || by_name.contains(*word)) {
+      fail(name, " needs a value: ", flag.value_name);
+    } else {
+      rewritten.push_back(*word);
+    }
+  }
+  return rewritten;
+}
+
+CLI::Option* declare(CLI::App& app, const Flag& flag) {
+  const std::string help =
+      flag.default_text.empty() ? flag.help : flag.help + " (default: " + flag.default_text + ")";
+  CLI::Option* option = flag.kind == Kind::kSwitch ? app.add_flag(long_name(flag), help)
+                                                   : app.add_option(long_name(flag), help);
+  if (flag.kind == Kind::kOperand) return option->option_text(" ");
+  return option->take_all()->group(flag.group)->option_text(flag.value_name + " ");
+}
+
+// Shows every spelling of a flag, not only the one that CLI11 knows.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  HelpFormatter() { column_width(36); }
+
+  std::string make_option_name(const CLI::Option* option, bool is_positional) const override {
+    const auto found = flags.find(option);
+    if (is_positional || found == flags.end()) {
+      return Formatter::make_option_name(option, is_positional);
+    }
+    return CLI::detail::join(split_list(found->second->names), ", ");
+  }
+
+  std::map<const CLI::Option*, const Flag*> flags;
+};
+
+Settings read_command_line(CLI::App& app, const std::vector<Flag>& flags,
+                           const std::vector<std::string>& arguments) {
+  const auto formatter = std::make_shared<HelpFormatter>();
+  app.formatter(formatter);
+  app.set_help_flag();
+  for (const Flag& flag : flags) formatter->flags[declare(app, flag)] = &flag;
+  app.set_help_flag("-h,--help", "Print this help")->group(flags.back().group);
+
+  std::vector<std::string> stack = with_long_names(arguments, flags, app.get_name());
+  std::ranges::reverse(stack);
+  try {
+    app.parse(stack);
+  } catch (const CLI::CallForHelp&) {
+    std::cout << app.help();
+    throw HelpShown{};
+  } catch (const CLI::ParseError& error) {
+    fail(error.what(), "; see `", app.get_name(), " --help`");
+  }
+
+  Settings settings;
+  for (const auto& [option, flag] : formatter->flags) {
+    if (option->count() == 0) continue;
+    Setting& setting = settings[flag] = {option->results(), long_name(*flag)};
+    if (flag->kind != Kind::kList) setting.values = {setting.values.back()};
+  }
+  return settings;
+}
+
+Settings read_environment(const std::vector<Flag>& flags) {
+  Settings settings;
+  for (const Flag& flag : flags) {
+    for (const std::string& key : keys_of(flag)) {
+      std::string variable = "SHOAL_" + key;
+      for (char& letter : variable) {
+        letter = letter == '-' ? '_' : static_cast<char>(std::toupper(letter));
+      }
+      const char* text = std::getenv(variable.c_str());
+      if (text != nullptr && *text != '\0') settings.emplace(&flag, Setting{{text}, variable});
+    }
+  }
+  return settings;
+}
+
+Settings read_config(const std::filesystem::path& path, const std::vector<Flag>& flags,
+                     const std::string& command) {
+  std::map<std::string, const Flag*> by_key;
+  std::vector<std::string> keys;
+  for (const Flag& flag : flags) {
+    for (const std::string& key : keys_of(flag)) {
+      if (key == "config") continue;
+      by_key[key] = &flag;
+      keys.push_back(key);
+    }
+  }
+
+  Settings settings;
+  for (ConfigEntry& entry : read_config_file(path)) {
+    std::ranges::replace(entry.key, '_', '-');
+    const auto found = by_key.find(entry.key);
+    if (found == by_key.end()) {
+      fail(entry.origin, ": `", command, "` has no key '", entry.key, "'",
+           suggestion(entry.key, keys));
+    }
+    const Setting setting{entry.values, concat(entry.origin, ": ", entry.key)};
+    if (found->second->kind != Kind::kList && setting.values.size() != 1) {
+      fail(setting.origin, ": expected one value, not an array");
+    }
+    if (!settings.emplace(found->second, setting).second) fail(setting.origin, ": set twice");
+  }
+  return settings;
+}
+
+void apply(const Flag& flag, const Setting& setting) {
+  try {
+    for (const std::string& value : setting.values) {
+      if (flag.kind != Kind::kList) {
+        flag.set(value);
+        continue;
+      }
+      // An unset shell variable must not pass for "no keys" or "no workers".
+      const std::vector<std::string> items = split_list(value);
+      if (items.empty()) fail("the value is empty");
+      for (const std::string& item : items) flag.set(item);
+    }
+  } catch (const Error& error) {
+    fail(setting.origin, ": ", error.what());
+  }
+}
+
+}  // namespace
+
+Flags::Flags(std::string command, std::string summary, std::vector<std::string> arguments)
+    : command_(std::move(command)),
+      summary_(std::move(summary)),
+      arguments_(std::move(arguments)) {}
+
+void Flags::count(std::string names, uint32_t& target, uint32_t least, std::string help) {
+  add({.names = std::move(names),
+       .value_name = "N",
+       .help = std::move(help),
+       .default_text = describe_default(target),
+       .set = [&target, least](const std::string& text) {
+         target = static_cast<uint32_t>(parse_integer(text, least, INT32_MAX));
+       }});
+}
+
+void Flags::size(std::string names, uint64_t& target, std::string help) {
+  add({.names = std::move(names),
+       .value_name = "SIZE",
+       .help = std::move(help),
+       .set = [&target](const std::string& text) { target = parse_size(text); }});
+}
+
+void Flags::toggle(std::string names, bool& target, std::string help) {
+  add({.kind = Kind::kSwitch,
+       .names = std::move(names),
+       .help = std::move(help),
+       .set = [&target](const std::string& text) { target = parse_switch(text); }});
+}
+
+void Flags::operand(std::string value_name, std::string& target, std::string help) {
+  add({.kind = Kind::kOperand,
+       .value_name = std::move(value_name),
+       .help = std::move(help),
+       .set = [&target](const std::string& text) { target = text; }});
+}
+
+void Flags::add(Flag flag) {
+  flag.group = group_;
+  flags_.push_back(std::move(flag));
+}
+
+void Flags::parse() {
+  std::string log_level = "info";
+  std::filesystem::path config;
+  group("General");
+  choice<std::string>(
+      "--log-level", log_level,
+      {{"debug", "debug"}, {"info", "info"}, {"warning", "warning"}, {"error", "error"}},
+      "The least that is logged");
+  value("--config", "FILE", config, "Read flags from a TOML file, such as log-level = \"debug\"");
+
+  CLI::App app(summary_, command_);
+  std::string footer = examples_.empty() ? "" : "Examples:\n";
+  for (const std::string& example : examples_) footer += "  " + example + "\n";
+  app.footer(footer + "\nEvery --some-flag is also SHOAL_SOME_FLAG in the environment.");
+
+  // Merging keeps what is there already, so the strongest source comes first.
+  Settings settings = read_command_line(app, flags_, arguments_);
+  settings.merge(read_environment(flags_));
+  if (const auto chosen = settings.extract(&flags_.back())) {
+    apply(*chosen.key(), chosen.mapped());
+    settings.merge(read_config(config, flags_, command_));
+  }
+  for (const auto& [flag, setting] : settings) apply(*flag, setting);
+  set_log_level(log_level);
+}
+
+}  // namespace shoal::cli

@@ -1,0 +1,82 @@
+#include <csignal>
+#include <cstdlib>
+#include <exception>
+#include <iomanip>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "cli/commands.h"
+#include "cli/logging.h"
+
+namespace shoal::cli {
+namespace {
+
+struct Command {
+  const char* name;
+  const char* summary;
+  void (*run)(Flags&);
+};
+
+constexpr Command kCommands[] = {
+    {"status", "Show a running cluster's plan and workers", status_command},
+};
+
+void print_usage(std::ostream& out) {
+  out << "Shoal serves one language model from several machines as if they were one.\n\n"
+         "Usage: shoal COMMAND [FLAGS]\n\nCommands:\n";
+  for (const Command& command : kCommands) {
+    out << "  " << std::left << std::setw(10) << command.name << command.summary << '\n';
+  }
+  out << "\n`shoal COMMAND --help` lists a command's flags, with examples.\n"
+         "`shoal --version` prints the version.\n";
+}
+
+void run_command(const std::string& name, std::vector<std::string> arguments) {
+  std::vector<std::string> names;
+  for (const Command& command : kCommands) {
+    if (name == command.name) {
+      Flags flags("shoal " + name, command.summary, std::move(arguments));
+      command.run(flags);
+      return;
+    }
+    names.emplace_back(command.name);
+  }
+  fail("unknown command '", name, "'", suggestion(name, names), "; see `shoal --help`");
+}
+
+int run(const std::vector<std::string>& words) {
+  if (words.empty()) {
+    print_usage(std::cerr);
+    return EXIT_FAILURE;
+  }
+  const std::string& first = words[0];
+  if (first == "--version") {
+    std::cout << "shoal " SHOAL_VERSION "\n";
+  } else if (first == "help" && words.size() > 1) {
+    run_command(words[1], {"--help"});
+  } else if (first == "help" || first == "--help" || first == "-h") {
+    print_usage(std::cout);
+  } else {
+    run_command(first, {words.begin() + 1, words.end()});
+  }
+  if (!std::cout.flush()) fail("cannot write to standard output");
+  return EXIT_SUCCESS;
+}
+
+}  // namespace
+}  // namespace shoal::cli
+
+int main(int argc, char** argv) {
+  // A closed pipe or socket is an error to handle, not a reason to die.
+  std::signal(SIGPIPE, SIG_IGN);
+  try {
+    shoal::cli::log_to_standard_error();
+    return shoal::cli::run({argv + 1, argv + argc});
+  } catch (const shoal::cli::HelpShown&) {
+    return EXIT_SUCCESS;
+  } catch (const std::exception& error) {
+    std::cerr << "shoal: " << error.what() << '\n';
+    return EXIT_FAILURE;
+  }
+}
