@@ -1,0 +1,84 @@
+// What the planner is told of the workers, and what it decides. Workers are known by their index.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "coordinator/scheduler/pipeline.h"
+#include "engine/backend/device_speed.h"
+#include "engine/model/share.h"
+
+namespace shoal {
+
+enum class Split : uint8_t { kAuto, kLayers, kExperts };
+
+// "auto", "layers" or "experts".
+std::string_view split_name(Split split);
+
+// The default is no link at all, as to a worker in the coordinator's process.
+struct Link {
+  double round_trip_seconds = 0;
+  double bytes_per_second = 0;  // zero for no limit
+};
+
+// What the workers on one machine have between them. Zero is no limit beyond each worker's own.
+struct Machine {
+  std::string id;  // empty if the worker shares with no other
+  uint64_t memory_bytes = 0;
+  double bytes_per_second = 0;
+};
+
+struct WorkerDescription {
+  std::string name;           // for messages: its address
+  uint64_t memory_bytes = 0;  // the most that its footprint may be
+  DeviceSpeed speed;
+  Link link;  // to the coordinator
+  // To other workers. Where neither end has a figure, the worse of their own links stands in.
+  std::map<size_t, Link> peers;
+  Machine machine;
+};
+
+// One worker's part of the routed experts in each layer of a stage.
+struct Holding {
+  size_t worker = 0;
+  uint32_t experts = 0;
+  double load = 0;  // the fraction of the router's picks expected to fall on them
+};
+
+struct Stage {
+  size_t owner = 0;
+  uint32_t first_layer = 0;
+  uint32_t end_layer = 0;
+  std::vector<Holding> holdings;  // the owner's first; empty where it holds every expert
+};
+
+struct Workload {
+  uint32_t prompt_tokens = 4096;
+  uint32_t answer_tokens = 256;
+  uint32_t streams = 1;  // such requests at once
+};
+
+// Rates are of all streams together.
+struct Prediction {
+  double prefill_tokens_per_second = 0;
+  double decode_tokens_per_second = 0;
+  double seconds = 0;  // for the whole workload
+};
+
+struct Plan {
+  Split split = Split::kLayers;  // never kAuto
+  std::vector<Stage> stages;     // in the order that a step passes through them
+  // One of each for every worker. A spare worker's are empty.
+  std::vector<Share> shares;
+  std::vector<Footprint> footprints;
+  Pipeline pipeline;      // every worker's capacity, and what the scheduler needs
+  Prediction prediction;  // for the default workload
+
+  bool uses(size_t worker) const { return shares[worker] != Share{}; }
+};
+
+}  // namespace shoal

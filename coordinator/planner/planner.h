@@ -1,0 +1,38 @@
+// Placing a model on workers. Pure functions of headers and measurements: any thread may call.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "coordinator/planner/plan.h"
+#include "engine/model/layout.h"
+
+namespace shoal {
+
+// How often the router has picked each expert, by layer and then by expert. A layer that has not
+// been counted may be empty.
+using ExpertPicks = std::vector<std::vector<uint64_t>>;
+
+// A zero leaves the choice to the planner.
+struct PlanOptions {
+  // kLayers and kExperts use every worker, in order. kAuto may reorder them and leave some spare.
+  Split split = Split::kAuto;
+  uint32_t context_tokens = 0;  // the pool that all sequences share
+  uint32_t slots = 0;           // sequences at once
+  uint32_t step_tokens = 0;
+  CacheType key_type = CacheType::kF16;
+  CacheType value_type = CacheType::kF16;
+  ExpertPicks expert_picks;  // may be empty
+};
+
+// Of the plans that fit, the quickest for the default workload. If there is none, throws an Error
+// that gives the shortfall and what would fit.
+Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> workers,
+               const PlanOptions& options);
+
+// `workers` are those that the plan was made for.
+Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,
+                   const Plan& plan, const Workload& workload);
+
+}  // namespace shoal

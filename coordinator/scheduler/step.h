@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/model/batch.h"
+#include "engine/sampling/sampler.h"
+
+namespace shoal {
+
+// One pass through the stages. Every stage must run an epoch's steps in the order of their numbers.
+struct Step {
+  uint64_t epoch = 0;
+  uint64_t number = 0;  // from 1 in each epoch
+  Batch batch;
+  std::vector<SampleRequest> samples;  // one for each output row, in order; may be empty
+};
+
+// What came of one output row.
+struct RowResult {
+  Sample sample;
+  std::string error;  // if not empty there is no sample, and the row's request fails
+};
+
+}  // namespace shoal
