@@ -14,11 +14,14 @@ enum class WorkerState : uint8_t { kConnecting, kSpare, kReceiving, kLoading, kR
 struct WorkerStatus {
   std::string address;
   WorkerState state = WorkerState::kConnecting;
+  std::string detail;  // why it is connecting or lost
   std::string device;
   uint64_t memory_bytes = 0;  // usable
   Share share;
   Footprint footprint;
-  double progress = 0;  // from 0 to 1, while receiving or loading
+  double progress = 0;               // from 0 to 1, while receiving or loading
+  uint64_t peak_resident_bytes = 0;  // of its process
+  uint64_t loads = 0;                // times that it has loaded a share
   // Totals, without warm-up.
   uint64_t received_weight_bytes = 0;
   uint64_t steps = 0;
