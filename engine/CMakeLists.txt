@@ -11,4 +11,12 @@ shoal_library(shoal_quant SOURCES quant/weight_type.cc PUBLIC shoal_base)
 shoal_library(shoal_gguf SOURCES gguf/file.cc gguf/header.cc gguf/metadata.cc PUBLIC shoal_quant)
 
 # The plain types that the coordinator shares with workers.
-shoal_library(shoal_model_types SOURCES model/config.cc model/layout.cc PUBLIC shoal_gguf)
+shoal_library(shoal_model_types SOURCES model/batch.cc model/config.cc model/layout.cc model/share.cc
+              PUBLIC shoal_gguf)
+shoal_library(shoal_sampling SOURCES sampling/sampler.cc PUBLIC shoal_gguf)
+target_compile_options(shoal_sampling PRIVATE -O3)
+
+shoal_library(shoal_engine
+  SOURCES backend/host_backend.cc backend/reference/reference_backend.cc model/forward.cc
+          model/shard.cc model/weights.cc
+  PUBLIC shoal_model_types shoal_sampling)

@@ -28,10 +28,7 @@ constexpr Architecture kArchitectures[] = {
 // Far above any real model, and low enough that no product of sizes overflows.
 constexpr uint32_t kMaxWidth = 1 << 18;
 constexpr uint32_t kMaxCount = 1 << 12;
-constexpr uint32_t kMaxHeadSize = 512;
 constexpr uint32_t kMaxConvTaps = 16;
-// Heads are whole vectors on every instruction set.
-constexpr uint32_t kHeadSizeMultiple = 16;
 
 const Architecture& find_architecture(std::string_view name) {
   if (name == "clip") {

@@ -8,6 +8,10 @@
 
 namespace shoal {
 
+inline constexpr uint32_t kMaxHeadSize = 512;
+// Heads are whole vectors on every instruction set.
+inline constexpr uint32_t kHeadSizeMultiple = 16;
+
 // What mixes tokens in a layer.
 enum class Mixer : uint8_t { kAttention, kDeltaNet };
 
@@ -21,6 +25,7 @@ struct AttentionConfig {
   bool rope_adjacent = false;  // rotate pairs (2n, 2n+1), not (n, n + rotary_size/2)
 
   uint32_t query_width() const { return heads * head_size; }
+  uint32_t gated_query_width() const { return query_width() * (gated ? 2 : 1); }
   uint32_t kv_width() const { return kv_heads * head_size; }
 };
 
@@ -32,6 +37,9 @@ struct DeltaNetConfig {
 
   uint32_t value_width() const { return value_heads * head_size; }
   uint32_t conv_width() const { return (2 * key_heads + value_heads) * head_size; }
+  // Floats that a sequence keeps for a layer.
+  uint64_t state_size() const { return uint64_t{value_width()} * head_size; }
+  uint64_t history_size() const { return uint64_t{conv_width()} * (conv_taps - 1); }
 };
 
 struct MoeConfig {

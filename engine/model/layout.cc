@@ -98,7 +98,7 @@ class LayerReader {
 
   void read_attention() {
     const AttentionConfig& attention = config_.attention;
-    const uint32_t queries = attention.query_width() * (attention.gated ? 2 : 1);
+    const uint32_t queries = attention.gated_query_width();
     const uint32_t keys = attention.kv_width();
     if (has("attn_qkv.weight")) {
       const TensorSlice fused = weight("attn_qkv", config_.width, queries + 2 * keys);

@@ -13,7 +13,15 @@ namespace shoal {
 // Tokens in one page of the KV cache.
 inline constexpr uint32_t kPageTokens = 32;
 
+// A back end may pad a matrix to a multiple of this many rows.
+inline constexpr uint32_t kTileRows = 16;
+
 enum class CacheType : uint8_t { kF16, kF32 };
+
+// The size of `values` cached keys or values.
+constexpr uint64_t cache_bytes(CacheType type, uint64_t values) {
+  return values * (type == CacheType::kF16 ? 2 : 4);
+}
 
 struct Share {
   // The layers that this worker owns: none, for one that only hosts experts. The owner of the
@@ -71,5 +79,8 @@ uint64_t held_bytes_without_experts(const LayerLayout& layer);
 uint64_t kv_bytes_per_layer(const ModelConfig& config, const Capacity& capacity);
 uint64_t recurrent_bytes_per_layer(const ModelConfig& config, const Capacity& capacity);
 uint64_t scratch_bytes(const ModelConfig& config, const Capacity& capacity, bool has_head);
+
+// The part of the scratch that a back end lays out as it likes.
+uint64_t workspace_bytes(const ModelConfig& config, const Capacity& capacity);
 
 }  // namespace shoal

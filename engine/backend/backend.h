@@ -1,0 +1,149 @@
+// The seam between a model and a device: coarse operations on preallocated, opaque buffers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "engine/backend/device_speed.h"
+#include "engine/model/batch.h"
+
+namespace shoal {
+
+// Device memory, which only the back end that made it may look into.
+class Buffer {
+ public:
+  virtual ~Buffer() = default;
+  virtual void* address() const = 0;
+
+  template <typename T>
+  T* as() const {
+    return static_cast<T*>(address());
+  }
+};
+
+// The start of a buffer, seen as `count` rows of `width` floats.
+struct Rows {
+  const Buffer* buffer = nullptr;
+  uint32_t count = 0;
+  uint32_t width = 0;
+
+  float* row(size_t index) const { return buffer->as<float>() + index * width; }
+};
+
+struct MatrixShape {
+  WeightType type = WeightType::kF32;
+  uint32_t rows = 0;  // outputs
+  uint32_t columns = 0;
+  uint32_t stacked = 1;  // more than one for a layer's experts
+};
+
+// Weights, still quantized, in whatever order suits the back end that made them.
+struct Matrix {
+  MatrixShape shape;
+  std::unique_ptr<Buffer> storage;
+
+  explicit operator bool() const { return storage != nullptr; }
+};
+
+using FeedForward = FeedForwardOf<Matrix>;
+
+// output = matrix * input + bias, or the same added to what `output` holds.
+struct Projection {
+  const Matrix* matrix = nullptr;
+  Rows output;
+  const Buffer* bias = nullptr;
+  bool accumulate = false;
+};
+
+// The experts of one layer that a device holds.
+struct ExpertBank {
+  FeedForward weights;
+  std::unique_ptr<Buffer> places;  // an int32 for each of the layer's experts: where in the stack
+  static constexpr int32_t kNotHeld = -1;
+};
+
+// One layer's pages. The order of the values in a page is the back end's own.
+struct KvCache {
+  std::unique_ptr<Buffer> keys, values;
+  CacheType key_type = CacheType::kF16;
+  CacheType value_type = CacheType::kF16;
+};
+
+struct Rotation {
+  const Buffer* norm = nullptr;  // RMS weights for each head, applied first
+  float epsilon = 0;
+  Rows angles;  // for each token, the cosines and then the sines
+  uint32_t heads = 0;
+  uint32_t head_size = 0;
+  bool adjacent = false;
+};
+
+struct DeltaRuleInputs {
+  Rows mixed;  // the convolution's result: query heads, key heads, value heads
+  Rows alpha, beta, gate;
+  const Buffer* decay_rate = nullptr;
+  const Buffer* alpha_bias = nullptr;
+  const Buffer* head_norm = nullptr;
+  float epsilon = 0;
+};
+
+// One thread at a time may call. Operations take effect in the order of the calls, and trust
+// their arguments: the shard has checked whatever came from outside. The reference back end
+// spells out what each one computes.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string name() const = 0;
+  // Takes about half a second, and wants the device to itself.
+  virtual DeviceSpeed measure_speed() = 0;
+
+  // Memory. Whatever allocates throws an Error when there is too little.
+  virtual std::unique_ptr<Buffer> allocate(uint64_t bytes) = 0;  // zeroed
+  virtual void upload(std::span<const std::byte> from, const Buffer& to) = 0;
+  virtual void download(const Buffer& from, std::span<std::byte> to) = 0;
+  virtual Matrix allocate_matrix(const MatrixShape& shape) = 0;
+  // `blocks` is whole rows as a file has them; `first_row` is a multiple of kTileRows.
+  virtual void load_rows(const Matrix& matrix, uint32_t place, uint32_t first_row,
+                         std::span<const std::byte> blocks) = 0;
+  // Makes the room that operations work in at least `workspace_bytes(...)` large.
+  virtual void reserve_workspace(uint64_t bytes) = 0;
+
+  // Names the batch that the operations below mean. It must stay alive while they are called.
+  virtual void begin_step(const Batch& batch) = 0;
+
+  virtual void embed(const Matrix& table, Rows output) = 0;
+  // Copies the rows that yield logits.
+  virtual void select_outputs(Rows input, Rows output) = 0;
+  // Caches the batch's keys and values, then attends causally, gating each head if configured.
+  virtual void attend(const AttentionConfig& config, Rows queries, Rows keys, Rows values,
+                      const KvCache& cache, Rows output) = 0;
+  // A causal convolution of each channel, then SiLU. `kernel` is a row of floats for each tap;
+  // `history` holds the last `taps - 1` rows for each slot.
+  virtual void convolve(Rows input, const Buffer& kernel, uint32_t taps, const Buffer& history,
+                        Rows output) = 0;
+  // The gated delta rule, with each head's output normalised and gated.
+  virtual void delta_rule(const DeltaNetConfig& config, const DeltaRuleInputs& inputs,
+                          const Buffer& states, Rows output) = 0;
+
+  // These treat each row alone, and need no step.
+  virtual void norm(Rows input, const Buffer& weights, float epsilon, Rows output) = 0;
+  virtual void add(Rows addend, Rows sum) = 0;
+  virtual void project(Rows input, std::span<const Projection> projections) = 0;
+  // RoPE in place. Heads are spread evenly over a row, and may have a gate after each.
+  virtual void rotate(const Rotation& rotation, Rows heads) = 0;
+  // Adds SwiGLU(input) to `sum`, times the logistic of the row's `gate` if there is one.
+  virtual void feed_forward(const FeedForward& weights, Rows input, const Buffer* gate,
+                            Rows sum) = 0;
+  // Writes `used` ExpertChoices for each row, likeliest first, and counts them in `picks`, a
+  // uint64 for each expert.
+  virtual void route(Rows logits, uint32_t used, const Buffer& choices, const Buffer& picks) = 0;
+  // Adds to `sum` the weighted results of those of each row's choices that the bank holds.
+  virtual void run_experts(const ExpertBank& bank, Rows input, uint32_t used, const Buffer& choices,
+                           Rows sum) = 0;
+};
+
+}  // namespace shoal

@@ -1,0 +1,98 @@
+#include "engine/backend/host_backend.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+#include "engine/base/error.h"
+#include "engine/base/numbers.h"
+
+namespace shoal {
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+constexpr std::align_val_t kCacheLine{64};
+
+class HeapBuffer final : public Buffer {
+ public:
+  explicit HeapBuffer(size_t bytes) : address_(operator new(bytes, kCacheLine)) {
+    std::memset(address_, 0, bytes);
+  }
+  ~HeapBuffer() override { operator delete(address_, kCacheLine); }
+  HeapBuffer(const HeapBuffer&) = delete;
+  HeapBuffer& operator=(const HeapBuffer&) = delete;
+
+  void* address() const override { return address_; }
+
+ private:
+  void* address_;
+};
+
+class MappedBuffer final : public Buffer {
+ public:
+  explicit MappedBuffer(size_t bytes)
+      : mapped_bytes_(bytes + kHugePage),
+        mapping_(mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+                      -1, 0)),
+        address_(mapping_) {
+    if (mapping_ == MAP_FAILED) fail_with_errno("cannot allocate ", bytes >> 20, " MiB");
+    size_t room = mapped_bytes_;
+    std::align(kHugePage, bytes, address_, room);
+    // Whole huge pages only, so that the tail costs no more than its size.
+    madvise(address_, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+  ~MappedBuffer() override { munmap(mapping_, mapped_bytes_); }
+  MappedBuffer(const MappedBuffer&) = delete;
+  MappedBuffer& operator=(const MappedBuffer&) = delete;
+
+  void* address() const override { return address_; }
+
+ private:
+  size_t mapped_bytes_;
+  void* mapping_;
+  void* address_;
+};
+
+uint64_t row_offset(const MatrixShape& shape, uint64_t place, uint64_t row) {
+  return (place * round_up(shape.rows, kTileRows) + row) * encoded_size(shape.type, shape.columns);
+}
+
+}  // namespace
+
+std::unique_ptr<Buffer> HostBackend::allocate(uint64_t bytes) {
+  if (bytes < kHugePage) return std::make_unique<HeapBuffer>(bytes);
+  return std::make_unique<MappedBuffer>(bytes);
+}
+
+void HostBackend::upload(std::span<const std::byte> from, const Buffer& to) {
+  std::ranges::copy(from, to.as<std::byte>());
+}
+
+void HostBackend::download(const Buffer& from, std::span<std::byte> to) {
+  std::copy_n(from.as<std::byte>(), to.size(), to.begin());
+}
+
+Matrix HostBackend::allocate_matrix(const MatrixShape& shape) {
+  return {shape, allocate(row_offset(shape, shape.stacked, 0))};
+}
+
+void HostBackend::select_outputs(Rows input, Rows output) {
+  size_t end = 0;
+  float* next = output.row(0);
+  for (const Segment& segment : batch().segments) {
+    end += segment.length;
+    next = std::copy(input.row(end - segment.outputs), input.row(end), next);
+  }
+}
+
+void HostBackend::add(Rows addend, Rows sum) {
+  std::transform(addend.row(0), addend.row(addend.count), sum.row(0), sum.row(0), std::plus());
+}
+
+std::byte* row_address(const Matrix& matrix, uint32_t place, uint32_t row) {
+  return matrix.storage->as<std::byte>() + row_offset(matrix.shape, place, row);
+}
+
+}  // namespace shoal

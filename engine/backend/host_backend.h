@@ -1,0 +1,29 @@
+#pragma once
+
+#include "engine/backend/backend.h"
+
+namespace shoal {
+
+// What the back ends that compute in the host's own memory have in common.
+class HostBackend : public Backend {
+ public:
+  // Large buffers take memory only as they are touched, in huge pages where the system allows.
+  std::unique_ptr<Buffer> allocate(uint64_t bytes) override;
+  void upload(std::span<const std::byte> from, const Buffer& to) override;
+  void download(const Buffer& from, std::span<std::byte> to) override;
+  Matrix allocate_matrix(const MatrixShape& shape) override;
+  void begin_step(const Batch& batch) override { batch_ = &batch; }
+  void select_outputs(Rows input, Rows output) override;
+  void add(Rows addend, Rows sum) override;
+
+ protected:
+  const Batch& batch() const { return *batch_; }
+
+ private:
+  const Batch* batch_ = nullptr;
+};
+
+// Where a row, or the tile that begins with it, lies in a matrix from `allocate_matrix`.
+std::byte* row_address(const Matrix& matrix, uint32_t place, uint32_t row);
+
+}  // namespace shoal

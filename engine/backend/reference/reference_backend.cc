@@ -1,0 +1,285 @@
+// Every operation as its definition: scalar, in double precision, and with no regard for speed.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "engine/backend/devices.h"
+#include "engine/backend/host_backend.h"
+#include "engine/base/error.h"
+
+namespace shoal {
+namespace {
+
+using Vector = std::vector<double>;
+
+Vector widen(const float* values, size_t count) { return {values, values + count}; }
+Vector row_of(Rows rows, size_t index) { return widen(rows.row(index), rows.width); }
+void store(const Vector& values, float* to) {
+  std::ranges::transform(values, to, [](double value) { return static_cast<float>(value); });
+}
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+double silu(double x) { return x * logistic(x); }
+double softplus(double x) { return x > 20 ? x : std::log1p(std::exp(x)); }
+double dot(const Vector& a, const Vector& b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+}
+
+Vector scaled(Vector x, double factor) {
+  for (double& value : x) value *= factor;
+  return x;
+}
+
+Vector rms_norm(const Vector& x, const Buffer& weights, double epsilon) {
+  Vector y = scaled(x, 1 / std::sqrt(dot(x, x) / static_cast<double>(x.size()) + epsilon));
+  for (size_t i = 0; i < y.size(); ++i) y[i] *= weights.as<float>()[i];
+  return y;
+}
+
+Vector softmax(Vector x) {
+  const double largest = std::ranges::max(x);
+  for (double& value : x) value = std::exp(value - largest);
+  return scaled(x, 1 / std::reduce(x.begin(), x.end()));
+}
+
+Vector decode_row(const Matrix& matrix, uint32_t place, uint32_t row) {
+  const MatrixShape& shape = matrix.shape;
+  std::vector<float> values(shape.columns);
+  decode(shape.type, {row_address(matrix, place, row), encoded_size(shape.type, shape.columns)},
+         values);
+  return {values.begin(), values.end()};
+}
+
+std::vector<Vector> multiply(const Matrix& matrix, uint32_t place,
+                             const std::vector<Vector>& inputs) {
+  std::vector<Vector> outputs(inputs.size(), Vector(matrix.shape.rows));
+  for (uint32_t row = 0; row < matrix.shape.rows; ++row) {
+    const Vector weights = decode_row(matrix, place, row);
+    for (size_t i = 0; i < inputs.size(); ++i) outputs[i][row] = dot(weights, inputs[i]);
+  }
+  return outputs;
+}
+
+void add_swiglu(const FeedForward& weights, uint32_t place, const Vector& input, double weight,
+                float* sum) {
+  Vector hidden = multiply(weights.up, place, {input})[0];
+  const Vector gate = multiply(weights.gate, place, {input})[0];
+  for (size_t i = 0; i < hidden.size(); ++i) hidden[i] *= silu(gate[i]);
+  const Vector output = multiply(weights.down, place, {hidden})[0];
+  for (size_t i = 0; i < output.size(); ++i) sum[i] += static_cast<float>(weight * output[i]);
+}
+
+// The keys or the values of one sequence, a row for each token.
+struct CachedRows {
+  const Buffer& pool;
+  CacheType type;
+  const Segment& segment;
+  size_t width;
+
+  size_t offset(uint32_t position) const {
+    return (size_t{segment.pages[position / kPageTokens]} * kPageTokens + position % kPageTokens) *
+           width;
+  }
+  void put(uint32_t position, const float* row) const {
+    if (type == CacheType::kF16) {
+      std::transform(row, row + width, pool.as<Half>() + offset(position), float_to_half);
+    } else {
+      std::copy_n(row, width, pool.as<float>() + offset(position));
+    }
+  }
+  Vector get(uint32_t position, size_t first, size_t count) const {
+    if (type == CacheType::kF32) return widen(pool.as<float>() + offset(position) + first, count);
+    const Half* halves = pool.as<Half>() + offset(position) + first;
+    Vector values(count);
+    std::transform(halves, halves + count, values.begin(), half_to_float);
+    return values;
+  }
+};
+
+class ReferenceBackend final : public HostBackend {
+ public:
+  std::string name() const override { return "reference"; }
+  DeviceSpeed measure_speed() override { fail("the reference back end is not for serving"); }
+  void reserve_workspace(uint64_t /*bytes*/) override {}
+
+  void load_rows(const Matrix& matrix, uint32_t place, uint32_t first_row,
+                 std::span<const std::byte> blocks) override {
+    std::ranges::copy(blocks, row_address(matrix, place, first_row));
+  }
+
+  void embed(const Matrix& table, Rows output) override {
+    for (uint32_t row = 0; row < output.count; ++row) {
+      store(decode_row(table, 0, batch().tokens[row]), output.row(row));
+    }
+  }
+
+  void attend(const AttentionConfig& config, Rows queries, Rows keys, Rows values,
+              const KvCache& cache, Rows output) override {
+    const size_t size = config.head_size;
+    each_token([&](const Segment& segment, uint32_t position, uint32_t row) {
+      const CachedRows cached_keys{*cache.keys, cache.key_type, segment, keys.width};
+      const CachedRows cached_values{*cache.values, cache.value_type, segment, values.width};
+      cached_keys.put(position, keys.row(row));
+      cached_values.put(position, values.row(row));
+      for (size_t head = 0; head < config.heads; ++head) {
+        const float* query = queries.row(row) + head * (queries.width / config.heads);
+        const size_t first = head / (config.heads / config.kv_heads) * size;
+        Vector scores;
+        for (uint32_t past = 0; past <= position; ++past) {
+          scores.push_back(dot(widen(query, size), cached_keys.get(past, first, size)) /
+                           std::sqrt(size));
+        }
+        scores = softmax(scores);
+        Vector mixed(size);
+        for (uint32_t past = 0; past <= position; ++past) {
+          const Vector value = cached_values.get(past, first, size);
+          for (size_t i = 0; i < size; ++i) mixed[i] += scores[past] * value[i];
+        }
+        for (size_t i = 0; config.gated && i < size; ++i) mixed[i] *= logistic(query[size + i]);
+        store(mixed, output.row(row) + head * size);
+      }
+    });
+  }
+
+  void convolve(Rows input, const Buffer& kernel, uint32_t taps, const Buffer& history,
+                Rows output) override {
+    const size_t width = input.width;
+    const size_t kept = (taps - 1) * width;
+    each_token([&](const Segment& segment, uint32_t position, uint32_t row) {
+      float* past = history.as<float>() + segment.slot * kept;
+      Vector window = position == 0 ? Vector(kept) : widen(past, kept);
+      window.insert(window.end(), input.row(row), input.row(row) + width);
+      Vector sums(width);
+      for (size_t i = 0; i < window.size(); ++i)
+        sums[i % width] += kernel.as<float>()[i] * window[i];
+      std::ranges::transform(sums, sums.begin(), silu);
+      store(sums, output.row(row));
+      store({window.begin() + input.width, window.end()}, past);
+    });
+  }
+
+  void delta_rule(const DeltaNetConfig& config, const DeltaRuleInputs& in, const Buffer& states,
+                  Rows output) override {
+    const size_t size = config.head_size;
+    each_token([&](const Segment& segment, uint32_t position, uint32_t row) {
+      const auto head_at = [&](size_t index) {
+        return widen(in.mixed.row(row) + index * size, size);
+      };
+      const auto unit = [&](const Vector& x) {
+        return scaled(x, 1 / std::sqrt(dot(x, x) + in.epsilon));
+      };
+      for (size_t head = 0; head < config.value_heads; ++head) {
+        const Vector query = unit(head_at(head % config.key_heads));
+        const Vector key = unit(head_at(config.key_heads + head % config.key_heads));
+        const Vector value = head_at(size_t{2} * config.key_heads + head);
+        const double beta = logistic(in.beta.row(row)[head]);
+        const double alpha = softplus(in.alpha.row(row)[head] + in.alpha_bias->as<float>()[head]);
+        const double decay = std::exp(in.decay_rate->as<float>()[head] * alpha);
+
+        Vector result(size);
+        for (size_t i = 0; i < size; ++i) {
+          float* stored =
+              states.as<float>() + segment.slot * config.state_size() + (head * size + i) * size;
+          Vector state = position == 0 ? Vector(size) : scaled(widen(stored, size), decay);
+          const double correction = beta * (value[i] - dot(state, key));
+          for (size_t j = 0; j < size; ++j) state[j] += correction * key[j];
+          result[i] = dot(state, query) / std::sqrt(size);
+          store(state, stored);
+        }
+        result = rms_norm(result, *in.head_norm, in.epsilon);
+        for (size_t i = 0; i < size; ++i) result[i] *= silu(in.gate.row(row)[head * size + i]);
+        store(result, output.row(row) + head * size);
+      }
+    });
+  }
+
+  void norm(Rows input, const Buffer& weights, float epsilon, Rows output) override {
+    for (uint32_t row = 0; row < input.count; ++row) {
+      store(rms_norm(row_of(input, row), weights, epsilon), output.row(row));
+    }
+  }
+
+  void project(Rows input, std::span<const Projection> projections) override {
+    std::vector<Vector> inputs(input.count);
+    for (uint32_t row = 0; row < input.count; ++row) inputs[row] = row_of(input, row);
+    for (const Projection& projection : projections) {
+      std::vector<Vector> outputs = multiply(*projection.matrix, 0, inputs);
+      for (uint32_t row = 0; row < input.count; ++row) {
+        for (size_t i = 0; i < outputs[row].size(); ++i) {
+          if (projection.bias != nullptr) outputs[row][i] += projection.bias->as<float>()[i];
+          if (projection.accumulate) outputs[row][i] += projection.output.row(row)[i];
+        }
+        store(outputs[row], projection.output.row(row));
+      }
+    }
+  }
+
+  void rotate(const Rotation& rotation, Rows heads) override {
+    const size_t pairs = rotation.angles.width / 2;
+    for (uint32_t row = 0; row < heads.count; ++row) {
+      const float* angles = rotation.angles.row(row);
+      for (size_t head = 0; head < rotation.heads; ++head) {
+        float* values = heads.row(row) + head * (heads.width / rotation.heads);
+        Vector x = widen(values, rotation.head_size);
+        if (rotation.norm != nullptr) x = rms_norm(x, *rotation.norm, rotation.epsilon);
+        for (size_t n = 0; n < pairs; ++n) {
+          double& a = x[rotation.adjacent ? 2 * n : n];
+          double& b = x[rotation.adjacent ? 2 * n + 1 : n + pairs];
+          std::tie(a, b) = std::pair(a * angles[n] - b * angles[pairs + n],
+                                     a * angles[pairs + n] + b * angles[n]);
+        }
+        store(x, values);
+      }
+    }
+  }
+
+  void feed_forward(const FeedForward& weights, Rows input, const Buffer* gate, Rows sum) override {
+    for (uint32_t row = 0; row < input.count; ++row) {
+      const double weight = gate != nullptr ? logistic(gate->as<float>()[row]) : 1;
+      add_swiglu(weights, 0, row_of(input, row), weight, sum.row(row));
+    }
+  }
+
+  void route(Rows logits, uint32_t used, const Buffer& choices, const Buffer& picks) override {
+    for (size_t row = 0; row < logits.count; ++row) {
+      Vector odds = softmax(row_of(logits, row));
+      const std::span<ExpertChoice> chosen(choices.as<ExpertChoice>() + row * used, used);
+      double total = 0;
+      for (ExpertChoice& choice : chosen) {
+        const auto best = std::ranges::max_element(odds);
+        choice = {static_cast<uint32_t>(best - odds.begin()), static_cast<float>(*best)};
+        total += std::exchange(*best, -1);
+        ++picks.as<uint64_t>()[choice.expert];
+      }
+      for (ExpertChoice& choice : chosen) choice.weight /= static_cast<float>(total);
+    }
+  }
+
+  void run_experts(const ExpertBank& bank, Rows input, uint32_t used, const Buffer& choices,
+                   Rows sum) override {
+    for (size_t i = 0; i < size_t{input.count} * used; ++i) {
+      const ExpertChoice choice = choices.as<ExpertChoice>()[i];
+      const int32_t place = bank.places->as<int32_t>()[choice.expert];
+      if (place == ExpertBank::kNotHeld) continue;
+      add_swiglu(bank.weights, place, row_of(input, i / used), choice.weight, sum.row(i / used));
+    }
+  }
+
+ private:
+  template <typename Visit>
+  void each_token(Visit visit) const {
+    uint32_t row = 0;
+    for (const Segment& segment : batch().segments) {
+      for (uint32_t i = 0; i < segment.length; ++i) visit(segment, segment.position + i, row++);
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_reference_backend() { return std::make_unique<ReferenceBackend>(); }
+
+}  // namespace shoal

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "engine/model/share.h"
+
+namespace shoal {
+
+// The activations that a step works in. Attention and DeltaNet layers share the buffers.
+template <typename Buffer>
+struct ScratchOf {
+  Buffer residual, normed;
+  Buffer queries;  // or a DeltaNet's projection, before the convolution
+  Buffer keys;     // or the convolution's result
+  Buffer values;   // or a DeltaNet's output gate
+  Buffer alpha, beta, mixed, angles;
+  Buffer router_logits, shared_gate, choices, remote_sums;
+  // For other workers' calls, which may come while a step is under way.
+  Buffer guest_inputs, guest_choices, guest_sums;
+  Buffer logits;
+
+  // Calls `visit(buffer, bytes)` for each.
+  template <typename Visit>
+  void each(const ModelConfig& config, const Capacity& capacity, bool has_head, Visit visit) {
+    const auto rows_of = [&](uint64_t width) {
+      return capacity.step_tokens * width * sizeof(float);
+    };
+    const AttentionConfig& attention = config.attention;
+    const DeltaNetConfig& net = config.delta_net;
+    const uint32_t routed_width = config.moe.experts != 0 ? config.width : 0;
+    const uint32_t choices_width = 2 * config.moe.experts_used;
+    visit(residual, rows_of(config.width));
+    visit(normed, rows_of(config.width));
+    visit(queries, rows_of(std::max(attention.gated_query_width(), net.conv_width())));
+    visit(keys, rows_of(std::max(attention.kv_width(), net.conv_width())));
+    visit(values, rows_of(std::max(attention.kv_width(), net.value_width())));
+    visit(alpha, rows_of(net.value_heads));
+    visit(beta, rows_of(net.value_heads));
+    visit(mixed, rows_of(std::max(attention.query_width(), net.value_width())));
+    visit(angles, rows_of(attention.rotary_size));
+    visit(router_logits, rows_of(config.moe.experts));
+    visit(shared_gate, rows_of(1));
+    visit(choices, rows_of(choices_width));
+    visit(remote_sums, rows_of(routed_width));
+    visit(guest_inputs, rows_of(routed_width));
+    visit(guest_choices, rows_of(choices_width));
+    visit(guest_sums, rows_of(routed_width));
+    visit(logits, has_head ? sizeof(float) * capacity.step_outputs * config.vocabulary : 0);
+  }
+};
+
+}  // namespace shoal

@@ -1,0 +1,166 @@
+#include "engine/model/shard.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/error.h"
+#include "engine/model/forward.h"
+
+namespace shoal {
+namespace {
+
+LayerState allocate_state(Backend& backend, const ModelConfig& config, const Capacity& capacity,
+                          Mixer mixer) {
+  LayerState state{.expert_picks = backend.allocate(config.moe.experts * sizeof(uint64_t))};
+  if (mixer == Mixer::kAttention) {
+    const uint64_t values = uint64_t{capacity.pages} * kPageTokens * config.attention.kv_width();
+    state.cache = {backend.allocate(cache_bytes(capacity.key_type, values)),
+                   backend.allocate(cache_bytes(capacity.value_type, values)), capacity.key_type,
+                   capacity.value_type};
+  } else {
+    const DeltaNetConfig& net = config.delta_net;
+    state.conv_history = backend.allocate(capacity.slots * net.history_size() * sizeof(float));
+    state.delta_states = backend.allocate(capacity.slots * net.state_size() * sizeof(float));
+  }
+  return state;
+}
+
+}  // namespace
+
+class Shard::Impl {
+ public:
+  Impl(Backend& backend, const gguf::File& file, const ModelLayout& layout, const Share& share,
+       const Capacity& capacity, const Progress& progress)
+      : backend_(backend), config_(layout.config), share_(share), capacity_(capacity) {
+    validate(config_, share, capacity);
+    backend.reserve_workspace(workspace_bytes(config_, capacity));
+    scratch_.each(config_, capacity, share.has_head(config_),
+                  [&](auto& buffer, uint64_t bytes) { buffer = backend.allocate(bytes); });
+    for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
+      states_[layer] = allocate_state(backend, config_, capacity, config_.mixers[layer]);
+    }
+    weights_ = load_weights(backend, file, layout, share, progress);
+  }
+
+  std::span<const float> run(const Batch& batch, std::span<const float> input,
+                             ExpertExchange* exchange) {
+    if (!share_.owns_layers()) fail("a step reached a worker that only hosts experts");
+    validate(config_, capacity_, batch);
+    const size_t activations = size_t{batch.rows()} * config_.width;
+    if (input.size() != (share_.embeds() ? 0 : activations)) {
+      fail("a step of ", batch.rows(), " tokens brought ", input.size(), " activations to layer ",
+           share_.first_layer);
+    }
+
+    const Forward forward{backend_, config_, scratch_, batch.rows(), exchange, exchange_buffers_};
+    backend_.begin_step(batch);
+    upload_angles(batch);
+    if (share_.embeds()) {
+      backend_.embed(weights_.embedding, forward.residual());
+    } else {
+      backend_.upload(std::as_bytes(input), *scratch_.residual);
+    }
+    for (const auto& [index, layer] : weights_.layers) {
+      forward.layer(index, layer, find_experts(index), states_.at(index));
+      if (exchange != nullptr) exchange->between_layers();
+    }
+    if (!share_.has_head(config_)) return download(*scratch_.residual, activations, result_);
+    if (batch.outputs() == 0) return {};
+    forward.head(weights_, batch.outputs());
+    return download(*scratch_.logits, size_t{batch.outputs()} * config_.vocabulary, result_);
+  }
+
+  std::span<const float> run_experts(uint32_t layer, std::span<const float> inputs,
+                                     std::span<const ExpertChoice> choices) {
+    const ExpertBank* bank = find_experts(layer);
+    if (bank == nullptr) fail("this worker holds no experts of layer ", layer);
+    const size_t rows = inputs.size() / config_.width;
+    if (rows == 0 || rows > capacity_.step_tokens || inputs.size() != rows * config_.width ||
+        choices.size() != rows * config_.moe.experts_used) {
+      fail("an expert call has ", inputs.size(), " activations and ", choices.size(),
+           " choices, which are not 1 to ", capacity_.step_tokens, " whole rows");
+    }
+    for (const ExpertChoice& choice : choices) {
+      if (choice.expert >= config_.moe.experts) fail("there is no expert ", choice.expert);
+    }
+
+    const auto view = [&](const auto& buffer) {
+      return Rows{buffer.get(), static_cast<uint32_t>(rows), config_.width};
+    };
+    guest_result_.assign(inputs.size(), 0);
+    backend_.upload(std::as_bytes(std::span(guest_result_)), *scratch_.guest_sums);
+    backend_.upload(std::as_bytes(inputs), *scratch_.guest_inputs);
+    backend_.upload(std::as_bytes(choices), *scratch_.guest_choices);
+    backend_.run_experts(*bank, view(scratch_.guest_inputs), config_.moe.experts_used,
+                         *scratch_.guest_choices, view(scratch_.guest_sums));
+    return download(*scratch_.guest_sums, inputs.size(), guest_result_);
+  }
+
+  std::vector<uint64_t> expert_picks(uint32_t layer) const {
+    if (!states_.contains(layer)) fail("this worker does not own layer ", layer);
+    std::vector<uint64_t> picks(config_.moe.experts);
+    backend_.download(*states_.at(layer).expert_picks, std::as_writable_bytes(std::span(picks)));
+    return picks;
+  }
+
+ private:
+  const ExpertBank* find_experts(uint32_t layer) const {
+    const auto found = weights_.experts.find(layer);
+    return found == weights_.experts.end() ? nullptr : &found->second;
+  }
+
+  // In double precision: a float angle is off by a hundredth of a radian at long contexts.
+  void upload_angles(const Batch& batch) {
+    const std::vector<double>& frequencies = weights_.rope_frequencies;
+    angles_.clear();
+    for (const Segment& segment : batch.segments) {
+      for (uint32_t i = 0; i < segment.length; ++i) {
+        const double position = segment.position + i;
+        for (const double each : frequencies)
+          angles_.push_back(static_cast<float>(std::cos(position * each)));
+        for (const double each : frequencies)
+          angles_.push_back(static_cast<float>(std::sin(position * each)));
+      }
+    }
+    backend_.upload(std::as_bytes(std::span(angles_)), *scratch_.angles);
+  }
+
+  std::span<const float> download(const Buffer& from, size_t count, std::vector<float>& to) {
+    to.resize(std::max(to.size(), count));
+    const std::span<float> values(to.data(), count);
+    backend_.download(from, std::as_writable_bytes(values));
+    return values;
+  }
+
+  Backend& backend_;
+  ModelConfig config_;
+  Share share_;
+  Capacity capacity_;
+  Scratch scratch_;
+  std::map<uint32_t, LayerState> states_;
+  Weights weights_;
+  ExchangeBuffers exchange_buffers_;
+  std::vector<float> angles_, result_, guest_result_;
+};
+
+Shard::Shard(Backend& backend, const gguf::File& file, const ModelLayout& layout,
+             const Share& share, const Capacity& capacity, const Progress& progress)
+    : impl_(std::make_unique<Impl>(backend, file, layout, share, capacity, progress)) {}
+
+Shard::~Shard() = default;
+
+std::span<const float> Shard::run(const Batch& batch, std::span<const float> input,
+                                  ExpertExchange* exchange) {
+  return impl_->run(batch, input, exchange);
+}
+
+std::span<const float> Shard::run_experts(uint32_t layer, std::span<const float> inputs,
+                                          std::span<const ExpertChoice> choices) {
+  return impl_->run_experts(layer, inputs, choices);
+}
+
+std::vector<uint64_t> Shard::expert_picks(uint32_t layer) const {
+  return impl_->expert_picks(layer);
+}
+
+}  // namespace shoal

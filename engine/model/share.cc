@@ -1,0 +1,156 @@
+#include "engine/model/share.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "engine/base/error.h"
+#include "engine/base/numbers.h"
+#include "engine/model/scratch.h"
+
+namespace shoal {
+namespace {
+
+constexpr uint32_t kMaxPages = (1U << 30) / kPageTokens;
+constexpr uint32_t kMaxSlots = 1 << 16;
+constexpr uint32_t kMaxStepTokens = 1 << 16;
+
+void check_range(const char* what, uint32_t value, uint32_t most) {
+  if (value == 0 || value > most) fail(what, " must be from 1 to ", most, ", not ", value);
+}
+
+uint64_t vector_bytes(const TensorSlice& vector) { return vector.values() * sizeof(float); }
+
+// Calls `matrix` or `vector` with each slice that the share holds, absent ones included.
+template <typename OnMatrix, typename OnVector>
+void each_slice(const ModelLayout& layout, const Share& share, OnMatrix matrix, OnVector vector) {
+  if (share.embeds()) matrix(layout.embedding);
+  if (share.owns_layers()) vector(layout.rope_divisors);
+  for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
+    LayerLayout::each_matrix(matrix, layout.layers[layer]);
+    LayerLayout::each_vector(vector, layout.layers[layer]);
+  }
+  for (const auto& [layer, experts] : share.experts) {
+    for (const uint32_t expert : experts) {
+      const FeedForwardOf<TensorSlice>& weights = layout.layers[layer].experts[expert];
+      matrix(weights.gate), matrix(weights.up), matrix(weights.down);
+    }
+  }
+  if (share.has_head(layout.config)) {
+    vector(layout.output_norm);
+    if (layout.output || !share.embeds()) matrix(layout.head());
+  }
+}
+
+}  // namespace
+
+Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t end_layer) {
+  Share share{first_layer, end_layer};
+  std::vector<uint32_t> all(config.moe.experts);
+  std::iota(all.begin(), all.end(), 0);
+  for (uint32_t layer = first_layer; layer < end_layer && !all.empty(); ++layer) {
+    share.experts[layer] = all;
+  }
+  return share;
+}
+
+void validate(const ModelConfig& config, const Share& share, const Capacity& capacity) {
+  if (share.first_layer > share.end_layer || share.end_layer > config.layers()) {
+    fail("layers ", share.first_layer, " to ", share.end_layer, " are not among the model's ",
+         config.layers());
+  }
+  for (const auto& [layer, experts] : share.experts) {
+    if (layer >= config.layers()) fail("experts are asked of layer ", layer, ", past the last");
+    if (std::ranges::adjacent_find(experts, std::greater_equal()) != experts.end()) {
+      fail("the experts of layer ", layer, " are not in ascending order");
+    }
+    if (!experts.empty() && experts.back() >= config.moe.experts) {
+      fail("layer ", layer, " has no expert ", experts.back());
+    }
+  }
+  check_range("the number of KV pages", capacity.pages, kMaxPages);
+  check_range("the number of sequences", capacity.slots, kMaxSlots);
+  check_range("the tokens in a step", capacity.step_tokens, kMaxStepTokens);
+  check_range("the outputs of a step", capacity.step_outputs, kMaxStepTokens);
+}
+
+std::vector<TensorSlice> slices_of(const ModelLayout& layout, const Share& share) {
+  std::vector<TensorSlice> slices;
+  const auto keep = [&](const TensorSlice& slice) {
+    if (slice) slices.push_back(slice);
+  };
+  each_slice(layout, share, keep, keep);
+  return slices;
+}
+
+Footprint footprint(const ModelLayout& layout, const Share& share, const Capacity& capacity) {
+  const ModelConfig& config = layout.config;
+  Footprint sum{.scratch = scratch_bytes(config, capacity, share.has_head(config))};
+  each_slice(
+      layout, share, [&](const TensorSlice& matrix) { sum.weights += held_bytes(matrix); },
+      [&](const TensorSlice& vector) { sum.weights += vector_bytes(vector); });
+  for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
+    if (config.mixers[layer] == Mixer::kAttention) {
+      sum.kv_cache += kv_bytes_per_layer(config, capacity);
+    } else {
+      sum.recurrent_state += recurrent_bytes_per_layer(config, capacity);
+    }
+  }
+  return sum;
+}
+
+uint64_t held_bytes(const TensorSlice& matrix) {
+  return round_up(matrix.rows, kTileRows) * encoded_size(matrix.type, matrix.columns);
+}
+
+uint64_t held_bytes(const FeedForwardOf<TensorSlice>& expert) {
+  return held_bytes(expert.gate) + held_bytes(expert.up) + held_bytes(expert.down);
+}
+
+uint64_t held_bytes_without_experts(const LayerLayout& layer) {
+  uint64_t bytes = 0;
+  LayerLayout::each_matrix([&](const TensorSlice& matrix) { bytes += held_bytes(matrix); }, layer);
+  LayerLayout::each_vector([&](const TensorSlice& vector) { bytes += vector_bytes(vector); },
+                           layer);
+  return bytes;
+}
+
+uint64_t kv_bytes_per_layer(const ModelConfig& config, const Capacity& capacity) {
+  const uint64_t values = uint64_t{capacity.pages} * kPageTokens * config.attention.kv_width();
+  return cache_bytes(capacity.key_type, values) + cache_bytes(capacity.value_type, values);
+}
+
+uint64_t recurrent_bytes_per_layer(const ModelConfig& config, const Capacity& capacity) {
+  const DeltaNetConfig& net = config.delta_net;
+  return capacity.slots * (net.state_size() + net.history_size()) * sizeof(float);
+}
+
+uint64_t scratch_bytes(const ModelConfig& config, const Capacity& capacity, bool has_head) {
+  uint64_t sum = workspace_bytes(config, capacity);
+  ScratchOf<int> scratch{};
+  scratch.each(config, capacity, has_head, [&](int /*buffer*/, uint64_t bytes) { sum += bytes; });
+  // The host's copies of what leaves the device: the result, and both sides of an exchange.
+  const uint64_t activations = sizeof(float) * capacity.step_tokens * config.width;
+  sum += has_head ? sizeof(float) * capacity.step_outputs * config.vocabulary : activations;
+  return sum + (config.moe.experts != 0 ? 2 * activations : 0);
+}
+
+uint64_t workspace_bytes(const ModelConfig& config, const Capacity& capacity) {
+  // A value takes under two bytes once quantized, in up to four forms for four types of weights.
+  constexpr uint64_t kBytesPerInput = 8;
+  // An FFN's hidden values are held as floats and quantized.
+  constexpr uint64_t kBytesPerHidden = 6;
+  constexpr uint64_t kBytesPerListing = 64;
+  // Partial results of attention over a context that is split among threads.
+  constexpr uint64_t kFixedBytes = 8 << 20;
+  const MoeConfig& moe = config.moe;
+  const uint64_t inputs =
+      std::max({config.width, config.attention.query_width(), config.delta_net.value_width()});
+  const uint64_t hidden =
+      std::max<uint64_t>(config.ffn_width, uint64_t{moe.experts_used} * moe.expert_width);
+  const uint64_t listings = moe.experts_used + config.attention.heads;
+  return kFixedBytes + capacity.step_tokens * (inputs * kBytesPerInput + hidden * kBytesPerHidden +
+                                               listings * kBytesPerListing);
+}
+
+}  // namespace shoal

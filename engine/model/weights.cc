@@ -1,0 +1,135 @@
+#include "engine/model/weights.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/numbers.h"
+
+namespace shoal {
+namespace {
+
+constexpr uint64_t kBytesAtOnce = 16 << 20;
+
+class Loader {
+ public:
+  Loader(Backend& backend, const gguf::File& file, uint64_t total, const Shard::Progress& progress)
+      : backend_(backend), file_(file), total_(total), progress_(progress) {}
+
+  std::vector<float> floats(const TensorSlice& slice) {
+    std::vector<float> values(slice.values());
+    read(slice, [&](std::span<const std::byte> blocks) { decode(slice.type, blocks, values); });
+    return values;
+  }
+
+  // A vector with two dimensions is a convolution's kernel, which devices take tap by tap.
+  std::unique_ptr<Buffer> vector(const TensorSlice& slice) {
+    if (!slice) return nullptr;
+    const std::vector<float> values = floats(slice);
+    std::vector<float> transposed(values.size());
+    for (size_t i = 0; i < values.size(); ++i) {
+      transposed[i % slice.columns * slice.rows + i / slice.columns] = values[i];
+    }
+    return buffer_of(transposed);
+  }
+
+  Matrix matrix(const TensorSlice& slice) { return slice ? stack({slice}) : Matrix{}; }
+
+  ExpertBank bank(const LayerLayout& layer, const std::vector<uint32_t>& held) {
+    std::vector<int32_t> places(layer.experts.size(), ExpertBank::kNotHeld);
+    FeedForwardOf<std::vector<TensorSlice>> slices;
+    for (const uint32_t expert : held) {
+      places[expert] = static_cast<int32_t>(slices.gate.size());
+      slices.gate.push_back(layer.experts[expert].gate);
+      slices.up.push_back(layer.experts[expert].up);
+      slices.down.push_back(layer.experts[expert].down);
+    }
+    return {{stack(slices.gate), stack(slices.up), stack(slices.down)}, buffer_of(places)};
+  }
+
+ private:
+  template <typename Use>
+  void read(const TensorSlice& slice, Use use) {
+    const MappedFile& mapping = file_.parts()[slice.part].mapping;
+    const std::span<const std::byte> blocks = mapping.bytes().subspan(slice.offset, slice.bytes());
+    use(blocks);
+    mapping.release(blocks);
+    loaded_ += blocks.size();
+    if (progress_) progress_(loaded_, total_);
+  }
+
+  template <typename T>
+  std::unique_ptr<Buffer> buffer_of(const std::vector<T>& values) {
+    std::unique_ptr<Buffer> buffer = backend_.allocate(values.size() * sizeof(T));
+    backend_.upload(std::as_bytes(std::span(values)), *buffer);
+    return buffer;
+  }
+
+  Matrix stack(const std::vector<TensorSlice>& slices) {
+    const TensorSlice& first = slices.front();
+    const auto count = static_cast<uint32_t>(slices.size());
+    Matrix matrix = backend_.allocate_matrix({first.type, first.rows, first.columns, count});
+    const uint64_t tile_bytes = kTileRows * encoded_size(first.type, first.columns);
+    const auto stride = static_cast<uint32_t>(ceil_div(kBytesAtOnce, tile_bytes) * kTileRows);
+    for (uint32_t place = 0; place < count; ++place) {
+      for (uint32_t row = 0; row < first.rows; row += stride) {
+        read(slices[place].take_rows(row, std::min(stride, first.rows - row)),
+             [&](std::span<const std::byte> blocks) {
+               backend_.load_rows(matrix, place, row, blocks);
+             });
+      }
+    }
+    return matrix;
+  }
+
+  Backend& backend_;
+  const gguf::File& file_;
+  uint64_t total_;
+  const Shard::Progress& progress_;
+  uint64_t loaded_ = 0;
+};
+
+std::vector<double> rope_frequencies(const AttentionConfig& config,
+                                     const std::vector<float>& divisors) {
+  std::vector<double> frequencies(config.rotary_size / 2);
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    const double exponent = -2.0 * static_cast<double>(pair) / config.rotary_size;
+    frequencies[pair] =
+        std::pow(config.rope_base, exponent) / (divisors.empty() ? 1 : divisors[pair]);
+  }
+  return frequencies;
+}
+
+}  // namespace
+
+Weights load_weights(Backend& backend, const gguf::File& file, const ModelLayout& layout,
+                     const Share& share, const Shard::Progress& progress) {
+  uint64_t total = 0;
+  for (const TensorSlice& slice : slices_of(layout, share)) total += slice.bytes();
+  Loader load(backend, file, total, progress);
+
+  Weights weights;
+  const bool has_head = share.has_head(layout.config);
+  if (share.embeds() || (has_head && !layout.output))
+    weights.embedding = load.matrix(layout.embedding);
+  if (has_head) {
+    weights.output = load.matrix(layout.output);
+    weights.output_norm = load.vector(layout.output_norm);
+  }
+  if (share.owns_layers()) {
+    weights.rope_frequencies = rope_frequencies(
+        layout.config.attention,
+        layout.rope_divisors ? load.floats(layout.rope_divisors) : std::vector<float>());
+  }
+  for (uint32_t index = share.first_layer; index < share.end_layer; ++index) {
+    LayerWeights::each_matrix([&](const auto& from, auto& to) { to = load.matrix(from); },
+                              layout.layers[index], weights.layers[index]);
+    LayerWeights::each_vector([&](const auto& from, auto& to) { to = load.vector(from); },
+                              layout.layers[index], weights.layers[index]);
+  }
+  for (const auto& [index, held] : share.experts) {
+    if (!held.empty()) weights.experts[index] = load.bank(layout.layers[index], held);
+  }
+  return weights;
+}
+
+}  // namespace shoal

@@ -1,0 +1,31 @@
+// Loading a share's weights onto a device.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "engine/backend/backend.h"
+#include "engine/model/shard.h"
+
+namespace shoal {
+
+using LayerWeights = LayerOf<Matrix, std::unique_ptr<Buffer>>;
+
+// Whatever the share does not hold is left empty.
+struct Weights {
+  Matrix embedding;  // held for the head's sake too, where that is tied to it
+  Matrix output;
+  std::unique_ptr<Buffer> output_norm;
+  std::vector<double> rope_frequencies;
+  std::map<uint32_t, LayerWeights> layers;
+  std::map<uint32_t, ExpertBank> experts;  // by layer
+
+  const Matrix& head() const { return output ? output : embedding; }
+};
+
+// Gives back the file's pages as it goes, so that no weight is resident twice.
+Weights load_weights(Backend& backend, const gguf::File& file, const ModelLayout& layout,
+                     const Share& share, const Shard::Progress& progress);
+
+}  // namespace shoal

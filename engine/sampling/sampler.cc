@@ -1,0 +1,209 @@
+#include "engine/sampling/sampler.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "engine/base/error.h"
+
+namespace shoal {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Ties go to the lower token, so that the order never depends on the sorting algorithm.
+bool likelier(const TokenLogprob& a, const TokenLogprob& b) {
+  return a.logprob != b.logprob ? a.logprob > b.logprob : a.token < b.token;
+}
+
+// SplitMix64's finaliser.
+uint64_t scramble(uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+  return bits ^ (bits >> 31);
+}
+
+// In [0, 1).
+double uniform(uint64_t seed, uint32_t position) {
+  const uint64_t bits = scramble(scramble(seed) + (uint64_t{position} + 1) * 0x9e3779b97f4a7c15U);
+  return static_cast<double>(bits >> 11) * 0x1p-53;
+}
+
+bool all_finite(std::span<const float> logits) {
+  // Adding one to an exponent of all ones carries into the sign. No branch, so it vectorises.
+  uint32_t carries = 0;
+  for (const float logit : logits)
+    carries |= (std::bit_cast<uint32_t>(logit) & 0x7f800000U) + 0x800000U;
+  return carries >> 31 == 0;
+}
+
+// The `count` likeliest tokens that are not banned, in order. Most tokens cost one comparison.
+void find_likeliest(std::span<const float> logits, size_t count, std::vector<TokenLogprob>& best) {
+  best.clear();
+  float floor = -kInfinity;
+  for (size_t token = 0; token < logits.size(); ++token) {
+    if (logits[token] <= floor) continue;
+    best.push_back({static_cast<Token>(token), logits[token]});
+    if (best.size() == 2 * count) {
+      const auto last = best.begin() + static_cast<ptrdiff_t>(count) - 1;
+      std::nth_element(best.begin(), last, best.end(), likelier);
+      floor = last->logprob;
+      best.resize(count);
+    }
+  }
+  std::ranges::sort(best, likelier);
+  best.resize(std::min(count, best.size()));
+}
+
+double sum_of_exponentials(std::span<const float> logits, float largest) {
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - largest);
+  return sum;
+}
+
+void penalize(std::span<float> logits, const SamplingParams& params, std::vector<Token> recent) {
+  std::ranges::sort(recent);
+  for (auto first = recent.begin(); first != recent.end();) {
+    const auto end = std::upper_bound(first, recent.end(), *first);
+    if (*first < 0 || *first >= std::ssize(logits))
+      fail("token ", *first, " is outside the vocabulary");
+    float& logit = logits[*first];
+    logit = logit > 0 ? logit / params.repeat_penalty : logit * params.repeat_penalty;
+    logit -= static_cast<float>(end - first) * params.frequency_penalty + params.presence_penalty;
+    logit = std::min(logit, std::numeric_limits<float>::max());
+    first = end;
+  }
+}
+
+// How many of the likeliest it takes to reach `mass`, or zero if all of them fall short.
+size_t count_to_reach(std::span<const TokenLogprob> sorted, double mass) {
+  double sum = 0;
+  for (size_t i = 0; i < sorted.size(); ++i) {
+    sum += std::exp(sorted[i].logprob - sorted[0].logprob);
+    if (sum >= mass) return i + 1;
+  }
+  return 0;
+}
+
+// Top-k and top-p. Where only top-p cuts, it sorts no more of the vocabulary than it must.
+void keep_likeliest(std::span<const float> logits, const SamplingParams& params,
+                    std::vector<TokenLogprob>& kept) {
+  const bool cuts_by_count = params.top_k != 0 && params.top_k < logits.size();
+  if (!cuts_by_count && params.top_p >= 1) {
+    kept.clear();
+    for (size_t token = 0; token < logits.size(); ++token) {
+      if (logits[token] > -kInfinity) kept.push_back({static_cast<Token>(token), logits[token]});
+    }
+    return;
+  }
+  size_t count = cuts_by_count ? params.top_k : 256;
+  find_likeliest(logits, count, kept);
+  if (params.top_p >= 1 || kept.empty()) return;
+
+  double total = 0;
+  if (cuts_by_count) {
+    for (const TokenLogprob& each : kept) total += std::exp(each.logprob - kept[0].logprob);
+  } else {
+    total = sum_of_exponentials(logits, kept[0].logprob);
+    while (kept.size() == count && count_to_reach(kept, params.top_p * total) == 0) {
+      find_likeliest(logits, count *= 16, kept);
+    }
+  }
+  if (const size_t reach = count_to_reach(kept, params.top_p * total)) kept.resize(reach);
+}
+
+// Min-p, temperature and the draw. Overwrites the candidates' logits.
+Token draw(std::span<TokenLogprob> candidates, const SampleRequest& request) {
+  const TokenLogprob best = *std::ranges::min_element(candidates, likelier);
+  if (request.params.temperature == 0) return best.token;
+  const float floor = std::log(request.params.min_p);
+  double total = 0;
+  for (TokenLogprob& each : candidates) {
+    const float relative = each.logprob - best.logprob;
+    each.logprob = relative < floor ? 0 : std::exp(relative / request.params.temperature);
+    total += each.logprob;
+  }
+  double left = uniform(request.params.seed, request.position) * total;
+  for (const TokenLogprob& each : candidates) {
+    left -= each.logprob;
+    if (left < 0) return each.token;
+  }
+  return best.token;
+}
+
+void check_range(const char* name, float value, float least, float most) {
+  if (std::isnan(value) || value < least || value > most) {
+    fail(name, " must be from ", least, " to ", most, ", not ", value);
+  }
+}
+
+}  // namespace
+
+SamplingParams default_sampling(const gguf::Metadata& metadata) {
+  SamplingParams params;
+  // These are only advice, so a value of the wrong type or out of range is passed over.
+  const auto adopt = [&]<typename T>(const char* key, T& field, double least, double most) {
+    const gguf::Metadata::Value* value = metadata.lookup(concat("general.sampling.", key));
+    double number = std::numeric_limits<double>::quiet_NaN();
+    if (const auto* real = std::get_if<double>(value)) number = *real;
+    if (const auto* whole = std::get_if<int64_t>(value)) number = static_cast<double>(*whole);
+    if (number >= least && number <= most) field = static_cast<T>(number);
+  };
+  adopt("temp", params.temperature, 0, 100);
+  adopt("top_k", params.top_k, 0, UINT32_MAX);
+  adopt("top_p", params.top_p, 0, 1);
+  adopt("min_p", params.min_p, 0, 1);
+  adopt("penalty_repeat", params.repeat_penalty, 0.01, 100);
+  adopt("penalty_last_n", params.penalty_window, 0, UINT32_MAX);
+  return params;
+}
+
+void validate(const SamplingParams& params, uint32_t vocabulary) {
+  check_range("temperature", params.temperature, 0, 100);
+  check_range("top_p", params.top_p, 0, 1);
+  check_range("min_p", params.min_p, 0, 1);
+  check_range("presence_penalty", params.presence_penalty, -100, 100);
+  check_range("frequency_penalty", params.frequency_penalty, -100, 100);
+  check_range("repeat_penalty", params.repeat_penalty, 0.01F, 100);
+  for (const LogitBias& entry : params.logit_bias) {
+    if (entry.token < 0 || static_cast<uint32_t>(entry.token) >= vocabulary) {
+      fail("logit_bias names token ", entry.token, ", outside the vocabulary of ", vocabulary);
+    }
+    check_range("logit_bias", entry.bias, -kInfinity, 1e6F);
+  }
+}
+
+Sample Sampler::sample(std::span<const float> logits, const SampleRequest& request) {
+  const SamplingParams& params = request.params;
+  validate(params, static_cast<uint32_t>(logits.size()));
+  if (!all_finite(logits)) fail("the model produced a NaN or an infinity");
+
+  std::span<const float> adjusted = logits;
+  if (params.penalizes() || !params.logit_bias.empty()) {
+    adjusted_.assign(logits.begin(), logits.end());
+    for (const LogitBias& entry : params.logit_bias) adjusted_[entry.token] += entry.bias;
+    penalize(adjusted_, params, request.recent);
+    adjusted = adjusted_;
+  }
+  if (params.temperature == 0) {
+    find_likeliest(adjusted, 1, candidates_);
+  } else {
+    keep_likeliest(adjusted, params, candidates_);
+  }
+  if (candidates_.empty()) fail("logit_bias bans every token");
+
+  Sample sample{.token = draw(candidates_, request)};
+  if (request.logprobs || request.top_logprobs != 0) {
+    find_likeliest(logits, std::max(request.top_logprobs, 1U), sample.top);
+    const float largest = sample.top[0].logprob;
+    const auto log_sum = static_cast<float>(std::log(sum_of_exponentials(logits, largest)));
+    sample.logprob = logits[sample.token] - largest - log_sum;
+    if (request.top_logprobs == 0) sample.top.clear();
+    for (TokenLogprob& each : sample.top) each.logprob = each.logprob - largest - log_sum;
+  }
+  if (request.all_logits) sample.logits.assign(logits.begin(), logits.end());
+  return sample;
+}
+
+}  // namespace shoal
