@@ -1,0 +1,24 @@
+#include "cli/model_flags.h"
+
+#include "cli/fetch_model.h"
+
+namespace shoal::cli {
+
+void ModelFlags::declare(Flags& flags) {
+  flags.group("Model");
+  flags.value("-m,--model", "FILE", file_, "A GGUF file, or any part of a split one");
+  flags.value("-hf,--hf-repo", "REPO[:QUANT]", repository_,
+              "A model on huggingface.co, downloaded on first use");
+}
+
+std::filesystem::path ModelFlags::resolve() const {
+  if (file_.empty() && repository_.empty()) fail("no model: give -m FILE or -hf REPO[:QUANT]");
+  if (!file_.empty() && !repository_.empty()) {
+    fail("two models: -m says ", file_.string(), " and -hf says ", repository_, "; give only one");
+  }
+  return file_.empty() ? fetch_model(repository_) : file_;
+}
+
+std::string ModelFlags::name() const { return file_.empty() ? repository_ : file_.stem().string(); }
+
+}  // namespace shoal::cli

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "cli/flags.h"
+
+namespace shoal::cli {
+
+// -m and -hf: which model a command works on.
+class ModelFlags {
+ public:
+  void declare(Flags& flags);
+
+  // The model's GGUF file, downloaded first if need be. Throws unless exactly one flag was given.
+  std::filesystem::path resolve() const;
+
+  // What to call the model: the repository, or the file's name without its ending.
+  std::string name() const;
+
+ private:
+  std::filesystem::path file_;
+  std::string repository_;
+};
+
+}  // namespace shoal::cli

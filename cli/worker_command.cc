@@ -1,0 +1,39 @@
+#include <spdlog/spdlog.h>
+
+#include "cli/commands.h"
+#include "cli/local_workers.h"
+#include "cli/stop_signal.h"
+#include "engine/backend/devices.h"
+#include "worker/server.h"
+
+namespace shoal::cli {
+
+void worker_command(Flags& flags) {
+  WorkerOptions options{.listen = "127.0.0.1:50052"};
+  CpuOptions cpu;
+  flags.group("Network");
+  flags.value("--listen", "HOST:PORT", options.listen, "Where to listen; port 0 takes a free one");
+  flags.toggle("--insecure", options.security.insecure, "Allow plain text off loopback");
+  flags.value("--join", "HOST:PORT", options.join, "A coordinator's --cluster-listen address");
+  flags.value("--advertise", "HOST:PORT", options.advertise,
+              "The address that --join asks it to dial (default: --listen)");
+  flags.group("Device");
+  flags.count("-t,--threads", cpu.threads, 0, "Threads (default: the physical cores)");
+  flags.size("--memory", options.memory_bytes,
+             "The most memory to plan for, such as 24G (default: what is usable)");
+  flags.group("Weights");
+  flags.value("--model-dir", "DIR", options.model_dir, "Look here for a copy of the model");
+  flags.value("--cache-dir", "DIR", options.cache_dir,
+              "Keep received weights here (default: ~/.cache/shoal)");
+  flags.example("shoal worker --listen 10.0.0.2:50052 --insecure");
+  flags.example("shoal worker --listen 10.0.0.3:50052 --insecure --join 10.0.0.1:50051");
+  flags.parse();
+
+  catch_stop_signals();
+  const WorkerServer server(make_cpu_backend(cpu), options);
+  announce_worker(server.address());
+  wait_for_stop_request();
+  spdlog::info("the worker on {} is stopping", server.address());
+}
+
+}  // namespace shoal::cli

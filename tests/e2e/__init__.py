@@ -1,0 +1,1 @@
+"""Tests of the built program, as its users meet it: real processes and real HTTP."""
