@@ -8,7 +8,8 @@ find_package(Threads REQUIRED)
 
 shoal_library(shoal_base SOURCES base/error.cc base/mapped_file.cc)
 shoal_library(shoal_quant SOURCES quant/weight_type.cc PUBLIC shoal_base)
-shoal_library(shoal_gguf SOURCES gguf/file.cc gguf/header.cc gguf/metadata.cc PUBLIC shoal_quant)
+shoal_library(shoal_gguf SOURCES gguf/file.cc gguf/header.cc gguf/metadata.cc gguf/writer.cc
+              PUBLIC shoal_quant)
 
 # The plain types that the coordinator shares with workers.
 shoal_library(shoal_model_types SOURCES model/batch.cc model/config.cc model/layout.cc model/share.cc

@@ -29,6 +29,9 @@ bool is_checkpoint_file(std::string_view path);
 // that cannot be used.
 void check_convertible(const std::filesystem::path& config_json);
 
+// The folder's own name, however its path is written.
+std::string checkpoint_name(const std::filesystem::path& folder);
+
 // `output` appears whole or not at all. Memory use does not grow with the weights. Throws an
 // Error that names the file at fault, or what is not supported.
 void convert(const std::filesystem::path& folder, const std::filesystem::path& output,

@@ -1,0 +1,6 @@
+find_package(nlohmann_json REQUIRED)
+
+shoal_library(shoal_convert
+  SOURCES convert.cc hyperparameters.cc json_value.cc safetensors.cc tensors.cc vocabulary.cc
+  PUBLIC shoal_model_types
+  PRIVATE nlohmann_json::nlohmann_json)

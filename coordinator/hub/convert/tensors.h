@@ -1,0 +1,20 @@
+// Turning a checkpoint's tensors into GGUF's: their names, their order of rows, and their values.
+#pragma once
+
+#include "coordinator/hub/convert/hyperparameters.h"
+#include "coordinator/hub/convert/safetensors.h"
+#include "engine/gguf/writer.h"
+
+namespace shoal::hub {
+
+// The language model's tensors, under the names that a text-only checkpoint gives them.
+StoredTensors language_tensors(StoredTensors all);
+
+// A fine-tune often drops the multi-token-prediction layer and leaves it in config.json.
+bool has_mtp_layer(const StoredTensors& tensors);
+
+// Throws an Error for a tensor that has no place in the model.
+void add_tensors(StoredTensors tensors, const Hyperparameters& hyperparameters,
+                 WeightType matrix_type, gguf::Writer& out);
+
+}  // namespace shoal::hub
