@@ -17,7 +17,23 @@ shoal_library(shoal_model_types SOURCES model/batch.cc model/config.cc model/lay
 shoal_library(shoal_sampling SOURCES sampling/sampler.cc PUBLIC shoal_gguf)
 target_compile_options(shoal_sampling PRIVATE -O3)
 
+# One object for each instruction set. They are always optimised, and only fuse the multiply-adds
+# that they spell out, so that every shape of a kernel rounds alike.
+add_library(shoal_cpu_kernels OBJECT backend/cpu/kernels/portable.cc)
+target_link_libraries(shoal_cpu_kernels PRIVATE shoal_base)
+target_compile_options(shoal_cpu_kernels PRIVATE -O2 -ffp-contract=off -fno-math-errno)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_sources(shoal_cpu_kernels PRIVATE backend/cpu/kernels/avx2.cc backend/cpu/kernels/avx512.cc)
+  set_source_files_properties(backend/cpu/kernels/avx2.cc PROPERTIES
+    COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(backend/cpu/kernels/avx512.cc PROPERTIES
+    COMPILE_OPTIONS "-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma;-mf16c")
+endif()
+
 shoal_library(shoal_engine
-  SOURCES backend/host_backend.cc backend/reference/reference_backend.cc model/forward.cc
-          model/shard.cc model/weights.cc
-  PUBLIC shoal_model_types shoal_sampling)
+  SOURCES backend/cpu/attention.cc backend/cpu/cpu_backend.cc backend/cpu/delta_net.cc
+          backend/cpu/processor.cc backend/cpu/products.cc backend/cpu/speed.cc
+          backend/cpu/thread_pool.cc backend/cpu/tiles.cc backend/host_backend.cc
+          backend/reference/reference_backend.cc model/forward.cc model/shard.cc model/weights.cc
+  PUBLIC shoal_model_types shoal_sampling
+  PRIVATE shoal_cpu_kernels Threads::Threads)

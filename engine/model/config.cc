@@ -28,7 +28,6 @@ constexpr Architecture kArchitectures[] = {
 // Far above any real model, and low enough that no product of sizes overflows.
 constexpr uint32_t kMaxWidth = 1 << 18;
 constexpr uint32_t kMaxCount = 1 << 12;
-constexpr uint32_t kMaxConvTaps = 16;
 
 const Architecture& find_architecture(std::string_view name) {
   if (name == "clip") {

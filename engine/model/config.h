@@ -8,6 +8,7 @@
 
 namespace shoal {
 
+inline constexpr uint32_t kMaxConvTaps = 16;
 inline constexpr uint32_t kMaxHeadSize = 512;
 // Heads are whole vectors on every instruction set.
 inline constexpr uint32_t kHeadSizeMultiple = 16;

@@ -1,0 +1,125 @@
+// The single-threaded inner loops of the CPU back end, as a table for each instruction set.
+//
+// Each table is compiled with its own processor flags, so its file must emit no function that
+// another file emits too: the linker could keep the copy that this processor cannot run. Kernels
+// are therefore templates on a type that is local to that file.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "engine/model/share.h"
+
+namespace shoal::cpu {
+
+// Some tiles of a matrix times some tokens.
+struct Product {
+  const std::byte* tiles;
+  uint32_t rows;
+  uint32_t columns;
+  uint32_t tokens;
+  const std::byte* const* inputs;  // for each token: floats, or what `quantize` made of them
+  float* const* outputs;           // for each token
+  bool accumulate;
+};
+
+struct MatrixKernels {
+  // Zero where the product takes floats as they are.
+  uint32_t quantized_block_bytes;
+  uint32_t block_values;
+  void (*quantize)(const float* values, uint32_t count, std::byte* blocks);
+  void (*multiply)(const Product& product);
+};
+
+// Attention goes through the context in stretches of this many tokens and merges their results in
+// order, whether one thread does them all or many share them.
+inline constexpr uint32_t kStretchTokens = 256;
+inline constexpr uint32_t kMaxQueryRows = 32;
+
+// Attention over some of the context, before the division by `total`.
+struct PartialAttention {
+  alignas(64) float sums[kMaxHeadSize];
+  float largest;  // of the scores, which `sums` and `total` are relative to
+  float total;
+};
+
+// One KV head's part of a cache. In a page, keys lie value by value, so that a vector holds the
+// same value of several tokens; values lie token by token.
+struct CachedHead {
+  std::byte* first_page;
+  size_t page_stride;
+  CacheType type;
+};
+
+// Queries that share a KV head and a sequence.
+struct QueryBlock {
+  CachedHead keys, values;
+  const uint32_t* pages;
+  uint32_t head_size;
+  uint32_t rows;
+  const float* queries[kMaxQueryRows];
+  uint32_t visible[kMaxQueryRows];  // how many tokens each may see; ascending
+};
+
+// A range of channels through one segment. Pointers are to the first of those channels.
+struct Convolution {
+  const float* input;
+  const float* kernel;
+  float* history;
+  float* output;
+  size_t stride;
+  uint32_t channels;
+  uint32_t tokens;
+  uint32_t taps;
+  bool fresh;
+};
+
+inline constexpr uint32_t kMaxDeltaTokens = 64;
+
+// One value head through some tokens of a segment. Pointers are to the first of those tokens.
+struct DeltaHead {
+  const float* queries;
+  const float* keys;
+  const float* values;
+  size_t input_stride;
+  float* output;
+  size_t output_stride;
+  float* state;
+  uint32_t size;
+  uint32_t tokens;
+  float epsilon;
+  float decay[kMaxDeltaTokens];
+  float beta[kMaxDeltaTokens];
+};
+
+struct Kernels {
+  MatrixKernels (*matrix)(WeightType type);
+
+  void (*norm)(const float* input, const float* weights, uint32_t count, float epsilon,
+               float* output);
+  // output = factor * SiLU(gates) * values
+  void (*swiglu)(const float* gates, const float* values, uint32_t count, float factor,
+                 float* output);
+
+  void (*cache_token)(const QueryBlock& head, uint32_t position, const float* key,
+                      const float* value);
+  void (*attend_stretch)(const QueryBlock& block, uint32_t stretch, PartialAttention* rows);
+  void (*merge_attention)(const PartialAttention& next, uint32_t head_size,
+                          PartialAttention& merged);
+  // `gates` may be null.
+  void (*finish_attention)(const PartialAttention& merged, const float* gates, uint32_t head_size,
+                           float* output);
+
+  void (*convolve)(const Convolution& convolution);
+  void (*delta_rule)(const DeltaHead& head);
+
+  // For measuring the machine. The second returns how many multiply-adds it did.
+  void (*read_memory)(const std::byte* bytes, size_t count);
+  uint64_t (*multiply_in_registers)(uint32_t rounds);
+};
+
+Kernels portable_kernels();
+Kernels avx2_kernels();
+Kernels avx512_kernels();
+
+}  // namespace shoal::cpu

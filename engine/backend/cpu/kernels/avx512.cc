@@ -1,0 +1,61 @@
+// AVX-512 with VNNI: Zen 4 and later, Ice Lake and later.
+#include <immintrin.h>
+
+#include "engine/backend/cpu/kernels/table.h"
+
+#ifndef SF
+#define SF 2
+#define FT 2
+#define SM 2
+#define MT 6
+#endif
+
+namespace shoal::cpu {
+namespace {
+
+struct Avx512 : Vectors<16> {
+  static constexpr int kFewTokens = FT;
+  static constexpr int kStripsForFew = SF;
+  static constexpr int kManyTokens = MT;
+  static constexpr int kStripsForMany = SM;
+  static constexpr int kFloatRows = 8;
+
+  // The unmasked forms of some intrinsics trip GCC 12's warning about uninitialised values.
+  static constexpr __mmask16 kAll = 0xffff;
+
+  SHOAL_INLINE static __m512i raw(Ints ints) { return reinterpret_cast<__m512i>(ints); }
+  SHOAL_INLINE static Ints ints(__m512i raw) { return reinterpret_cast<Ints>(raw); }
+
+  SHOAL_INLINE static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+  SHOAL_INLINE static Floats load_halves(const void* from) {
+    return _mm512_maskz_cvtph_ps(kAll, _mm256_loadu_si256(static_cast<const __m256i*>(from)));
+  }
+  SHOAL_INLINE static void store_halves(void* to, Floats values) {
+    _mm256_storeu_si256(static_cast<__m256i*>(to),
+                        _mm512_maskz_cvtps_ph(kAll, values, _MM_FROUND_TO_NEAREST_INT));
+  }
+  SHOAL_INLINE static Ints round(Floats values) {
+    return ints(_mm512_maskz_cvtps_epi32(kAll, values));
+  }
+  SHOAL_INLINE static void narrow(void* to, Ints values) {
+    _mm_storeu_si128(static_cast<__m128i*>(to), _mm512_maskz_cvtepi32_epi8(kAll, raw(values)));
+  }
+  SHOAL_INLINE static Ints dot_pairs(Ints sums, Ints a, Ints b) {
+    return ints(_mm512_dpwssd_epi32(raw(sums), raw(a), raw(b)));
+  }
+
+  template <int kBits, int kZero>
+  struct Dot : WideDot<Ints> {
+    // In assembly, because GCC 12 copies the intrinsic's accumulator at every use.
+    SHOAL_INLINE static Ints add(Ints dots, Ints codes, Ints activations) {
+      asm("vpdpbusd %2, %1, %0" : "+v"(dots) : "v"(codes), "v"(activations));
+      return dots;
+    }
+  };
+};
+
+}  // namespace
+
+Kernels avx512_kernels() { return KernelTable<Avx512>::make(); }
+
+}  // namespace shoal::cpu

@@ -1,0 +1,188 @@
+// Vector arithmetic for any instruction set, over the compiler's vector types.
+//
+// An `Isa` derives from Vectors<lanes> and adds:
+//   fma, load_halves, store_halves, round, narrow   the operations that have no operator
+//   Dot<bits, zero>                                  sums of products of bytes, four to a lane
+//   dot_pairs                                        the same for int16, two to a lane
+//   kFewTokens, kManyTokens, kStripsFor*, kFloatRows how much work fits in the registers
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "engine/base/numbers.h"
+
+#define SHOAL_INLINE __attribute__((always_inline))
+#ifndef SHOAL_UNROLL
+#define SHOAL_UNROLL 2
+#endif
+#ifndef SHOAL_PF
+#define SHOAL_PF 4096
+#endif
+#ifndef SHOAL_PFH
+#define SHOAL_PFH 3
+#endif
+#ifndef SHOAL_STREAMS
+#define SHOAL_STREAMS 4
+#endif
+
+namespace shoal::cpu {
+
+template <typename T, int kCount>
+struct VectorOf {
+  // GCC drops this attribute from an alias in a template, but not from a typedef.
+  typedef T Type __attribute__((vector_size(sizeof(T) * kCount)));  // NOLINT(modernize-use-using)
+};
+
+template <int kLaneCount>
+struct Vectors {
+  static constexpr int kLanes = kLaneCount;
+  using Floats = typename VectorOf<float, kLanes>::Type;
+  using Ints = typename VectorOf<int32_t, kLanes>::Type;
+  using Words = typename VectorOf<uint32_t, kLanes>::Type;
+  using Shorts = typename VectorOf<uint16_t, kLanes>::Type;  // half as wide
+  using Bytes = typename VectorOf<int8_t, kLanes * 4>::Type;
+};
+
+// A Dot sums products of unsigned codes and signed activations with `add`, at most kMaxWords times.
+// `widen` makes int32 of the sums, times a scale that `factor` has prepared. This is the base of
+// those that sum in int32 from the start.
+template <typename Ints>
+struct WideDot {
+  static constexpr int kMaxWords = 64;
+  SHOAL_INLINE static Ints factor(Ints scale) { return scale; }
+  SHOAL_INLINE static Ints widen(Ints dots) { return dots; }
+  SHOAL_INLINE static Ints widen(Ints dots, Ints factor) { return dots * factor; }
+};
+
+// Calls `visit` with each index below kCount as a constant, which keeps arrays in registers.
+template <int kCount, typename Visit>
+SHOAL_INLINE inline void unroll(Visit visit) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) SHOAL_INLINE {
+    (visit(std::integral_constant<int, kIndex>()), ...);
+  }(std::make_integer_sequence<int, kCount>());
+}
+
+// Cuts [0, count) into nearly equal runs of at most kMost, and calls `visit(first, length)` with
+// each length as a constant.
+template <int kMost, typename Visit>
+SHOAL_INLINE inline void in_even_runs(uint32_t count, Visit visit) {
+  uint32_t first = 0;
+  for (uint32_t runs = (count + kMost - 1) / kMost; runs != 0; --runs) {
+    const uint32_t length = (count - first + runs - 1) / runs;
+    unroll<kMost>([&](auto index) SHOAL_INLINE {
+      if (length == index + 1) visit(first, std::integral_constant<int, index + 1>());
+    });
+    first += length;
+  }
+}
+
+template <typename Isa>
+struct Simd : Isa {
+  using Isa::fma;
+  using Isa::kLanes;
+  using typename Isa::Floats;
+  using typename Isa::Ints;
+  using typename Isa::Shorts;
+  using typename Isa::Words;
+
+  template <typename T>
+  SHOAL_INLINE static T read(const void* from) {
+    T value;
+    std::memcpy(&value, from, sizeof(T));
+    return value;
+  }
+
+  template <typename To, typename From>
+  SHOAL_INLINE static To bits_as(From from) {
+    return __builtin_bit_cast(To, from);
+  }
+
+  SHOAL_INLINE static uint32_t min(uint32_t a, uint32_t b) { return a < b ? a : b; }
+  SHOAL_INLINE static Floats splat(float value) { return value - Floats{}; }
+  SHOAL_INLINE static Ints broadcast_word(const void* from) { return Ints{} + read<int32_t>(from); }
+  SHOAL_INLINE static Floats to_floats(Ints ints) { return __builtin_convertvector(ints, Floats); }
+
+  SHOAL_INLINE static Floats load(const float* from) { return read<Floats>(from); }
+  SHOAL_INLINE static Floats load(const Half* from) { return Isa::load_halves(from); }
+  SHOAL_INLINE static void store(float* to, Floats values) {
+    std::memcpy(to, &values, sizeof(values));
+  }
+  SHOAL_INLINE static void store(Half* to, Floats values) { Isa::store_halves(to, values); }
+
+  // For the end of a row: the lanes from `count` on are zero, or are not stored.
+  SHOAL_INLINE static Floats load(const float* from, uint32_t count) {
+    if (count >= kLanes) [[likely]]
+      return load(from);
+    Floats values{};
+    std::memcpy(&values, from, count * sizeof(float));
+    return values;
+  }
+  SHOAL_INLINE static void store(float* to, Floats values, uint32_t count) {
+    if (count >= kLanes) [[likely]]
+      return store(to, values);
+    const Floats copy = values;
+    std::memcpy(to, &copy, count * sizeof(float));
+  }
+
+  SHOAL_INLINE static Ints lane_numbers() {
+    Ints numbers{};
+    for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+    return numbers;
+  }
+
+  // Combines the lanes in pairs, until every lane holds the result.
+  template <int kDistance = kLanes / 2, typename Vector, typename Combine>
+  SHOAL_INLINE static auto reduce(Vector values, Combine combine) {
+    const Vector partners = [&]<int... kLane>(std::integer_sequence<int, kLane...>) SHOAL_INLINE {
+      return __builtin_shufflevector(values, values, (kLane ^ kDistance)...);
+    }(std::make_integer_sequence<int, kLanes>());
+    const Vector combined = combine(values, partners);
+    if constexpr (kDistance == 1) {
+      return combined[0];
+    } else {
+      return reduce<kDistance / 2>(combined, combine);
+    }
+  }
+  SHOAL_INLINE static float sum(Floats values) {
+    return reduce(values, [](Floats a, Floats b) SHOAL_INLINE { return a + b; });
+  }
+  template <typename Vector>
+  SHOAL_INLINE static Vector max(Vector a, Vector b) {
+    return a > b ? a : b;
+  }
+  template <typename Vector>
+  SHOAL_INLINE static auto largest(Vector values) {
+    return reduce(values, [](Vector a, Vector b) SHOAL_INLINE { return max(a, b); });
+  }
+
+  SHOAL_INLINE static float dot(const float* a, const float* b, uint32_t count) {
+    Floats sums{};
+    for (uint32_t i = 0; i < count; i += kLanes)
+      sums = fma(load(a + i, count - i), load(b + i, count - i), sums);
+    return sum(sums);
+  }
+
+  // 2^n * e^r with |r| <= ln(2)/2, where six terms of e^r's series leave an error near 1e-7.
+  // Exactly zero below -87; a NaN stays one.
+  SHOAL_INLINE static Floats exp(Floats x) {
+    const Floats capped = x > 88.0F ? splat(88.0F) : x;
+    // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+    const Floats shifted = fma(capped, splat(1.442695041F), splat(0x1.8p23F));
+    const Floats n = shifted - 0x1.8p23F;
+    const Floats r = fma(n, splat(-0x1.7f7d1cp-20F), fma(n, splat(-0x1.62e4p-1F), capped));
+    Floats series = fma(splat(1.0F / 720), r, splat(1.0F / 120));
+    series = fma(fma(series, r, splat(1.0F / 24)), r, splat(1.0F / 6));
+    series = fma(fma(fma(series, r, splat(0.5F)), r, splat(1)), r, splat(1));
+    const auto power = bits_as<Floats>((bits_as<Words>(shifted) + 127) << 23);
+    return x < -87.0F ? Floats{} : series * power;
+  }
+  SHOAL_INLINE static Floats times_logistic(Floats values, Floats x) {
+    return values / (1.0F + exp(-x));
+  }
+  SHOAL_INLINE static Floats silu(Floats x) { return times_logistic(x, x); }
+};
+
+}  // namespace shoal::cpu

@@ -1,0 +1,71 @@
+#include "engine/backend/cpu/processor.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+#include <set>
+#include <thread>
+
+#include "engine/backend/devices.h"
+#include "engine/base/error.h"
+
+namespace shoal {
+namespace {
+
+struct InstructionSet {
+  const char* name;
+  cpu::Kernels (*kernels)();
+};
+
+std::vector<InstructionSet> usable_instruction_sets() {
+  std::vector<InstructionSet> sets;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    sets.push_back({"avx512", cpu::avx512_kernels});
+  }
+  // Every processor with these two has F16C as well.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    sets.push_back({"avx2", cpu::avx2_kernels});
+  }
+#endif
+  sets.push_back({"portable", cpu::portable_kernels});
+  return sets;
+}
+
+}  // namespace
+
+std::vector<std::string> cpu_instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : usable_instruction_sets()) names.emplace_back(set.name);
+  return names;
+}
+
+unsigned default_thread_count() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) {
+    return std::max(std::thread::hardware_concurrency(), 1U);
+  }
+  // The hardware threads of a core all list the same siblings.
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    std::string siblings = std::to_string(cpu);
+    std::ifstream(concat("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list")) >>
+        siblings;
+    cores.insert(siblings);
+  }
+  return static_cast<unsigned>(cores.size());
+}
+
+cpu::Kernels cpu::kernels_for(const std::string& instruction_set) {
+  std::string known;
+  for (const InstructionSet& set : usable_instruction_sets()) {
+    if (set.name == instruction_set) return set.kernels();
+    known += concat(known.empty() ? "" : ", ", set.name);
+  }
+  fail("this processor cannot run \"", instruction_set, "\" kernels; it has ", known);
+}
+
+}  // namespace shoal

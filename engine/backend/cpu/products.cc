@@ -1,0 +1,210 @@
+#include "engine/backend/cpu/products.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "engine/backend/host_backend.h"
+
+namespace shoal::cpu {
+namespace {
+
+// A task multiplies this many rows by all its tokens, so many tokens at a time that their
+// activations stay in the second-level cache.
+constexpr uint32_t kTaskRows = 64;
+constexpr uint32_t kTokensAtOnce = 96;
+constexpr size_t kMaxProjections = 4;
+
+// Rows of activations, in the form that one type's kernel takes.
+struct Operand {
+  WeightType type{};
+  MatrixKernels kernels{};
+  const std::byte* first = nullptr;
+  size_t stride = 0;
+
+  const std::byte* row(size_t index) const { return first + index * stride; }
+};
+
+Operand prepare(Context& context, WeightType type, const float* values, size_t rows,
+                uint32_t width) {
+  const MatrixKernels kernels = context.kernels.matrix(type);
+  if (kernels.quantize == nullptr) {
+    return {type, kernels, reinterpret_cast<const std::byte*>(values), width * sizeof(float)};
+  }
+  const size_t stride = size_t{width} / kernels.block_values * kernels.quantized_block_bytes;
+  std::byte* blocks = context.take<std::byte>(rows * stride).data();
+  context.each_row(rows, width, [&](size_t row) {
+    kernels.quantize(values + row * width, width, blocks + row * stride);
+  });
+  return {type, kernels, blocks, stride};
+}
+
+// Reuses an earlier operand of the same type.
+Operand prepare(Context& context, const Matrix& matrix, Rows input,
+                std::span<const Operand> earlier) {
+  const auto same = std::ranges::find(earlier, matrix.shape.type, &Operand::type);
+  if (same != earlier.end()) return *same;
+  return prepare(context, matrix.shape.type, input.row(0), input.count, input.width);
+}
+
+// Some rows of one matrix of a stack.
+struct Band {
+  const Matrix& matrix;
+  uint32_t place;
+  uint32_t first_row;
+  uint32_t most_rows;
+
+  uint32_t rows() const { return std::min(most_rows, matrix.shape.rows - first_row); }
+
+  // `input_row(t)` says which row of the operand token t is, and `output(t)` where its results go.
+  template <typename InputRow, typename Output>
+  void multiply(const Operand& operand, uint32_t tokens, InputRow input_row, Output output,
+                bool accumulate) const {
+    std::array<const std::byte*, kTokensAtOnce> inputs;
+    std::array<float*, kTokensAtOnce> outputs;
+    for (uint32_t first = 0; first < tokens; first += kTokensAtOnce) {
+      const uint32_t count = std::min(kTokensAtOnce, tokens - first);
+      for (uint32_t t = 0; t < count; ++t) {
+        inputs[t] = operand.row(input_row(first + t));
+        outputs[t] = output(first + t);
+      }
+      operand.kernels.multiply({row_address(matrix, place, first_row), rows(), matrix.shape.columns,
+                                count, inputs.data(), outputs.data(), accumulate});
+    }
+  }
+};
+
+// A token's visit to a feed-forward network.
+struct Visit {
+  uint32_t place;
+  uint32_t row;
+  float weight;
+};
+
+// Consecutive visits to the same network.
+struct Party {
+  uint32_t first;
+  uint32_t count;
+};
+
+std::span<const Party> find_parties(Context& context, std::span<const Visit> visits) {
+  const std::span<Party> parties = context.take<Party>(visits.size());
+  size_t count = 0;
+  for (uint32_t i = 0; i < visits.size(); ++i) {
+    if (i == 0 || visits[i].place != visits[i - 1].place) parties[count++] = {i, 0};
+    ++parties[count - 1].count;
+  }
+  return parties.first(count);
+}
+
+// A row of weight * SiLU(gate * x) * (up * x) for each visit.
+const float* expand(Context& context, const FeedForward& weights, Rows input,
+                    std::span<const Visit> visits, std::span<const Party> parties) {
+  const Operand for_gate = prepare(context, weights.gate, input, {});
+  const Operand for_up = prepare(context, weights.up, input, {&for_gate, 1});
+  const uint32_t width = weights.gate.shape.rows;
+  float* hidden = context.take<float>(visits.size() * width).data();
+  const uint32_t bands = ceil_div(width, kTaskRows);
+  context.pool.run(parties.size() * bands, [&](size_t task) {
+    const Party party = parties[task / bands];
+    const auto first_row = static_cast<uint32_t>(task % bands * kTaskRows);
+    const Band gate{weights.gate, visits[party.first].place, first_row, kTaskRows};
+    const Band up{weights.up, gate.place, first_row, kTaskRows};
+    alignas(64) float gates[kTokensAtOnce][kTaskRows];
+    alignas(64) float ups[kTokensAtOnce][kTaskRows];
+    for (size_t first = party.first, end = first + party.count; first < end;
+         first += kTokensAtOnce) {
+      const auto count = static_cast<uint32_t>(std::min<size_t>(kTokensAtOnce, end - first));
+      const auto row = [&](uint32_t t) { return visits[first + t].row; };
+      gate.multiply(for_gate, count, row, [&](uint32_t t) { return gates[t]; }, false);
+      up.multiply(for_up, count, row, [&](uint32_t t) { return ups[t]; }, false);
+      for (uint32_t t = 0; t < count; ++t) {
+        context.kernels.swiglu(gates[t], ups[t], gate.rows(), visits[first + t].weight,
+                               hidden + (first + t) * width + first_row);
+      }
+    }
+  });
+  return hidden;
+}
+
+// `visits` is sorted by place. A task owns some columns of `sum` and goes through the networks in
+// order, so no two threads add to one value and the order of the additions is fixed.
+void run_networks(Context& context, const FeedForward& weights, Rows input,
+                  std::span<const Visit> visits, Rows sum) {
+  const std::span<const Party> parties = find_parties(context, visits);
+  const float* hidden = expand(context, weights, input, visits, parties);
+  const MatrixShape& shape = weights.down.shape;
+  const Operand for_down = prepare(context, shape.type, hidden, visits.size(), shape.columns);
+  // An expert's rows are short, so it takes more of them to make a good stream.
+  const uint32_t band_rows =
+      parties.size() == 1 ? kTaskRows
+                          : round_up(ceil_div(shape.rows, 2 * context.pool.threads()), kTaskRows);
+  context.pool.run(ceil_div(shape.rows, band_rows), [&](size_t task) {
+    const auto first_row = static_cast<uint32_t>(task * band_rows);
+    for (const Party party : parties) {
+      Band{weights.down, visits[party.first].place, first_row, band_rows}.multiply(
+          for_down, party.count, [&](uint32_t t) { return party.first + t; },
+          [&](uint32_t t) { return sum.row(visits[party.first + t].row) + first_row; }, true);
+    }
+  });
+}
+
+}  // namespace
+
+void project(Context context, Rows input, std::span<const Projection> projections) {
+  invariant(projections.size() <= kMaxProjections, "a layer projects its input four ways at most");
+  std::array<Operand, kMaxProjections> operands;
+  std::array<size_t, kMaxProjections + 1> first_task{};
+  for (size_t i = 0; i < projections.size(); ++i) {
+    const Matrix& matrix = *projections[i].matrix;
+    operands[i] = prepare(context, matrix, input, {operands.data(), i});
+    first_task[i + 1] = first_task[i] + ceil_div(matrix.shape.rows, kTaskRows);
+  }
+  context.pool.run(first_task[projections.size()], [&](size_t task) {
+    size_t i = 0;
+    while (task >= first_task[i + 1]) ++i;
+    const Projection& projection = projections[i];
+    const Band band{*projection.matrix, 0,
+                    static_cast<uint32_t>((task - first_task[i]) * kTaskRows), kTaskRows};
+    const auto output = [&](uint32_t t) { return projection.output.row(t) + band.first_row; };
+    band.multiply(operands[i], input.count, std::identity(), output, projection.accumulate);
+    for (uint32_t t = 0; projection.bias != nullptr && t < input.count; ++t) {
+      const float* bias = projection.bias->as<float>() + band.first_row;
+      std::transform(bias, bias + band.rows(), output(t), output(t), std::plus());
+    }
+  });
+}
+
+void feed_forward(Context context, const FeedForward& weights, Rows input, const Buffer* gate,
+                  Rows sum) {
+  const std::span<Visit> visits = context.take<Visit>(input.count);
+  for (uint32_t row = 0; row < input.count; ++row) {
+    visits[row] = {0, row, gate != nullptr ? 1 / (1 + std::exp(-gate->as<float>()[row])) : 1};
+  }
+  run_networks(context, weights, input, visits, sum);
+}
+
+void run_experts(Context context, const ExpertBank& bank, Rows input,
+                 std::span<const ExpertChoice> choices, Rows sum) {
+  // A counting sort by place.
+  const int32_t* places = bank.places->as<int32_t>();
+  const std::span<uint32_t> starts = context.take<uint32_t>(bank.weights.gate.shape.stacked + 1);
+  std::ranges::fill(starts, 0);
+  for (const ExpertChoice& choice : choices) {
+    if (places[choice.expert] != ExpertBank::kNotHeld) ++starts[places[choice.expert] + 1];
+  }
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  const std::span<Visit> visits = context.take<Visit>(starts.back());
+  const size_t used = choices.size() / input.count;
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const int32_t place = places[choices[i].expert];
+    if (place == ExpertBank::kNotHeld) continue;
+    visits[starts[place]++] = {static_cast<uint32_t>(place), static_cast<uint32_t>(i / used),
+                               choices[i].weight};
+  }
+  if (!visits.empty()) run_networks(context, bank.weights, input, visits, sum);
+}
+
+}  // namespace shoal::cpu

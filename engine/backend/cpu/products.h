@@ -1,0 +1,17 @@
+// The operations that multiply by weights, shared out among threads. See Backend for their meaning.
+#pragma once
+
+#include "engine/backend/backend.h"
+#include "engine/backend/cpu/context.h"
+
+namespace shoal::cpu {
+
+void project(Context context, Rows input, std::span<const Projection> projections);
+
+void feed_forward(Context context, const FeedForward& weights, Rows input, const Buffer* gate,
+                  Rows sum);
+
+void run_experts(Context context, const ExpertBank& bank, Rows input,
+                 std::span<const ExpertChoice> choices, Rows sum);
+
+}  // namespace shoal::cpu
