@@ -6,6 +6,7 @@ include(cmake/Settings.cmake)
 
 add_subdirectory(engine)
 add_subdirectory(proto)
+add_subdirectory(worker)
 
 add_subdirectory(coordinator)
 

@@ -1,1 +1,2 @@
+add_subdirectory(cluster)
 add_subdirectory(hub/convert)

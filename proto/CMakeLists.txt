@@ -17,3 +17,6 @@ function(shoal_protocol name file)
 endfunction()
 
 shoal_library(shoal_channels SOURCES address.cc channels.cc PUBLIC shoal_base gRPC::grpc++)
+
+shoal_protocol(shoal_weights_protocol weights)
+add_subdirectory(weights)

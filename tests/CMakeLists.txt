@@ -13,5 +13,7 @@ function(shoal_test name)
 endfunction()
 
 add_subdirectory(support)
+add_subdirectory(proto)
+add_subdirectory(worker)
 
 add_subdirectory(engine)

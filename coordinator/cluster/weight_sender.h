@@ -40,7 +40,7 @@ class WeightSender {
   using Progress = std::function<void(uint64_t sent, uint64_t total)>;
 
   // Fingerprints are remembered under `cache_dir`; empty stands for a worker's default.
-  explicit WeightSender(const gguf::File& file, std::filesystem::path cache_dir = {});
+  explicit WeightSender(const gguf::File& file, const std::filesystem::path& cache_dir = {});
   ~WeightSender();
 
   // Blocks until the worker has the headers and `slices`. Call it for all workers at once, each

@@ -1,0 +1,117 @@
+#include "engine/base/disk_file.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <sys/file.h>
+
+#include <cstdlib>
+#include <random>
+#include <utility>
+
+#include "engine/base/error.h"
+
+namespace shoal {
+namespace {
+
+int flock_operation(DiskFile::Lock kind) {
+  return kind == DiskFile::Lock::kShared ? LOCK_SH : LOCK_EX;
+}
+
+}  // namespace
+
+DiskFile::DiskFile(std::filesystem::path path, Mode mode) : path_(std::move(path)) {
+  if (mode == Mode::kWrite && path_.has_parent_path()) {
+    std::error_code error;
+    std::filesystem::create_directories(path_.parent_path(), error);
+    if (error) fail("cannot make the folder ", path_.parent_path().string(), ": ", error.message());
+  }
+  const int access = mode == Mode::kRead ? O_RDONLY : O_RDWR | O_CREAT;
+  descriptor_ = FileDescriptor(open(path_.c_str(), access | O_CLOEXEC, 0666));
+  if (!descriptor_) fail_with_errno("cannot open ", path_.string());
+}
+
+struct stat DiskFile::status() const {
+  struct stat status{};
+  if (fstat(descriptor(), &status) != 0) fail_with_errno("cannot examine ", path_.string());
+  return status;
+}
+
+void DiskFile::read(uint64_t offset, std::span<char> bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        pread(descriptor(), &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done)));
+    if (count < 0) fail_with_errno("cannot read ", path_.string());
+    if (count == 0) fail(path_.string(), " ends before byte ", offset + bytes.size());
+    done += static_cast<size_t>(count);
+  }
+}
+
+void DiskFile::write(uint64_t offset, std::string_view bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        pwrite(descriptor(), &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done)));
+    if (count < 0) fail_with_errno("cannot write ", path_.string());
+    done += static_cast<size_t>(count);
+  }
+}
+
+void DiskFile::resize(uint64_t size) const {
+  if (ftruncate(descriptor(), static_cast<off_t>(size)) != 0) {
+    fail_with_errno("cannot resize ", path_.string());
+  }
+}
+
+void DiskFile::sync() const {
+  if (fdatasync(descriptor()) != 0) fail_with_errno("cannot write ", path_.string());
+}
+
+void DiskFile::lock(Lock kind) const {
+  if (TEMP_FAILURE_RETRY(flock(descriptor(), flock_operation(kind))) != 0) {
+    fail_with_errno("cannot lock ", path_.string());
+  }
+}
+
+bool DiskFile::try_lock(Lock kind) const {
+  if (flock(descriptor(), flock_operation(kind) | LOCK_NB) == 0) return true;
+  if (errno != EWOULDBLOCK) fail_with_errno("cannot lock ", path_.string());
+  return false;
+}
+
+std::optional<std::string> read_whole_file(const std::filesystem::path& path) {
+  try {
+    const DiskFile file(path, DiskFile::Mode::kRead);
+    std::string contents(file.size(), '\0');
+    file.read(0, contents);
+    return contents;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view contents) {
+  const DiskFile draft(concat(path.string(), '.', std::random_device()(), ".draft"),
+                       DiskFile::Mode::kWrite);
+  try {
+    draft.write(0, contents);
+    draft.sync();
+    if (rename(draft.path().c_str(), path.c_str()) != 0) {
+      fail_with_errno("cannot replace ", path.string());
+    }
+  } catch (const Error&) {
+    unlink(draft.path().c_str());
+    throw;
+  }
+}
+
+std::filesystem::path user_cache_dir() {
+  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache && *cache) return cache;
+  const char* home = std::getenv("HOME");
+  if (!home || !*home) {
+    // Services often run without HOME.
+    const passwd* user = getpwuid(getuid());
+    home = user ? user->pw_dir : "/";
+  }
+  return std::filesystem::path(home) / ".cache";
+}
+
+}  // namespace shoal

@@ -1,0 +1,6 @@
+find_package(spdlog REQUIRED)
+
+shoal_library(shoal_weight_store
+  SOURCES cache_record.cc cache_space.cc cached_model.cc local_copy.cc weight_store.cc
+  PUBLIC shoal_model_types
+  PRIVATE shoal_weight_transfer spdlog::spdlog)
