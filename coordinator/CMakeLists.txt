@@ -1,2 +1,3 @@
 add_subdirectory(cluster)
 add_subdirectory(hub/convert)
+add_subdirectory(text)

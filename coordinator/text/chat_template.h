@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -46,6 +45,7 @@ class ChatTemplate {
  private:
   const Tokenizer& tokenizer_;
   std::unique_ptr<const jinja::Template> template_;
+  bool takes_late_system_;  // the template renders such a message where it stands
 };
 
 }  // namespace shoal

@@ -34,6 +34,7 @@ class MarkedText {
   Origin origin() const { return client_spans_.empty() ? Origin::kTemplate : Origin::kClient; }
 
   void append(std::string_view text, Origin origin = Origin::kTemplate);
+  // `other` is not this text itself.
   void append(const MarkedText& other) { append(other, 0, other.size()); }
   void append(const MarkedText& other, size_t begin, size_t end);
   MarkedText slice(size_t begin, size_t end) const;

@@ -60,8 +60,8 @@ class ReplyParser {
   void answer_with_opening(ReplyDelta& delta);
 
   const Tokenizer& tokenizer_;
-  Section section_;
-  bool dropping_newlines_;  // those that follow a tag are markup
+  Section section_ = Section::kOpening;
+  bool dropping_newlines_ = false;  // those that follow a tag are markup
   utf8::Stream characters_;
   std::string opening_;     // newlines, then what may be the start of <think>
   size_t tag_matched_ = 0;  // how much of the opening is that start

@@ -46,6 +46,8 @@ class Tokenizer {
 
  private:
   struct Parts;
+  class Encoder;
+
   std::unique_ptr<const Parts> parts_;
 };
 

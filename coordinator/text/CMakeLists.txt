@@ -1,0 +1,13 @@
+find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
+
+shoal_library(shoal_text
+  SOURCES chat_template.cc late_system_turns.cc marked_text.cc marker_scanner.cc merges.cc
+          messages.cc pre_tokenizer.cc reply_parser.cc tokenizer.cc utf8.cc vocabulary.cc
+          jinja/arguments.cc jinja/evaluator.cc jinja/expression_parser.cc jinja/filters.cc
+          jinja/functions.cc jinja/json_input.cc jinja/lexer.cc jinja/methods.cc jinja/operators.cc
+          jinja/parser.cc jinja/predicates.cc jinja/printing.cc jinja/scope.cc jinja/strings.cc
+          jinja/template.cc jinja/value.cc
+  PUBLIC shoal_gguf nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::PCRE2)

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "coordinator/text/jinja/value.h"
+#include "coordinator/text/marked_text.h"
+
+namespace shoal {
+
+// Renders system messages after the first turn where they stand, for a template that would refuse,
+// drop or move them. Each goes in as a stand-in user turn, which is afterwards given its text and,
+// if the template labels turns by role, its label.
+class LateSystemTurns {
+ public:
+  // Puts the stand-ins into `messages`, which are normalised.
+  explicit LateSystemTurns(std::vector<jinja::Value>& messages);
+
+  // Throws if the template has lost a stand-in.
+  MarkedText restore(MarkedText rendered) const;
+
+ private:
+  std::vector<jinja::Value> contents_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "coordinator/text/jinja/value.h"
+
+namespace shoal {
+
+// Brings a client's messages to the one form that every template can take:
+// - the role is system, user, assistant or tool, and leading system messages are merged;
+// - the content is a string;
+// - a tool call's arguments are a mapping;
+// - no field is null.
+// Throws an Error that names the field at fault.
+std::vector<jinja::Value> normalise_messages(const jinja::Value& messages);
+
+jinja::Value make_message(std::string_view role, jinja::Value content);
+bool has_role(const jinja::Value& message, std::string_view role);
+jinja::Value content_of(const jinja::Value& message);
+
+}  // namespace shoal

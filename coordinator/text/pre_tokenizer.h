@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+struct pcre2_real_code_8;
+struct pcre2_real_match_context_8;
+struct pcre2_real_match_data_8;
+
+namespace shoal {
+
+// The rule that cuts text into pieces, roughly words, which no merge may cross. Immutable, so any
+// thread may call.
+class PreTokenizer {
+  struct Free {
+    void operator()(pcre2_real_code_8* code) const;
+    void operator()(pcre2_real_match_context_8* context) const;
+    void operator()(pcre2_real_match_data_8* match) const;
+  };
+
+ public:
+  // Yields the pieces of one text, which must outlive it. For one thread.
+  class Pieces {
+   public:
+    Pieces(const PreTokenizer& rule, std::string_view text);
+
+    // Empty at the end. Each byte that is not part of a UTF-8 character is a piece of its own.
+    std::string_view next();
+
+   private:
+    size_t match();
+
+    const PreTokenizer& rule_;
+    std::unique_ptr<pcre2_real_match_data_8, Free> match_;
+    std::string_view rest_;
+    size_t valid_ = 0;  // how much of the rest is known to be UTF-8
+  };
+
+  // `name` is the file's tokenizer.ggml.pre. Throws if we have no such rule.
+  explicit PreTokenizer(std::string_view name);
+
+  // Llama 3 has two habits that its files do not record: it wants BOS, and it takes a piece that
+  // is in the vocabulary without merging.
+  bool is_llama3() const { return is_llama3_; }
+
+ private:
+  std::unique_ptr<pcre2_real_code_8, Free> code_;
+  std::unique_ptr<pcre2_real_match_context_8, Free> context_;
+  bool is_llama3_;
+  bool has_jit_ = false;
+};
+
+}  // namespace shoal
