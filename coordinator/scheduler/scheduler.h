@@ -77,6 +77,7 @@ class Scheduler {
 
     uint32_t length() const { return static_cast<uint32_t>(tokens.size()); }
     uint32_t unsent() const { return length() - sent; }
+    bool lacks_page() const { return pages.size() * kPageTokens < tokens.size(); }
   };
   using Sequences = std::map<RequestId, Sequence>;  // eldest first
 
@@ -97,18 +98,18 @@ class Scheduler {
   void fail_request(RequestId id, std::string cause);
   StepInFlight* find_unanswered(uint64_t epoch, uint64_t number);
   void apply_answers();
-  void accept(Sequence& sequence, Sample sample);
+  void accept(Sequence& sequence, RowResult row);
 
   // Pages and slots: admission.cc.
+  uint64_t pages_wanted(const Sequence& sequence, uint32_t horizon) const;
   void admit();
   void start(Sequences::iterator waiting);
   void grow();
   void suspend(Sequences::iterator running);
-  void release(Sequence& sequence);
 
   // Filling a step: batching.cc.
   uint32_t count_streams() const;
-  void add_streams(Step& step, uint32_t streams, bool prompts_wait);
+  void add_streams(Step& step, std::vector<Sequence*> ready, uint32_t streams, bool prompts_wait);
   void add_prompts(Step& step, std::vector<Sequence*> prompts, bool streams_wait);
   void add_segment(Step& step, Sequence& sequence, uint32_t length);
 

@@ -1,0 +1,288 @@
+#include "coordinator/planner/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "coordinator/planner/slowest_host.h"
+
+namespace shoal::planning {
+namespace {
+
+// A stage's own handling of a step, and an owner's of one call to a host and its answer.
+constexpr double kSecondsPerStep = 50e-6;
+constexpr double kSecondsPerCall = 25e-6;
+
+// A worker with layers of its own answers calls only between them, so such workers keep each other
+// waiting when several steps are in flight.
+constexpr double kMutualHostingSlowdown = 1.1;
+
+// Below this many tokens' work, a chunk loses more in its kernels than a pipeline gains.
+constexpr double kLeastChunkOverhead = 8;
+
+// For `rows` products in all, with the matrices read `reads` times. The decoding rate includes
+// the arithmetic for one row.
+double seconds_of(const Matrices& matrices, const DeviceSpeed& speed, double reads, double rows) {
+  return reads * matrices.bytes / speed.decode_bytes_per_second +
+         (rows - reads) * (matrices.int_multiply_adds / speed.prefill_multiply_adds_per_second +
+                           matrices.float_multiply_adds / speed.float_multiply_adds_per_second);
+}
+
+double seconds_of(double bytes, double float_multiply_adds, const DeviceSpeed& speed) {
+  return std::max(bytes / speed.decode_bytes_per_second,
+                  float_multiply_adds / speed.float_multiply_adds_per_second);
+}
+
+double seconds_of(double bytes, const Link& link) {
+  return link.bytes_per_second > 0 ? bytes / link.bytes_per_second : 0;
+}
+
+// How many of `experts` a step touches, if each of its tokens picks `picks` of them on average.
+double experts_read(uint32_t experts, double picks, double tokens) {
+  if (experts == 0) return 0;
+  return experts * (1 - std::pow(1 - std::min(1.0, picks / experts), tokens));
+}
+
+std::vector<DeviceSpeed> crowded_speeds(std::span<const WorkerDescription> workers,
+                                        std::span<const size_t> used) {
+  std::vector<DeviceSpeed> speeds(workers.size());
+  for (const size_t index : used) {
+    const Machine& machine = workers[index].machine;
+    speeds[index] = workers[index].speed;
+    if (machine.id.empty() || machine.bytes_per_second == 0) continue;
+    double wanted = 0;
+    for (const size_t other : used) {
+      if (workers[other].machine.id != machine.id) continue;
+      wanted += workers[other].speed.decode_bytes_per_second;
+    }
+    speeds[index].decode_bytes_per_second *= std::min(1.0, machine.bytes_per_second / wanted);
+  }
+  return speeds;
+}
+
+}  // namespace
+
+CostModel::CostModel(const ModelSums& sums, std::span<const WorkerDescription> workers,
+                     std::span<const size_t> used, const Capacity& capacity, uint32_t stages)
+    : sums_(sums),
+      config_(sums.config()),
+      workers_(workers),
+      crowded_speeds_(crowded_speeds(workers, used)),
+      pipeline_{.capacity = capacity, .stages = stages} {
+  pipeline_.costs = find_chunk_costs(used);
+}
+
+// As if each worker had a part of every layer, in proportion to its speed.
+ChunkCosts CostModel::find_chunk_costs(std::span<const size_t> used) const {
+  DeviceSpeed mean;
+  const auto count = static_cast<double>(used.size());
+  for (const size_t worker : used) {
+    const DeviceSpeed& own = crowded_speeds_[worker];
+    mean.decode_bytes_per_second += own.decode_bytes_per_second / count;
+    mean.prefill_multiply_adds_per_second += own.prefill_multiply_adds_per_second / count;
+    mean.float_multiply_adds_per_second += own.float_multiply_adds_per_second / count;
+  }
+  const LayerSums model = sums_.whole();
+  const MoeConfig& moe = config_.moe;
+  const auto weights = [&](double reads, double rows) {
+    return seconds_of(model.mixer, mean, reads, rows) + seconds_of(model.ffn, mean, reads, rows) +
+           seconds_of(model.expert, mean, reads * moe.experts,
+                      reads * moe.experts + (rows - reads) * moe.experts_used);
+  };
+  const double token =
+      weights(0, 1) + seconds_of(0, model.delta_net_layers * delta_rule_multiply_adds(), mean);
+  const double per_depth =
+      seconds_of(0, std::max(model.attention_layers * attention_multiply_adds(), 1.0), mean);
+  const double per_chunk = weights(1, 1) + pipeline_.stages * kSecondsPerStep;
+  return {.overhead = std::max(kLeastChunkOverhead, per_chunk / token),
+          .doubling_depth = token / per_depth};
+}
+
+Schedule CostModel::schedule(const Workload& workload) const {
+  const double streams = std::min(workload.streams, pipeline_.capacity.slots);
+  const double tokens = streams * workload.prompt_tokens;
+  const double work = streams * pipeline_.costs.work(0, workload.prompt_tokens);
+  const double chunks =
+      std::min(tokens, std::max(std::round(work / pipeline_.step_work(work)),
+                                std::ceil(tokens / pipeline_.capacity.step_tokens)));
+  const double groups = std::min<double>(streams, pipeline_.stages);
+  return {.chunk = {.tokens = tokens / chunks,
+                    .sequences = std::max(1.0, streams / chunks),
+                    .depth = workload.prompt_tokens / 2.0,
+                    .overlapped = chunks > 1 && pipeline_.stages > 1},
+          .chunks = chunks,
+          .decode = {.tokens = streams / groups,
+                     .sequences = streams / groups,
+                     .outputs = streams / groups,
+                     .depth = workload.prompt_tokens + workload.answer_tokens / 2.0,
+                     .overlapped = groups > 1},
+          .decode_groups = groups};
+}
+
+Prediction CostModel::predict(std::span<const Stage> stages, const Workload& workload) const {
+  const Schedule steps = schedule(workload);
+  const double streams = steps.decode.tokens * steps.decode_groups;
+  const StepTimes chunk = step_times(stages, steps.chunk);
+  const double prefill = chunk.latency + (steps.chunks - 1) * chunk.period +
+                         seconds_of_head(stages.back().owner, streams, false);
+  const StepTimes decode = step_times(stages, steps.decode);
+  const double round = steps.decode_groups > 1
+                           ? std::max(decode.latency, steps.decode_groups * decode.period)
+                           : decode.latency;
+  // Streams beyond the slots wait their turn.
+  return {.prefill_tokens_per_second = streams * workload.prompt_tokens / prefill,
+          .decode_tokens_per_second = streams / round,
+          .seconds = (prefill + workload.answer_tokens * round) * workload.streams / streams};
+}
+
+CostModel::StepTimes CostModel::step_times(std::span<const Stage> stages,
+                                           const StepShape& step) const {
+  StepTimes times{.latency = (workers_[stages.front().owner].link.round_trip_seconds +
+                              workers_[stages.back().owner].link.round_trip_seconds) /
+                             2};
+  std::vector<double> as_owner(workers_.size());
+  std::vector<double> as_host(workers_.size());
+  const Stage* previous = nullptr;
+  for (const Stage& stage : stages) {
+    if (previous != nullptr) {
+      const Link link = link_between(previous->owner, stage.owner);
+      const double transfer = seconds_of(step.tokens * config_.width * sizeof(float), link);
+      times.latency += link.round_trip_seconds / 2 + transfer;
+      times.period = std::max(times.period, transfer);
+    }
+    previous = &stage;
+
+    double seconds = 0;
+    if (stage.holdings.empty()) {
+      seconds = seconds_alone(stage.owner, stage.first_layer, stage.end_layer, step);
+    } else {
+      seconds = seconds_unshared(stage.owner, stage.first_layer, stage.end_layer, step);
+      as_owner[stage.owner] = seconds + seconds_beside_experts(stage, stage.holdings[0], step);
+      for (const Holding& holding : stage.holdings) {
+        (holding.worker == stage.owner ? as_owner : as_host)[holding.worker] +=
+            seconds_of_experts(stage, holding, step);
+      }
+      seconds += seconds_waiting_for_experts(stage, step);
+    }
+    times.latency += kSecondsPerStep + seconds;
+    times.period = std::max(times.period, kSecondsPerStep + seconds);
+  }
+  for (size_t worker = 0; worker < workers_.size(); ++worker) {
+    const double slowdown =
+        as_owner[worker] > 0 && as_host[worker] > 0 ? kMutualHostingSlowdown : 1;
+    times.period = std::max(times.period, slowdown * (as_owner[worker] + as_host[worker]));
+  }
+  // One stage is given its next step only when it has answered the last.
+  if (stages.size() == 1) times.period = times.latency;
+  return times;
+}
+
+double CostModel::seconds_alone(size_t worker, uint32_t first_layer, uint32_t end_layer,
+                                const StepShape& step) const {
+  const LayerSums layers = sums_.of(first_layer, end_layer);
+  const DeviceSpeed& device = speed(worker, step.overlapped);
+  const MoeConfig& moe = config_.moe;
+  return seconds_unshared(worker, first_layer, end_layer, step) +
+         seconds_of(layers.ffn, device, 1, step.tokens) +
+         seconds_of(layers.expert, device, experts_read(moe.experts, moe.experts_used, step.tokens),
+                    step.tokens * moe.experts_used);
+}
+
+// The mixers and the head, with which no host can help.
+double CostModel::seconds_unshared(size_t worker, uint32_t first_layer, uint32_t end_layer,
+                                   const StepShape& step) const {
+  const LayerSums layers = sums_.of(first_layer, end_layer);
+  const DeviceSpeed& device = speed(worker, step.overlapped);
+  const Capacity& capacity = pipeline_.capacity;
+  const uint32_t kv_width = config_.attention.kv_width();
+  const auto kv_bytes = static_cast<double>(cache_bytes(capacity.key_type, kv_width) +
+                                            cache_bytes(capacity.value_type, kv_width));
+  // The state is read and written back.
+  const double state_bytes = 2.0 * sizeof(float) * config_.delta_net.state_size();
+  const double attention = step.depth * seconds_of(step.sequences * kv_bytes,
+                                                   step.tokens * attention_multiply_adds(), device);
+  const double delta_rule =
+      seconds_of(step.sequences * state_bytes, step.tokens * delta_rule_multiply_adds(), device);
+  const bool has_head = end_layer == config_.layers() && step.outputs > 0;
+  return seconds_of(layers.mixer, device, 1, step.tokens) + layers.attention_layers * attention +
+         layers.delta_net_layers * delta_rule +
+         (has_head ? seconds_of_head(worker, step.outputs, step.overlapped) : 0);
+}
+
+double CostModel::seconds_of_head(size_t worker, double outputs, bool overlapped) const {
+  return seconds_of(sums_.head(), speed(worker, overlapped), 1, outputs);
+}
+
+// For each pair of a query and a key in a layer: the score, and the weighted value.
+double CostModel::attention_multiply_adds() const { return 2.0 * config_.attention.query_width(); }
+
+// For a token in a layer: the state times the key and the query, its update, and the convolution.
+double CostModel::delta_rule_multiply_adds() const {
+  const DeltaNetConfig& net = config_.delta_net;
+  return 3.0 * static_cast<double>(net.state_size()) + net.conv_width() * net.conv_taps;
+}
+
+// That a token picks any of these experts.
+double CostModel::chance_of_call(const Holding& holding) const {
+  return 1 - std::pow(1 - holding.load, config_.moe.experts_used);
+}
+
+double CostModel::seconds_beside_experts(const Stage& stage, const Holding& holding,
+                                         const StepShape& step) const {
+  const uint32_t layers = stage.end_layer - stage.first_layer;
+  double calls = 0;
+  double rows_to_others = 0;
+  for (const Holding& host : stage.holdings) {
+    if (host.worker == stage.owner || host.worker == holding.worker) continue;
+    const double rows = step.tokens * chance_of_call(host);
+    calls += std::min(1.0, rows);
+    rows_to_others += rows;
+  }
+  if (holding.worker == stage.owner) {
+    const Matrices shared = sums_.of(stage.first_layer, stage.end_layer).ffn;
+    return seconds_of(shared, speed(stage.owner, true), 1, step.tokens) +
+           layers * calls * kSecondsPerCall;
+  }
+  // Its rows go out and come back, and those of the other hosts leave by the same wire.
+  const double rows = 2 * std::max(1.0, step.tokens * chance_of_call(holding)) + rows_to_others;
+  const Link link = link_between(stage.owner, holding.worker);
+  return layers *
+         (link.round_trip_seconds + seconds_of(rows * config_.width * sizeof(float), link));
+}
+
+double CostModel::seconds_of_experts(const Stage& stage, const Holding& holding,
+                                     const StepShape& step) const {
+  const double picks = holding.load * config_.moe.experts_used;
+  return seconds_of(sums_.of(stage.first_layer, stage.end_layer).expert,
+                    speed(holding.worker, true), experts_read(holding.experts, picks, step.tokens),
+                    step.tokens * picks);
+}
+
+double CostModel::seconds_waiting_for_experts(const Stage& stage, const StepShape& step) const {
+  const uint32_t picks = config_.moe.experts_used;
+  std::vector<ExpertHolder> holders;
+  for (const Holding& holding : stage.holdings) {
+    const double beside = seconds_beside_experts(stage, holding, step);
+    const bool owner = holding.worker == stage.owner;
+    holders.push_back({.experts = holding.experts,
+                       .load = holding.load,
+                       .seconds_anyway = owner ? beside : 0,
+                       .seconds_if_picked = owner ? 0 : beside,
+                       .seconds_per_pick = seconds_of_experts(stage, holding, step) /
+                                           (step.tokens * picks * holding.load)});
+  }
+  return step.tokens == 1 ? expected_slowest(holders, picks)
+                          : likely_slowest(holders, step.tokens * picks);
+}
+
+Link CostModel::link_between(size_t one, size_t other) const {
+  for (const auto& [from, to] : {std::pair(one, other), std::pair(other, one)}) {
+    const auto measured = workers_[from].peers.find(to);
+    if (measured != workers_[from].peers.end()) return measured->second;
+  }
+  const Link& a = workers_[one].link;
+  const Link& b = workers_[other].link;
+  return {std::max(a.round_trip_seconds, b.round_trip_seconds),
+          (seconds_of(1, a) > seconds_of(1, b) ? a : b).bytes_per_second};
+}
+
+}  // namespace shoal::planning

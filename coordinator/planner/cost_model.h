@@ -1,0 +1,81 @@
+// How long steps take, from bytes read, multiply-adds and time on the links.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "coordinator/planner/model_sums.h"
+#include "coordinator/planner/plan.h"
+
+namespace shoal::planning {
+
+// The mean step of a workload's prefill or decode.
+struct StepShape {
+  double tokens = 1;
+  double sequences = 1;
+  double outputs = 0;
+  double depth = 0;         // of its tokens in their sequences
+  bool overlapped = false;  // other steps are in the other stages meanwhile
+};
+
+// How the scheduler will cut a workload into steps.
+struct Schedule {
+  StepShape chunk;
+  double chunks = 1;
+  StepShape decode;
+  double decode_groups = 1;  // steps in flight
+};
+
+// For one choice of workers and a number of stages. What it is given must outlive it.
+class CostModel {
+ public:
+  CostModel(const ModelSums& sums, std::span<const WorkerDescription> workers,
+            std::span<const size_t> used, const Capacity& capacity, uint32_t stages);
+
+  const ModelSums& sums() const { return sums_; }
+  const ChunkCosts& chunk_costs() const { return pipeline_.costs; }
+
+  Schedule schedule(const Workload& workload) const;
+  Prediction predict(std::span<const Stage> stages, const Workload& workload) const;
+
+  // The terms of a prediction, for searches. Each is a sum over layers.
+
+  // For a worker that holds all of these layers' experts, and the head if the last is among them.
+  double seconds_alone(size_t worker, uint32_t first_layer, uint32_t end_layer,
+                       const StepShape& step) const;
+  // What a holder adds to the wait for a stage's experts: regardless of how many it holds, for the
+  // shared expert or the link, and for those that it holds.
+  double seconds_beside_experts(const Stage& stage, const Holding& holding,
+                                const StepShape& step) const;
+  double seconds_of_experts(const Stage& stage, const Holding& holding,
+                            const StepShape& step) const;
+
+ private:
+  struct StepTimes {
+    double latency = 0;  // from the coordinator, through every stage, and back
+    double period = 0;   // between steps that follow each other as closely as they can
+  };
+
+  StepTimes step_times(std::span<const Stage> stages, const StepShape& step) const;
+  double seconds_unshared(size_t worker, uint32_t first_layer, uint32_t end_layer,
+                          const StepShape& step) const;
+  double seconds_waiting_for_experts(const Stage& stage, const StepShape& step) const;
+  double seconds_of_head(size_t worker, double outputs, bool overlapped) const;
+  double attention_multiply_adds() const;
+  double delta_rule_multiply_adds() const;
+  double chance_of_call(const Holding& holding) const;
+  ChunkCosts find_chunk_costs(std::span<const size_t> used) const;
+  Link link_between(size_t one, size_t other) const;
+  const DeviceSpeed& speed(size_t worker, bool overlapped) const {
+    return overlapped ? crowded_speeds_[worker] : workers_[worker].speed;
+  }
+
+  const ModelSums& sums_;
+  const ModelConfig& config_;
+  std::span<const WorkerDescription> workers_;
+  std::vector<DeviceSpeed> crowded_speeds_;  // while a machine's other workers are busy too
+  Pipeline pipeline_;
+};
+
+}  // namespace shoal::planning

@@ -1,0 +1,190 @@
+#include "coordinator/planner/expert_split.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace shoal::planning {
+namespace {
+
+// One of several that want a part of something that comes in whole units.
+struct Claim {
+  double seconds_anyway = 0;
+  double seconds_per_unit = 0;
+  uint32_t least = 1;
+  uint32_t most = UINT32_MAX;
+};
+
+// Each claim gets one unit. Then each further unit goes where it would be done soonest: first among
+// those that have less than their least, and beyond a claim's most only if all have theirs.
+std::vector<uint32_t> apportion(std::span<const Claim> claims, uint32_t units) {
+  std::vector<uint32_t> given(claims.size(), 1);
+  const auto rank = [&](size_t index) {
+    const Claim& claim = claims[index];
+    const int urgency = given[index] >= claim.most ? 2 : given[index] >= claim.least ? 1 : 0;
+    return std::pair(urgency, claim.seconds_anyway + (given[index] + 1) * claim.seconds_per_unit);
+  };
+  std::vector<std::pair<int, double>> ranks;
+  for (size_t index = 0; index < claims.size(); ++index) ranks.push_back(rank(index));
+  for (size_t unit = claims.size(); unit < units; ++unit) {
+    const size_t index = std::ranges::min_element(ranks) - ranks.begin();
+    ++given[index];
+    ranks[index] = rank(index);
+  }
+  return given;
+}
+
+uint32_t whole_units(double bytes, double bytes_per_unit) {
+  return static_cast<uint32_t>(std::clamp<double>(bytes / bytes_per_unit, 0, UINT32_MAX));
+}
+
+class ExpertSplitter {
+ public:
+  ExpertSplitter(const CostModel& costs, const MemoryModel& memory,
+                 std::span<const uint64_t> limits)
+      : costs_(costs),
+        memory_(memory),
+        limits_(limits),
+        layers_(costs.sums().config().layers()),
+        experts_(costs.sums().config().moe.experts),
+        steps_(costs.schedule(workload_)) {}
+
+  std::vector<Stage> split(std::span<const Team> teams) {
+    first_owner_ = teams.front().owners.front();
+    last_owner_ = teams.back().owners.back();
+    std::vector<Claim> claims;
+    for (const Team& team : teams) claims.push_back(claim_on_layers(team));
+    const std::vector<uint32_t> layers = apportion(claims, layers_);
+
+    std::vector<Stage> stages;
+    for (size_t index = 0; index < teams.size(); ++index) {
+      const Team& team = teams[index];
+      const size_t first_stage = stages.size();
+      add_stages(team, layers[index], stages);
+      if (!share_experts(team, std::span(stages).subspan(first_stage))) return {};
+    }
+    return stages;
+  }
+
+ private:
+  // Over the default workload, of something that takes `seconds(step)`.
+  double total(const auto& seconds) const {
+    return steps_.chunks * seconds(steps_.chunk) + workload_.answer_tokens * seconds(steps_.decode);
+  }
+
+  // Ranges are not known yet, so layers are apportioned as if all were the mean one.
+  double seconds_per_layer(size_t worker) const {
+    return costs_.seconds_alone(worker, 0, layers_, steps_.chunk) / layers_;
+  }
+  double bytes_per_layer() const {
+    return static_cast<double>(memory_.of_layers(0, layers_)) / layers_;
+  }
+  double bytes_for_layers(size_t worker) const {
+    return static_cast<double>(limits_[worker]) -
+           static_cast<double>(
+               memory_.beside_layers(worker == first_owner_, worker == last_owner_));
+  }
+
+  Claim claim_on_layers(const Team& team) const {
+    double layers_per_second = 0;
+    double bytes = 0;
+    for (const size_t member : team.members) {
+      layers_per_second += 1 / seconds_per_layer(member);
+      bytes += bytes_for_layers(member);
+    }
+    const auto expert_bytes = static_cast<double>(experts_ * costs_.sums().whole().held_by_expert);
+    return {.seconds_per_unit = 1 / layers_per_second,
+            .least = static_cast<uint32_t>(team.owners.size()),
+            .most = std::max(whole_units(bytes, bytes_per_layer() + expert_bytes / layers_),
+                             static_cast<uint32_t>(team.owners.size()))};
+  }
+
+  void add_stages(const Team& team, uint32_t team_layers, std::vector<Stage>& stages) const {
+    std::vector<Claim> claims;
+    for (const size_t owner : team.owners) {
+      claims.push_back({.seconds_per_unit = seconds_per_layer(owner),
+                        .most = whole_units(bytes_for_layers(owner), bytes_per_layer())});
+    }
+    const std::vector<uint32_t> layers = apportion(claims, team_layers);
+    for (size_t index = 0; index < layers.size(); ++index) {
+      const uint32_t first = stages.empty() ? 0 : stages.back().end_layer;
+      stages.push_back({team.owners[index], first, first + layers[index]});
+    }
+  }
+
+  // Returns whether they fit.
+  bool share_experts(const Team& team, std::span<Stage> stages) const {
+    const uint64_t expert_bytes =
+        costs_.sums().of(stages.front().first_layer, stages.back().end_layer).held_by_expert;
+    std::vector<uint32_t> room(limits_.size());  // for so many experts of each of the team's layers
+    for (const size_t member : team.members) {
+      const auto own = std::ranges::find(stages, member, &Stage::owner);
+      const uint64_t taken = own == stages.end()
+                                 ? memory_.without_experts(0, 0)
+                                 : memory_.without_experts(own->first_layer, own->end_layer);
+      if (limits_[member] < taken + expert_bytes) return false;
+      room[member] = std::min<uint64_t>(experts_, (limits_[member] - taken) / expert_bytes);
+    }
+    if (std::accumulate(room.begin(), room.end(), 0U) < experts_) return false;
+    if (team.members.size() == 1) return true;
+    for (Stage& stage : stages) add_holdings(team, room, stage);
+    return true;
+  }
+
+  void add_holdings(const Team& team, std::span<const uint32_t> room, Stage& stage) const {
+    // An even division to begin with gives the traffic on the links.
+    const double even_load = 1.0 / static_cast<double>(team.members.size());
+    stage.holdings = {{.worker = stage.owner, .load = even_load}};
+    for (const size_t member : team.members) {
+      if (member != stage.owner) stage.holdings.push_back({.worker = member, .load = even_load});
+    }
+
+    std::vector<Claim> claims;
+    double experts_per_second = 0;
+    for (const Holding& holding : stage.holdings) {
+      const Holding one{holding.worker, 1, 1.0 / experts_};
+      claims.push_back({.seconds_anyway = total([&](const StepShape& step) {
+                          return costs_.seconds_beside_experts(stage, holding, step);
+                        }),
+                        .seconds_per_unit = total([&](const StepShape& step) {
+                          return costs_.seconds_of_experts(stage, one, step);
+                        })});
+      experts_per_second += 1 / claims.back().seconds_per_unit;
+    }
+    // However far away a host is, it gets half of what its speed alone would earn it. Less would
+    // save few round trips, and leave a split that is one only in name.
+    for (Claim& claim : claims) {
+      claim.least = whole_units(experts_ / claim.seconds_per_unit / 2, experts_per_second);
+    }
+    const std::vector<uint32_t> ideal = apportion(claims, experts_);
+    bool fits = true;
+    for (size_t index = 0; index < claims.size(); ++index) {
+      claims[index].most = room[stage.holdings[index].worker];
+      fits = fits && ideal[index] <= claims[index].most;
+    }
+    const std::vector<uint32_t> held = fits ? ideal : apportion(claims, experts_);
+    for (size_t index = 0; index < claims.size(); ++index) {
+      stage.holdings[index].experts = held[index];
+      stage.holdings[index].load = static_cast<double>(ideal[index]) / experts_;
+    }
+  }
+
+  const CostModel& costs_;
+  const MemoryModel& memory_;
+  std::span<const uint64_t> limits_;
+  uint32_t layers_;
+  uint32_t experts_;
+  Workload workload_;
+  Schedule steps_;
+  size_t first_owner_ = 0;
+  size_t last_owner_ = 0;
+};
+
+}  // namespace
+
+std::vector<Stage> split_experts(const CostModel& costs, const MemoryModel& memory,
+                                 std::span<const Team> teams, std::span<const uint64_t> limits) {
+  return ExpertSplitter(costs, memory, limits).split(teams);
+}
+
+}  // namespace shoal::planning

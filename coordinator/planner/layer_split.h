@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "coordinator/planner/cost_model.h"
+#include "coordinator/planner/memory_model.h"
+
+namespace shoal::planning {
+
+// The quickest way to give each of `owners`, in order, a range of layers with all their experts.
+// Empty if there is none within `limits`, which has an entry for every worker.
+std::vector<Stage> split_layers(const CostModel& costs, const MemoryModel& memory,
+                                std::span<const size_t> owners, std::span<const uint64_t> limits);
+
+}  // namespace shoal::planning

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "coordinator/planner/model_sums.h"
+#include "coordinator/planner/plan.h"
+
+namespace shoal::planning {
+
+// The totals that `footprint` gives, in constant time. The sums must outlive it.
+class MemoryModel {
+ public:
+  MemoryModel(const ModelSums& sums, const Capacity& capacity);
+
+  // Of a worker that owns these layers, or none if the range is empty, before any routed experts.
+  uint64_t without_experts(uint32_t first_layer, uint32_t end_layer) const;
+  uint64_t with_experts(uint32_t first_layer, uint32_t end_layer) const {
+    return without_experts(first_layer, end_layer) +
+           sums_.config().moe.experts * sums_.of(first_layer, end_layer).held_by_expert;
+  }
+
+  // The two parts of an owner's `without_experts`.
+  uint64_t of_layers(uint32_t first_layer, uint32_t end_layer) const;
+  uint64_t beside_layers(bool embeds, bool has_head) const {
+    return beside_layers_.at(role(embeds, has_head));
+  }
+
+ private:
+  static size_t role(bool embeds, bool has_head) { return (embeds ? 1 : 0) + (has_head ? 2 : 0); }
+
+  const ModelSums& sums_;
+  uint64_t kv_per_layer_;
+  uint64_t state_per_layer_;
+  uint64_t of_host_;
+  std::array<uint64_t, 4> beside_layers_{};  // scratch, embedding and head
+};
+
+// What each worker may hold while just those in `used` are at work: the workers on a machine share
+// its memory in proportion to their own limits.
+std::vector<uint64_t> memory_limits(std::span<const WorkerDescription> workers,
+                                    std::span<const size_t> used);
+
+}  // namespace shoal::planning

@@ -1,0 +1,58 @@
+#include "coordinator/planner/model_sums.h"
+
+#include "engine/model/share.h"
+
+namespace shoal::planning {
+namespace {
+
+void add(Matrices& sum, const TensorSlice& matrix) {
+  const bool quantized = type_info(matrix.type).block_values > 1;
+  sum.bytes += static_cast<double>(matrix.bytes());
+  (quantized ? sum.int_multiply_adds : sum.float_multiply_adds) +=
+      static_cast<double>(matrix.values());
+}
+
+void add(Matrices& sum, const FeedForwardOf<TensorSlice>& ffn) {
+  for (const TensorSlice* matrix : {&ffn.gate, &ffn.up, &ffn.down}) add(sum, *matrix);
+}
+
+Matrices operator-(const Matrices& a, const Matrices& b) {
+  return {a.bytes - b.bytes, a.int_multiply_adds - b.int_multiply_adds,
+          a.float_multiply_adds - b.float_multiply_adds};
+}
+
+}  // namespace
+
+ModelSums::ModelSums(const ModelLayout& layout) : layout_(layout), before_(1) {
+  add(head_, layout.head());
+  LayerSums sums;
+  Matrices unrouted;
+  for (uint32_t index = 0; index < config().layers(); ++index) {
+    const LayerLayout& layer = layout.layers[index];
+    LayerLayout::each_matrix([&](const TensorSlice& matrix) { add(unrouted, matrix); }, layer);
+    add(sums.ffn, layer.ffn);
+    sums.mixer = unrouted - sums.ffn;
+    sums.held_without_experts += held_bytes_without_experts(layer);
+    // A layer's experts are slices of the same tensors, so all are alike.
+    if (!layer.experts.empty()) {
+      add(sums.expert, layer.experts.front());
+      sums.held_by_expert += held_bytes(layer.experts.front());
+    }
+    ++(config().mixers[index] == Mixer::kAttention ? sums.attention_layers : sums.delta_net_layers);
+    before_.push_back(sums);
+  }
+}
+
+LayerSums ModelSums::of(uint32_t first_layer, uint32_t end_layer) const {
+  const LayerSums& first = before_[first_layer];
+  const LayerSums& end = before_[end_layer];
+  return {.mixer = end.mixer - first.mixer,
+          .ffn = end.ffn - first.ffn,
+          .expert = end.expert - first.expert,
+          .attention_layers = end.attention_layers - first.attention_layers,
+          .delta_net_layers = end.delta_net_layers - first.delta_net_layers,
+          .held_without_experts = end.held_without_experts - first.held_without_experts,
+          .held_by_expert = end.held_by_expert - first.held_by_expert};
+}
+
+}  // namespace shoal::planning

@@ -1,0 +1,45 @@
+// A model boiled down to what its layers cost, so that any range of them is one subtraction away.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/model/layout.h"
+
+namespace shoal::planning {
+
+// What it takes to multiply one row by some matrices.
+struct Matrices {
+  double bytes = 0;
+  double int_multiply_adds = 0;
+  double float_multiply_adds = 0;
+};
+
+struct LayerSums {
+  Matrices mixer;   // with the router
+  Matrices ffn;     // the dense FFN, or the shared expert
+  Matrices expert;  // one routed expert from each layer
+  uint32_t attention_layers = 0;
+  uint32_t delta_net_layers = 0;
+  uint64_t held_without_experts = 0;
+  uint64_t held_by_expert = 0;
+};
+
+// The layout must outlive it.
+class ModelSums {
+ public:
+  explicit ModelSums(const ModelLayout& layout);
+
+  const ModelLayout& layout() const { return layout_; }
+  const ModelConfig& config() const { return layout_.config; }
+  const Matrices& head() const { return head_; }
+  LayerSums of(uint32_t first_layer, uint32_t end_layer) const;
+  LayerSums whole() const { return before_.back(); }
+
+ private:
+  const ModelLayout& layout_;
+  Matrices head_;
+  std::vector<LayerSums> before_;  // each layer, and the end
+};
+
+}  // namespace shoal::planning

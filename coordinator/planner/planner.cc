@@ -1,0 +1,133 @@
+#include "coordinator/planner/planner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "coordinator/planner/cost_model.h"
+#include "coordinator/planner/expert_dealing.h"
+#include "coordinator/planner/search.h"
+#include "coordinator/planner/sizing.h"
+#include "engine/base/error.h"
+
+namespace shoal {
+namespace {
+
+using namespace planning;
+
+void validate(const WorkerDescription& worker) {
+  for (const double rate :
+       {worker.speed.decode_bytes_per_second, worker.speed.prefill_multiply_adds_per_second,
+        worker.speed.float_multiply_adds_per_second}) {
+    if (!std::isfinite(rate) || rate <= 0) fail("worker ", worker.name, " has a speed of ", rate);
+  }
+  const auto check = [&](const Link& link) {
+    if (!std::isfinite(link.round_trip_seconds) || link.round_trip_seconds < 0 ||
+        !(link.bytes_per_second >= 0)) {
+      fail("worker ", worker.name, " has a link with a round trip of ", link.round_trip_seconds,
+           " s and ", link.bytes_per_second, " bytes a second");
+    }
+  };
+  check(worker.link);
+  for (const auto& [peer, link] : worker.peers) check(link);
+}
+
+// By layer.
+std::vector<std::vector<double>> popularities(const ModelConfig& config, const ExpertPicks& picks) {
+  if (picks.size() > config.layers()) {
+    fail("there are expert picks for ", picks.size(), " layers, and the model has ",
+         config.layers());
+  }
+  std::vector<std::vector<double>> layers;
+  for (const std::vector<uint64_t>& counts : picks) {
+    if (!counts.empty() && counts.size() != config.moe.experts) {
+      fail("layer ", layers.size(), " has picks for ", counts.size(),
+           " experts, and the model has ", config.moe.experts);
+    }
+    layers.push_back(popularity_of(counts));
+  }
+  layers.resize(config.layers());
+  return layers;
+}
+
+// Replaces the loads that the holdings ask for with those that they get.
+void add_to_shares(const ModelConfig& config, std::span<const std::vector<double>> popularity,
+                   Stage& stage, std::vector<Share>& shares) {
+  Share& owner = shares[stage.owner];
+  if (stage.holdings.empty()) {
+    owner = share_of_layers(config, stage.first_layer, stage.end_layer);
+    return;
+  }
+  owner.first_layer = stage.first_layer;
+  owner.end_layer = stage.end_layer;
+  const std::vector<Holding> asked = stage.holdings;
+  for (Holding& holding : stage.holdings) holding.load = 0;
+  for (uint32_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
+    std::vector<Hand> hands = deal_experts(asked, popularity[layer]);
+    for (size_t index = 0; index < hands.size(); ++index) {
+      Holding& holding = stage.holdings[index];
+      shares[holding.worker].experts[layer] = std::move(hands[index].experts);
+      holding.load += hands[index].load / (stage.end_layer - stage.first_layer);
+    }
+  }
+}
+
+CostModel costs_of(const ModelSums& sums, std::span<const WorkerDescription> workers,
+                   const Plan& plan) {
+  return {sums, workers, workers_of(plan.stages), plan.pipeline.capacity,
+          static_cast<uint32_t>(plan.stages.size())};
+}
+
+}  // namespace
+
+Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> workers,
+               const PlanOptions& options) {
+  const ModelConfig& config = layout.config;
+  if (workers.empty()) fail("there are no workers to plan for");
+  for (const WorkerDescription& worker : workers) validate(worker);
+  if (options.split == Split::kExperts && config.moe.experts == 0) {
+    fail("--split experts needs a model with routed experts, and this ", config.architecture,
+         " model has none; use --split layers");
+  }
+  const std::vector<std::vector<double>> popularity = popularities(config, options.expert_picks);
+  const std::vector<double> typical = typical_popularity(popularity);
+
+  const ModelSums sums(layout);
+  const Capacity capacity = choose_capacity(sums, workers, options);
+  Plan plan{.stages = find_quickest({.sums = sums,
+                                     .workers = workers,
+                                     .capacity = capacity,
+                                     .split = options.split,
+                                     .popularity = typical}),
+            .shares = std::vector<Share>(workers.size()),
+            .footprints = std::vector<Footprint>(workers.size()),
+            .pipeline = {.capacity = capacity}};
+  invariant(!plan.stages.empty(), "the capacity was chosen so that a plan fits");
+
+  for (Stage& stage : plan.stages) {
+    add_to_shares(config, popularity, stage, plan.shares);
+    if (!stage.holdings.empty()) plan.split = Split::kExperts;
+  }
+  for (const size_t worker : workers_of(plan.stages)) {
+    plan.footprints[worker] = footprint(layout, plan.shares[worker], capacity);
+  }
+  const CostModel costs = costs_of(sums, workers, plan);
+  const uint32_t pool = capacity.pages * kPageTokens;
+  plan.pipeline.stages = static_cast<uint32_t>(plan.stages.size());
+  plan.pipeline.context_tokens =
+      std::min(config.context, options.context_tokens != 0 ? options.context_tokens : pool);
+  plan.pipeline.costs = costs.chunk_costs();
+  plan.prediction = costs.predict(plan.stages, {});
+  return plan;
+}
+
+Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,
+                   const Plan& plan, const Workload& workload) {
+  if (workload.prompt_tokens == 0 || workload.streams == 0) {
+    fail("a workload needs at least one stream, with a prompt of at least one token");
+  }
+  const ModelSums sums(layout);
+  return costs_of(sums, workers, plan).predict(plan.stages, workload);
+}
+
+}  // namespace shoal

@@ -1,0 +1,32 @@
+// Which workers to use, in what order and in what teams.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "coordinator/planner/model_sums.h"
+#include "coordinator/planner/plan.h"
+
+namespace shoal::planning {
+
+struct Problem {
+  const ModelSums& sums;
+  std::span<const WorkerDescription> workers;
+  Capacity capacity;
+  Split split = Split::kAuto;
+  bool layers_only = false;            // rules out expert splits under kAuto
+  std::span<const double> popularity;  // of a typical layer's experts; may be empty
+};
+
+// The stages of the quickest plan, as `split_layers` or `split_experts` gave them. Empty if none
+// fits.
+std::vector<Stage> find_quickest(const Problem& problem);
+
+// Whether that would find any, told sooner.
+bool any_fits(const Problem& problem);
+
+// Owners and hosts, in ascending order.
+std::vector<size_t> workers_of(std::span<const Stage> stages);
+
+}  // namespace shoal::planning

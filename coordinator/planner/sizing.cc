@@ -1,0 +1,207 @@
+#include "coordinator/planner/sizing.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/planner/cost_model.h"
+#include "coordinator/planner/memory_model.h"
+#include "coordinator/planner/search.h"
+#include "engine/base/error.h"
+#include "engine/base/numbers.h"
+#include "engine/base/size_text.h"
+
+namespace shoal::planning {
+namespace {
+
+constexpr uint32_t kContextGrain = 256;
+// Sequences and step size give way to keep this much context.
+constexpr uint32_t kUsefulContext = 4096;
+// What agents need. Only to reach this much is an expert split taken for the sake of context.
+constexpr uint32_t kAmpleContext = 65536;
+
+constexpr uint32_t kLeastDefaultSlots = 8;
+constexpr uint32_t kDefaultSlotsPerWorker = 2;
+constexpr uint32_t kLeastDefaultStepTokens = 512;
+constexpr uint32_t kMostDefaultStepTokens = 2048;
+// A full step is at least this many times the work of reading the weights for it.
+constexpr double kOverheadsPerStep = 4;
+
+// Where memory is short, the default slots and step size are divided by these in turn.
+struct Economy {
+  uint32_t slots;
+  uint32_t step_tokens;
+};
+constexpr Economy kEconomies[] = {{1, 1}, {2, 2}, {4, 4}, {UINT32_MAX, 8}};
+
+// The least number up to `most` for which `holds`, as it does for all above; or else `most + 1`.
+uint64_t least_where(uint64_t most, const auto& holds) {
+  uint64_t low = 0;
+  for (uint64_t high = most + 1; low < high;) {
+    const uint64_t middle = std::midpoint(low, high);
+    if (holds(middle)) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
+Problem with_context(Problem problem, uint32_t tokens) {
+  problem.capacity.pages = static_cast<uint32_t>(ceil_div<uint64_t>(tokens, kPageTokens));
+  return problem;
+}
+
+// Zero if none fits.
+uint32_t most_context(const Problem& problem, uint32_t limit) {
+  const auto cut = [&](uint64_t grains) {
+    return std::min(limit,
+                    round_up(limit, kContextGrain) - static_cast<uint32_t>(grains) * kContextGrain);
+  };
+  const auto fits = [&](uint64_t grains) { return any_fits(with_context(problem, cut(grains))); };
+  return fits(0) ? limit : cut(least_where((limit - 1) / kContextGrain, fits));
+}
+
+class Sizer {
+ public:
+  Sizer(const ModelSums& sums, std::span<const WorkerDescription> workers, PlanOptions options)
+      : sums_(sums), workers_(workers), options_(std::move(options)), all_(workers.size()) {
+    std::iota(all_.begin(), all_.end(), 0);
+  }
+
+  std::optional<Capacity> choose() const {
+    const uint32_t useful = std::min(kUsefulContext, sums_.config().context);
+    std::optional<Capacity> chosen;
+    for (const Economy& economy : kEconomies) {
+      const Problem problem = problem_with(economy);
+      if (options_.context_tokens != 0) {
+        if (any_fits(problem)) return problem.capacity;
+      } else if (const uint32_t context = default_context(problem); context != 0) {
+        chosen = with_context(problem, context).capacity;
+        if (context >= useful) break;
+      }
+    }
+    return chosen;
+  }
+
+  [[noreturn]] void refuse() const {
+    const Problem least = problem_with(std::end(kEconomies)[-1]);
+    const uint64_t needed =
+        MemoryModel(sums_, least.capacity).with_experts(0, sums_.config().layers());
+    const std::vector<uint64_t> limits = memory_limits(workers_, all_);
+    const uint64_t missing = missing_on_each_worker(least, 2 * needed);
+    const bool one = workers_.size() == 1;
+    fail("the model does not fit: with ", least.capacity.pages * kPageTokens,
+         " tokens of context for ", least.capacity.slots,
+         least.capacity.slots == 1 ? " sequence" : " sequences", " it takes ", text(needed),
+         one ? ", and the worker has "
+             : concat(" undivided, and the ", workers_.size(), " workers have "),
+         text(std::accumulate(limits.begin(), limits.end(), uint64_t{0})), "; ",
+         one ? "it is " : "each is ", text(missing), " short. ", advice(least, missing));
+  }
+
+ private:
+  static std::string text(uint64_t bytes) { return size_text(static_cast<double>(bytes)); }
+
+  // With the context that was asked for, or else the least that is any use.
+  Problem problem_with(const Economy& economy) const {
+    const auto workers = static_cast<uint32_t>(workers_.size());
+    const uint32_t slots = std::max(kLeastDefaultSlots, kDefaultSlotsPerWorker * workers);
+    Capacity capacity{
+        .slots = options_.slots != 0 ? options_.slots : std::max(1U, slots / economy.slots),
+        .key_type = options_.key_type,
+        .value_type = options_.value_type};
+    const double overhead = CostModel(sums_, workers_, all_, capacity, 1).chunk_costs().overhead;
+    const uint32_t step_tokens = std::bit_ceil(static_cast<uint32_t>(std::clamp<double>(
+        kOverheadsPerStep * overhead, kLeastDefaultStepTokens, kMostDefaultStepTokens)));
+    capacity.step_tokens = options_.step_tokens != 0
+                               ? options_.step_tokens
+                               : std::max(step_tokens / economy.step_tokens, capacity.slots);
+    capacity.step_outputs = std::min(capacity.slots, capacity.step_tokens);
+    const Problem problem = with_context({sums_, workers_, capacity, options_.split},
+                                         options_.context_tokens != 0
+                                             ? options_.context_tokens
+                                             : std::min(kContextGrain, sums_.config().context));
+    validate(sums_.config(), {}, problem.capacity);
+    return problem;
+  }
+
+  uint32_t default_context(const Problem& problem) const {
+    const uint32_t limit = sums_.config().context;
+    Problem by_layers = problem;
+    by_layers.layers_only = true;
+    const uint32_t context = most_context(by_layers, limit);
+    return context >= std::min(kAmpleContext, limit) ? context : most_context(problem, limit);
+  }
+
+  // Throws if `enough` is not, since then memory is not what lacks.
+  uint64_t missing_on_each_worker(Problem problem, uint64_t enough) const {
+    constexpr uint64_t kGrain = (1 << 20) / 10;  // as it is printed
+    const std::vector<uint64_t> limits = memory_limits(workers_, all_);
+    std::vector<WorkerDescription> grown(workers_.begin(), workers_.end());
+    problem.workers = grown;
+    const uint64_t most = ceil_div(enough, kGrain);
+    const uint64_t grains = least_where(most, [&](uint64_t more) {
+      for (const size_t worker : all_) {
+        grown[worker].memory_bytes = limits[worker] + more * kGrain;
+        grown[worker].machine.memory_bytes = 0;
+      }
+      return any_fits(problem);
+    });
+    if (grains > most) {
+      const ModelConfig& config = sums_.config();
+      fail("--split ", split_name(options_.split), " uses every worker, and the model's ",
+           config.layers(), " layers",
+           options_.split == Split::kExperts ? concat(" of ", config.moe.experts, " experts") : "",
+           " cannot be divided among ", workers_.size(), "; use fewer workers, or --split auto");
+    }
+    return grains * kGrain;
+  }
+
+  // The first way out that works, from the least painful on.
+  std::string advice(const Problem& least, uint64_t missing) const {
+    const auto fits = [&](const PlanOptions& options) {
+      return Sizer(sums_, workers_, options).choose().has_value();
+    };
+    PlanOptions other = options_;
+    other.split = Split::kAuto;
+    if (options_.split != Split::kAuto && fits(other)) return "It would fit with --split auto.";
+
+    if (const uint32_t context = most_context(least, least.capacity.pages * kPageTokens)) {
+      return concat("It would fit with -c ", context, ".");
+    }
+    other = options_;
+    other.context_tokens = other.slots = other.step_tokens = 0;
+    if (const std::optional<Capacity> capacity = Sizer(sums_, workers_, other).choose()) {
+      return concat("It would fit with -c ", capacity->pages * kPageTokens, " -np ",
+                    capacity->slots, ".");
+    }
+    const Share whole = share_of_layers(sums_.config(), 0, sums_.config().layers());
+    const uint64_t weights = footprint(sums_.layout(), whole, least.capacity).weights;
+    const uint64_t excess = missing * workers_.size();
+    return concat(
+        "Add memory or workers",
+        excess < weights ? ", or use a file of up to about " + text(weights - excess) : "", ".");
+  }
+
+  const ModelSums& sums_;
+  std::span<const WorkerDescription> workers_;
+  PlanOptions options_;
+  std::vector<size_t> all_;
+};
+
+}  // namespace
+
+Capacity choose_capacity(const ModelSums& sums, std::span<const WorkerDescription> workers,
+                         const PlanOptions& options) {
+  const Sizer sizer(sums, workers, options);
+  const std::optional<Capacity> capacity = sizer.choose();
+  if (!capacity) sizer.refuse();
+  return *capacity;
+}
+
+}  // namespace shoal::planning

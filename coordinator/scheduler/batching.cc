@@ -1,0 +1,135 @@
+// What goes into a step. A running sequence is a stream while it goes a token at a time, and a
+// prompt while it has more than one to send, as it does again after a preemption or in a new epoch.
+#include <algorithm>
+#include <utility>
+
+#include "coordinator/scheduler/scheduler.h"
+
+namespace shoal {
+namespace {
+
+// Short prompts go first, but the eldest is sure of this part of each step.
+constexpr uint32_t kEldestShareDivisor = 4;
+
+SampleRequest next_sample(const GenerationRequest& request, const std::vector<Token>& tokens) {
+  SampleRequest sample{.params = request.sampling,
+                       .position = static_cast<uint32_t>(tokens.size()),
+                       .logprobs = request.logprobs,
+                       .top_logprobs = request.top_logprobs,
+                       .all_logits = request.all_logits};
+  if (request.sampling.penalizes()) {
+    sample.recent.assign(tokens.end() - std::min(request.sampling.penalty_window, sample.position),
+                         tokens.end());
+  }
+  return sample;
+}
+
+}  // namespace
+
+std::optional<Step> Scheduler::next_step() {
+  if (!epoch_) return std::nullopt;
+  grow();
+  admit();
+
+  // One step for each stage keeps them all busy, and more would only queue before the streams.
+  // With no streams, a spare one covers the time that chunks spend on the links.
+  const uint32_t streams = count_streams();
+  const uint32_t spare_steps = streams == 0 && pipeline_.stages > 1 ? 1 : 0;
+  if (in_flight_.size() >= pipeline_.stages + spare_steps) return std::nullopt;
+
+  std::vector<Sequence*> ready;
+  std::vector<Sequence*> prompts;
+  for (auto& [id, sequence] : running_) {
+    if (sequence.sampling || sequence.lacks_page()) continue;
+    (sequence.unsent() == 1 ? ready : prompts).push_back(&sequence);
+  }
+  if (ready.empty() && prompts.empty()) return std::nullopt;
+
+  Step step{.epoch = *epoch_, .number = ++steps_};
+  in_flight_.push_back({.number = step.number});
+  if (!ready.empty()) add_streams(step, std::move(ready), streams, !prompts.empty());
+  if (!prompts.empty()) add_prompts(step, std::move(prompts), streams != 0);
+  return step;
+}
+
+// Those that are ready for a step, or will be when their token comes.
+uint32_t Scheduler::count_streams() const {
+  return static_cast<uint32_t>(std::ranges::count_if(running_, [&](const auto& entry) {
+    const Sequence& sequence = entry.second;
+    return sequence.sampling ? sequence.length() + 1 < final_length(sequence)
+                             : sequence.unsent() == 1 && !sequence.lacks_page();
+  }));
+}
+
+// Streams that share a step come back together, so they would stay bunched and leave stages idle.
+// A step therefore takes no more than its even part of them, and those left over go in the next.
+void Scheduler::add_streams(Step& step, std::vector<Sequence*> ready, uint32_t streams,
+                            bool prompts_wait) {
+  const Capacity& capacity = pipeline_.capacity;
+  const auto steps_left = static_cast<uint32_t>(pipeline_.stages + 1 - in_flight_.size());
+  const uint32_t count =
+      std::min({ceil_div(streams, pipeline_.stages),
+                ceil_div(static_cast<uint32_t>(ready.size()), steps_left), capacity.step_outputs,
+                prompts_wait ? ceil_div(capacity.step_tokens, 2U) : capacity.step_tokens});
+  std::ranges::stable_sort(ready, {}, &Sequence::last_step);
+  ready.resize(count);
+  for (Sequence* sequence : ready) add_segment(step, *sequence, 1);
+}
+
+void Scheduler::add_prompts(Step& step, std::vector<Sequence*> prompts, bool streams_wait) {
+  const Capacity& capacity = pipeline_.capacity;
+  double backlog = 0;
+  for (const Sequence* prompt : prompts) backlog += pipeline_.costs.work(0, prompt->length());
+  double work = pipeline_.step_work(backlog);
+  if (streams_wait) work = std::min(work, pipeline_.step_work_beside_streams());
+  uint32_t tokens = capacity.step_tokens - step.batch.rows();
+
+  // Returns whether the prompt got all that it can use.
+  const auto add_chunk = [&](Sequence& prompt) {
+    // With no output row to spare, its last token waits its turn as a stream.
+    const uint32_t end = prompt.length() - (step.samples.size() == capacity.step_outputs ? 1 : 0);
+    const uint32_t length = pipeline_.chunk_tokens(prompt.sent, end, work, tokens);
+    work -= pipeline_.costs.work(prompt.sent, prompt.sent + length);
+    tokens -= length;
+    add_segment(step, prompt, length);
+    return prompt.sent == end;
+  };
+  const auto fill_from = [&](auto first, auto last) {
+    while (first != last && work >= 1 && tokens > 0 && add_chunk(**first)) ++first;
+  };
+
+  const Sequence* eldest = prompts.front();
+  std::ranges::stable_sort(prompts, {}, &Sequence::unsent);
+  const auto eldest_place = std::ranges::find(prompts, eldest);
+  const double kept_work = std::clamp(work / kEldestShareDivisor, 1.0,
+                                      pipeline_.costs.work(eldest->sent, eldest->length()));
+  const uint32_t kept_tokens = std::min(ceil_div(tokens, kEldestShareDivisor), eldest->unsent());
+  work -= kept_work;
+  tokens -= kept_tokens;
+  fill_from(prompts.begin(), eldest_place);
+  work = std::max(work, 0.0) + kept_work;
+  tokens += kept_tokens;
+  fill_from(eldest_place, prompts.end());
+}
+
+void Scheduler::add_segment(Step& step, Sequence& sequence, uint32_t length) {
+  const uint32_t end = sequence.sent + length;
+  sequence.sampling = end == sequence.length();
+  step.batch.tokens.insert(step.batch.tokens.end(), sequence.tokens.begin() + sequence.sent,
+                           sequence.tokens.begin() + end);
+  step.batch.segments.push_back(
+      {.slot = sequence.slot,
+       .position = sequence.sent,
+       .length = length,
+       .outputs = sequence.sampling ? 1U : 0U,
+       .pages = {sequence.pages.begin(), sequence.pages.begin() + ceil_div(end, kPageTokens)}});
+  in_flight_.back().members.push_back(sequence.id);
+  if (sequence.sampling) {
+    step.samples.push_back(next_sample(sequence.request, sequence.tokens));
+    in_flight_.back().sampled.push_back(sequence.id);
+  }
+  sequence.sent = end;
+  sequence.last_step = step.number;
+}
+
+}  // namespace shoal

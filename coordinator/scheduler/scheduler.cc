@@ -1,0 +1,192 @@
+// The life of requests, epochs and steps.
+#include "coordinator/scheduler/scheduler.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/base/error.h"
+
+namespace shoal {
+namespace {
+
+// A worker would refuse the whole step, and with it other people's requests.
+void validate(const GenerationRequest& request, uint32_t vocabulary) {
+  if (request.prompt.empty()) fail("the prompt is empty");
+  for (const Token token : request.prompt) {
+    if (token < 0 || static_cast<uint32_t>(token) >= vocabulary) {
+      fail("the prompt's token ", token, " is outside the vocabulary of ", vocabulary);
+    }
+  }
+  validate(request.sampling, vocabulary);
+}
+
+}  // namespace
+
+void Scheduler::submit(RequestId id, GenerationRequest request) {
+  invariant(find(id) == nullptr, "request ids never repeat");
+  try {
+    validate(request, vocabulary_);
+  } catch (const Error& error) {
+    events_.push_back({id, {.finish = FinishReason::kFailed, .error = error.what()}});
+    return;
+  }
+  if (request.max_tokens == 0) {
+    events_.push_back({id, {.started = true}});
+    events_.push_back({id, {.finish = FinishReason::kLength}});
+    return;
+  }
+  Sequence& sequence = waiting_[id];
+  sequence.id = id;
+  sequence.tokens = std::exchange(request.prompt, {});
+  sequence.prompt_tokens = sequence.length();
+  sequence.request = std::move(request);
+  may_admit_ = true;
+  if (epoch_) finish_if_too_long(sequence);
+}
+
+void Scheduler::cancel(RequestId id) { finish(id, {.finish = FinishReason::kCancelled}); }
+
+void Scheduler::fail_all(const std::string& cause) {
+  while (!running_.empty()) fail_request(running_.begin()->first, cause);
+  while (!waiting_.empty()) fail_request(waiting_.begin()->first, cause);
+}
+
+void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline) {
+  const Capacity& capacity = pipeline.capacity;
+  invariant(std::min({pipeline.stages, capacity.slots, capacity.step_tokens,
+                      capacity.step_outputs}) > 0 &&
+                pipeline.context_tokens <= uint64_t{capacity.pages} * kPageTokens,
+            "a pipeline can run a sequence as long as its context");
+  end_epoch();
+  epoch_ = epoch;
+  pipeline_ = pipeline;
+  pages_ = IdPool(capacity.pages);
+  slots_ = IdPool(capacity.slots);
+  steps_ = 0;
+  may_admit_ = true;
+  for (auto next = waiting_.begin(); next != waiting_.end();) finish_if_too_long((next++)->second);
+}
+
+void Scheduler::end_epoch() {
+  while (!running_.empty()) suspend(running_.begin());
+  for (auto& [id, sequence] : waiting_) {
+    sequence.sampling = false;
+    sequence.last_step = 0;
+  }
+  in_flight_.clear();
+  epoch_.reset();
+}
+
+void Scheduler::step_done(uint64_t epoch, uint64_t number, std::vector<RowResult> rows) {
+  StepInFlight* step = find_unanswered(epoch, number);
+  if (step == nullptr) return;
+  if (rows.size() != step->sampled.size()) {
+    step->failure = concat("the last stage returned ", rows.size(), " rows for a step with ",
+                           step->sampled.size(), " outputs");
+  }
+  step->rows = std::move(rows);
+  step->answered = true;
+  apply_answers();
+}
+
+void Scheduler::step_failed(uint64_t epoch, uint64_t number, const std::string& cause) {
+  StepInFlight* step = find_unanswered(epoch, number);
+  if (step == nullptr) return;
+  step->failure = cause;
+  step->answered = true;
+  apply_answers();
+}
+
+std::vector<RequestEvent> Scheduler::take_events() { return std::exchange(events_, {}); }
+
+SchedulerStats Scheduler::stats() const {
+  return {.running_requests = static_cast<uint32_t>(running_.size()),
+          .waiting_requests = static_cast<uint32_t>(waiting_.size()),
+          .used_pages = pages_.used(),
+          .used_slots = slots_.used(),
+          .steps_in_flight = static_cast<uint32_t>(in_flight_.size()),
+          .preemptions = preemptions_};
+}
+
+Scheduler::Sequence* Scheduler::find(RequestId id) {
+  for (Sequences* sequences : {&running_, &waiting_}) {
+    if (const auto found = sequences->find(id); found != sequences->end()) return &found->second;
+  }
+  return nullptr;
+}
+
+// Where the request's own cap or the context would end it.
+uint32_t Scheduler::final_length(const Sequence& sequence) const {
+  const uint64_t wanted = uint64_t{sequence.prompt_tokens} + sequence.request.max_tokens;
+  return static_cast<uint32_t>(std::min<uint64_t>(wanted, pipeline_.context_tokens));
+}
+
+// A new epoch may have a smaller context than the one that a request was checked against.
+void Scheduler::finish_if_too_long(const Sequence& sequence) {
+  if (sequence.length() < pipeline_.context_tokens) return;
+  if (sequence.length() > sequence.prompt_tokens) {
+    finish(sequence.id, {.finish = FinishReason::kLength});
+  } else {
+    fail_request(sequence.id, concat("a prompt of ", sequence.length(),
+                                     " tokens leaves no room for an answer in a context of ",
+                                     pipeline_.context_tokens));
+  }
+}
+
+void Scheduler::finish(RequestId id, GenerationEvent last) {
+  if (const auto running = running_.find(id); running != running_.end()) suspend(running);
+  if (waiting_.erase(id) == 0) return;
+  may_admit_ = true;
+  events_.push_back({id, std::move(last)});
+}
+
+void Scheduler::fail_request(RequestId id, std::string cause) {
+  finish(id, {.finish = FinishReason::kFailed, .error = std::move(cause)});
+}
+
+Scheduler::StepInFlight* Scheduler::find_unanswered(uint64_t epoch, uint64_t number) {
+  const auto step = std::ranges::find(in_flight_, number, &StepInFlight::number);
+  return epoch == epoch_ && step != in_flight_.end() && !step->answered ? &*step : nullptr;
+}
+
+// In order, because a token means nothing if an earlier chunk of its prompt has failed.
+void Scheduler::apply_answers() {
+  for (; !in_flight_.empty() && in_flight_.front().answered; in_flight_.pop_front()) {
+    StepInFlight& step = in_flight_.front();
+    if (step.failure) {
+      for (const RequestId id : step.members) fail_request(id, *step.failure);
+      continue;
+    }
+    for (size_t row = 0; row < step.sampled.size(); ++row) {
+      if (Sequence* sequence = find(step.sampled[row]))
+        accept(*sequence, std::move(step.rows[row]));
+    }
+  }
+}
+
+void Scheduler::accept(Sequence& sequence, RowResult row) {
+  const Token token = row.sample.token;
+  if (row.error.empty() && (token < 0 || static_cast<uint32_t>(token) >= vocabulary_)) {
+    row.error = concat("the last stage chose the token ", token, ", outside the vocabulary");
+  }
+  if (!row.error.empty()) {
+    fail_request(sequence.id, std::move(row.error));
+    return;
+  }
+  sequence.tokens.push_back(token);
+  sequence.sampling = false;
+
+  GenerationEvent event{.sample = std::move(row.sample)};
+  if (std::ranges::count(sequence.request.end_tokens, token) != 0) {
+    event.finish = FinishReason::kEndToken;
+  } else if (sequence.length() == final_length(sequence)) {
+    event.finish = FinishReason::kLength;
+  }
+  if (event.finish) {
+    finish(sequence.id, std::move(event));
+  } else {
+    events_.push_back({sequence.id, std::move(event)});
+  }
+}
+
+}  // namespace shoal
