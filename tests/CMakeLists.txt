@@ -15,5 +15,7 @@ endfunction()
 add_subdirectory(support)
 add_subdirectory(proto)
 add_subdirectory(worker)
+add_subdirectory(models)
 
 add_subdirectory(engine)
+add_subdirectory(coordinator/hub/convert)

@@ -49,6 +49,17 @@ def scripted_model_path(
     return _cached(cache, name, write) / "scripted.gguf"
 
 
+def checkpoint_path(architecture: str, cache: Path = DEFAULT_CACHE) -> Path:
+    """A Hugging Face folder of that architecture, such as "qwen35moe"."""
+
+    def write(folder: Path) -> None:
+        from .checkpoint import CHECKPOINTS, write_checkpoint
+
+        write_checkpoint(CHECKPOINTS[architecture], folder)
+
+    return _cached(cache, f"hf-{architecture}", write)
+
+
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 

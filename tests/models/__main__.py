@@ -7,7 +7,7 @@ python -m tests.models gguf tiny-qwen35
 import argparse
 from pathlib import Path
 
-from . import DEFAULT_CACHE, model_path, scripted_model_path
+from . import DEFAULT_CACHE, checkpoint_path, model_path, scripted_model_path
 
 
 def main() -> None:
@@ -23,10 +23,14 @@ def main() -> None:
     gguf.add_argument("--output", type=Path, help="write it here, not in the cache")
     scripted = kinds.add_parser("scripted", help="a model that says the given pieces")
     scripted.add_argument("pieces", nargs="+", type=bytes.fromhex, metavar="HEX")
+    checkpoint = kinds.add_parser("checkpoint", help="a Hugging Face folder")
+    checkpoint.add_argument("architecture")
     args = parser.parse_args()
 
     if args.kind == "scripted":
         print(scripted_model_path(args.pieces, cache=args.cache))
+    elif args.kind == "checkpoint":
+        print(checkpoint_path(args.architecture, args.cache))
     elif args.output is None:
         print(model_path(args.name, args.cache))
     else:

@@ -46,6 +46,10 @@ std::string run_python(const std::string& module, const std::vector<std::string>
 
 std::filesystem::path test_model(const std::string& name) { return generate({"gguf", name}); }
 
+std::filesystem::path test_checkpoint(const std::string& architecture) {
+  return generate({"checkpoint", architecture});
+}
+
 std::filesystem::path scripted_model(const std::vector<std::string>& pieces) {
   std::vector<std::string> arguments = {"scripted"};
   for (const std::string& piece : pieces) {

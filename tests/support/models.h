@@ -16,6 +16,9 @@ std::filesystem::path test_model(const std::string& name);
 // A model that answers with these pieces, all different and a token each, and ends its turn.
 std::filesystem::path scripted_model(const std::vector<std::string>& pieces);
 
+// A Hugging Face folder of that architecture, such as "qwen35moe".
+std::filesystem::path test_checkpoint(const std::string& architecture);
+
 // What `python -m MODULE ARGUMENTS` prints, run from the repository's root.
 std::string run_python(const std::string& module, const std::vector<std::string>& arguments);
 

@@ -1,0 +1,1 @@
+shoal_test(convert_test SOURCES convert_test.cc LIBRARIES shoal_convert shoal_test_accuracy)

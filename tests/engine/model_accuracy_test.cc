@@ -1,0 +1,106 @@
+// Whole models against llama.cpp's answers, on every back end that this machine can run.
+#include <algorithm>
+#include <iostream>
+
+#include "engine/backend/devices.h"
+#include "tests/models/accuracy.h"
+#include "tests/support/models.h"
+#include "tests/support/support.h"
+
+namespace shoal::testing {
+namespace {
+
+using ::testing::Combine;
+using ::testing::Values;
+using ::testing::ValuesIn;
+
+const std::string kReference = "reference";
+
+// Prefill's steps end inside a page, so that the next one starts from cached state.
+constexpr uint32_t kPrefillTokens = 67;
+constexpr uint32_t kDecodeTokens = 1;
+
+std::vector<std::string> all_backends() {
+  std::vector<std::string> names = cpu_instruction_sets();
+  names.push_back(kReference);
+  return names;
+}
+
+// A test model's name without its "tiny-", and a back end's.
+class Accuracy : public ::testing::TestWithParam<std::tuple<std::string, std::string>> {
+ public:
+  static std::string test_name(const ::testing::TestParamInfo<ParamType>& info) {
+    std::string name = std::get<0>(info.param) + "_on_" + std::get<1>(info.param);
+    std::ranges::replace(name, '-', '_');
+    return name;
+  }
+
+ protected:
+  // Fusing and splitting change how weights are stored, and not the answers.
+  static std::string original_of(const std::string& model) {
+    const bool variant = model.ends_with("-fused") || model.ends_with("-split");
+    return variant ? model.substr(0, model.rfind('-')) : model;
+  }
+
+  Distance measure(uint32_t step_tokens, CacheType cache = CacheType::kF32) const {
+    const std::unique_ptr<Backend> backend =
+        backend_ == kReference ? make_reference_backend()
+                               : make_cpu_backend({.threads = 2, .instruction_set = backend_});
+    const Distance distance = expected_.measure(test_model(model_), *backend, step_tokens, cache);
+    std::cout << model_ << " on " << backend_ << " in steps of " << step_tokens << ": largest "
+              << distance.largest << ", mean " << distance.mean << '\n';
+    return distance;
+  }
+
+  const std::string model_ = "tiny-" + std::get<0>(GetParam());
+  const std::string backend_ = std::get<1>(GetParam());
+  const Expected expected_{original_of(model_)};
+};
+
+class ExactModel : public Accuracy {};
+
+TEST_P(ExactModel, AgreesThroughPrefillAndDecode) {
+  EXPECT_LT(measure(kPrefillTokens).largest, kExactTolerance);
+  EXPECT_LT(measure(kDecodeTokens).largest, kExactTolerance);
+}
+
+TEST_P(ExactModel, AgreesOnAverageWithAnF16Cache) {
+  EXPECT_LT(measure(kPrefillTokens, CacheType::kF16).mean, kExactTolerance);
+}
+
+INSTANTIATE_TEST_SUITE_P(Architectures, ExactModel,
+                         Combine(Values("qwen35", "qwen35moe", "qwen3", "qwen3moe", "qwen2",
+                                        "llama"),
+                                 ValuesIn(all_backends())),
+                         Accuracy::test_name);
+
+// No back end can tell these from their originals, so one will do.
+INSTANTIATE_TEST_SUITE_P(Storage, ExactModel,
+                         Combine(Values("qwen35moe-fused", "qwen2-fused", "qwen35moe-split"),
+                                 Values(all_backends().front())),
+                         Accuracy::test_name);
+
+// The exact answer is that of the file widened to F32. Rounding activations moves any fast
+// implementation away from it, so the yardstick is how far it moves llama.cpp.
+class QuantizedModel : public Accuracy {};
+
+TEST_P(QuantizedModel, IsAboutAsCloseToTheExactAnswerAsLlamaCpp) {
+  EXPECT_LT(measure(kPrefillTokens).mean, 1.5 * expected_.peer_distance());
+  EXPECT_LT(measure(kDecodeTokens).mean, 1.5 * expected_.peer_distance());
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, QuantizedModel,
+                         Combine(Values("f16", "bf16", "q8_0", "q4_0", "q4_k", "q5_k", "q6_k",
+                                        "mixed", "q4_k_m", "llama-q8_0"),
+                                 ValuesIn(cpu_instruction_sets())),
+                         Accuracy::test_name);
+
+TEST(ReferenceBackend, GivesTheExactAnswerWithEveryWeightType) {
+  const std::string model = "tiny-mixed";
+  const Distance distance =
+      Expected(model).measure(test_model(model), *make_reference_backend(), kPrefillTokens);
+  EXPECT_LT(distance.largest, kExactTolerance);
+}
+
+}  // namespace
+}  // namespace shoal::testing

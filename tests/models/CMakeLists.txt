@@ -1,0 +1,1 @@
+shoal_library(shoal_test_accuracy SOURCES accuracy.cc PUBLIC shoal_engine shoal_test_support)

@@ -1,0 +1,1 @@
+"""The scripts that make ../expected from independent implementations. Tests do not need them."""
