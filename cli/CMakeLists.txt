@@ -12,6 +12,8 @@ shoal_library(shoal_flags
   PUBLIC shoal_base
   PRIVATE CLI11::CLI11 spdlog::spdlog tomlplusplus::tomlplusplus)
 
+shoal_library(shoal_local_workers SOURCES local_workers.cc PUBLIC shoal_worker)
+
 add_executable(shoal
   main.cc
   status_command.cc

@@ -20,3 +20,10 @@ shoal_library(shoal_channels SOURCES address.cc channels.cc PUBLIC shoal_base gR
 
 shoal_protocol(shoal_weights_protocol weights)
 add_subdirectory(weights)
+
+find_package(spdlog REQUIRED)
+shoal_protocol(shoal_cluster_protocol cluster)
+shoal_library(shoal_proto
+  SOURCES event_loop.cc link_probe.cc log.cc wire.cc
+  PUBLIC shoal_channels shoal_cluster_protocol shoal_model_types
+  PRIVATE spdlog::spdlog)

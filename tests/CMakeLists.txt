@@ -18,4 +18,5 @@ add_subdirectory(worker)
 add_subdirectory(models)
 
 add_subdirectory(engine)
+add_subdirectory(coordinator/cluster)
 add_subdirectory(coordinator/hub/convert)

@@ -20,6 +20,7 @@ struct WorkerOptions {
   std::optional<DeviceSpeed> speed;  // measured when first asked for, unless given
   std::filesystem::path model_dir;   // empty for none
   std::filesystem::path cache_dir;   // empty for the default
+  uint64_t cache_size = 0;           // zero for the default
   std::string join;                  // a coordinator's --cluster-listen address; empty for none
   std::string advertise;             // the address that it should dial; empty for `listen`
 };

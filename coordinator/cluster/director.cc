@@ -1,0 +1,157 @@
+#include "coordinator/cluster/director.h"
+
+#include <algorithm>
+
+#include "proto/log.h"
+
+namespace shoal::cluster {
+namespace {
+
+// One death shows on several streams; this lets them all be heard, and slows a repeating fault.
+constexpr std::chrono::milliseconds kPauseAfterTrouble{200};
+constexpr Clock::time_point kNever = Clock::time_point::max();
+
+}  // namespace
+
+Director::Director(EventLoop& loop, const gguf::File& file, const ModelLayout& layout,
+                   const ClusterOptions& options, OnResult on_result)
+    : options_(options),
+      on_result_(std::move(on_result)),
+      plan_options_(options.plan),
+      weights_(file, options.cache_dir),
+      context_{loop, options.security, layout, weights_, plan_options_.expert_picks},
+      roster_(loop, options,
+              [this](RemoteWorker& worker, v1::Report& report) { receive(worker, report); }) {}
+
+void Director::receive(RemoteWorker& worker, v1::Report& report) {
+  if (report.has_step_result() && running() != nullptr) {
+    return on_result_(report.epoch(), *report.mutable_step_result());
+  }
+  survey_.receive(worker, report);
+  if (deployment_) deployment_->receive(worker, report);
+}
+
+Deployment* Director::running() {
+  return deployment_ && deployment_->running() ? &*deployment_ : nullptr;
+}
+
+Clock::time_point Director::update(bool steps_in_flight) {
+  if (deployment_) watch_deployment();
+  if (failed_) return kNever;
+  const Clock::time_point next = roster_.update();
+  const RemoteWorkers workers = roster_.connected();
+  wants_quiet_ = !all_surveyed(workers);
+  // A newcomer waits for the others to finish loading, and then for their steps.
+  if (deployment_ && !deployment_->running()) return next;
+  if (wants_quiet_) {
+    if (deployment_ && steps_in_flight) return next;
+    if (!deployment_) detail_ = "measuring the workers";
+    const Clock::time_point due = survey_.update(workers);
+    wants_quiet_ = !all_surveyed(workers);
+    if (wants_quiet_) return std::min(next, due);
+  }
+  return std::min(next, plan_when_due(workers));
+}
+
+void Director::watch_deployment() {
+  if (const std::optional<Deployment::Trouble> trouble = deployment_->trouble()) {
+    deployment_.reset();
+    planned_for_.clear();
+    misfit_.clear();
+    next_plan_ = Clock::now() + kPauseAfterTrouble;
+    if (!down_since_) down_since_ = Clock::now();
+    detail_ = outage_ = trouble->cause;
+    failed_ = !trouble->may_pass && !placement_;
+    if (!failed_) log_warning("epoch ", epochs_, " is over: ", outage_);
+  } else if (deployment_->running() && running_epoch_ != deployment_->epoch()) {
+    running_epoch_ = deployment_->epoch();
+    placement_ = deployment_->placement();
+    down_since_.reset();
+    outage_.clear();
+    detail_.clear();
+    log_info("epoch ", running_epoch_, " is ready");
+  }
+}
+
+Clock::time_point Director::plan_when_due(const RemoteWorkers& workers) {
+  const auto is_new = [&](const auto& worker) {
+    return std::ranges::count(planned_for_, worker) == 0;
+  };
+  if (deployment_ && std::ranges::none_of(workers, is_new)) return kNever;
+  if (Clock::now() < next_plan_) return next_plan_;
+
+  // The first plan waits for every worker: an automatic one, only for a while.
+  const std::string absentee = roster_.absentee();
+  if (!placement_ && !absentee.empty()) {
+    if (!gathered_at_ && !workers.empty() && plan_options_.split == Split::kAuto) {
+      gathered_at_ = Clock::now() + options_.gather_time;
+    }
+    if (!gathered_at_ || Clock::now() < *gathered_at_) {
+      wait_for(absentee);
+      return gathered_at_.value_or(kNever);
+    }
+  }
+
+  if (!workers.empty() && workers != planned_for_) plan(workers);
+  if (deployment_) return kNever;
+  if (!placement_ && absentee.empty() && !roster_.may_grow()) {
+    failed_ = true;
+    detail_ = misfit_;
+  } else {
+    wait_for(absentee.empty() ? "more workers" : absentee);
+  }
+  return kNever;
+}
+
+void Director::plan(const RemoteWorkers& workers) {
+  planned_for_ = workers;
+  misfit_.clear();
+  auto placement = std::make_shared<Placement>(Placement{.workers = describe(workers)});
+  try {
+    placement->plan = make_plan(context_.layout, placement->workers, plan_options_);
+  } catch (const Error& error) {
+    misfit_ = error.what();
+    if (deployment_) log_warning("keeping the plan, since there is no new one: ", misfit_);
+    return;
+  }
+  if (deployment_ && deployment_->carries_out(placement->plan, workers)) return;
+
+  deployment_.reset();
+  deployment_.emplace(context_, ++epochs_, placement, workers);
+  detail_ = "loading the model";
+  for (size_t index = 0; index < workers.size(); ++index) {
+    const Share& share = placement->plan.shares[index];
+    const std::string role = share.owns_layers()
+                                 ? concat("layers ", share.first_layer, " to ", share.end_layer - 1)
+                             : placement->plan.uses(index) ? "experts"
+                                                           : "nothing";
+    log_info("epoch ", epochs_, ": worker ", workers[index]->address(), " gets ", role, " (",
+             placement->plan.footprints[index].total() >> 20, " MiB)");
+  }
+}
+
+void Director::wait_for(const std::string& what) {
+  std::string detail = "waiting for " + what;
+  if (!outage_.empty()) detail += "; " + outage_;
+  if (!misfit_.empty()) detail += "; " + misfit_;
+  if (detail != detail_) log_info(detail);
+  detail_ = std::move(detail);
+}
+
+std::optional<Clock::time_point> Director::stalled_since() const {
+  return deployment_ || (wants_quiet_ && !failed_) ? std::nullopt : down_since_;
+}
+
+void Director::describe_in(ClusterStatus& status) const {
+  // A change of plan that no fault forced is only a pause: requests wait for it.
+  status.ready = !down_since_;
+  status.detail = detail_;
+  status.epoch = running_epoch_;
+  status.workers = roster_.statuses();
+  if (placement_) {
+    status.split = split_name(placement_->plan.split);
+    status.context_tokens = placement_->plan.pipeline.context_tokens;
+  }
+}
+
+}  // namespace shoal::cluster

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "coordinator/cluster/deployment.h"
+#include "coordinator/cluster/roster.h"
+#include "coordinator/cluster/survey.h"
+
+namespace shoal::cluster {
+
+// Keeps the model deployed on whatever workers there are: decides when to measure, when to plan,
+// and when an epoch is over. It knows nothing of requests. Only the loop's thread may call.
+class Director {
+ public:
+  using OnResult = std::function<void(uint64_t epoch, v1::StepResult&)>;
+
+  // All arguments but the last must outlive it. Throws as Roster does.
+  Director(EventLoop& loop, const gguf::File& file, const ModelLayout& layout,
+           const ClusterOptions& options, OnResult on_result);
+
+  // Call after every event, and by the time that it returns.
+  Clock::time_point update(bool steps_in_flight);
+
+  // Null unless a plan is loaded and warm. Valid until the next `update`.
+  Deployment* running();
+  // Whether steps should be held back, so that a newcomer can be measured in quiet.
+  bool wants_quiet() const { return wants_quiet_; }
+  // Since when no plan has run, if nothing is under way to change that.
+  std::optional<Clock::time_point> stalled_since() const;
+  // Whether it has given up, which it does only before the first plan runs.
+  bool failed() const { return failed_; }
+  // What it is waiting for, or what went wrong.
+  const std::string& detail() const { return detail_; }
+
+  // Fills in all but what the scheduler knows.
+  void describe_in(ClusterStatus& status) const;
+  // The latest to have run; null until one has.
+  const std::shared_ptr<const Placement>& placement() const { return placement_; }
+  const std::string& listen_address() const { return roster_.listen_address(); }
+
+ private:
+  void receive(RemoteWorker& worker, v1::Report& report);
+  void watch_deployment();
+  Clock::time_point plan_when_due(const RemoteWorkers& workers);
+  void plan(const RemoteWorkers& workers);
+  void wait_for(const std::string& what);
+
+  const ClusterOptions& options_;
+  OnResult on_result_;
+  PlanOptions plan_options_;  // with the expert picks so far
+  WeightSender weights_;
+  Deployment::Context context_;
+  Roster roster_;
+  Survey survey_;
+  std::optional<Deployment> deployment_;
+
+  uint64_t epochs_ = 0;
+  uint64_t running_epoch_ = 0;  // the latest to have run
+  std::shared_ptr<const Placement> placement_;
+  RemoteWorkers planned_for_;
+  std::string misfit_;  // why there is no plan for those
+  std::optional<Clock::time_point> gathered_at_;
+  Clock::time_point next_plan_;
+  std::optional<Clock::time_point> down_since_ = Clock::now();
+  std::string outage_;  // what ended the last epoch
+  std::string detail_;
+  bool wants_quiet_ = false;
+  bool failed_ = false;
+};
+
+}  // namespace shoal::cluster

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "coordinator/cluster/status.h"
+#include "proto/event_loop.h"
+
+namespace shoal::cluster {
+
+// One session with a worker, from dialling until it is lost. Only the loop's thread may call.
+class RemoteWorker {
+ public:
+  // Given every report that follows the welcome. It is a handler, as in Stream.
+  using OnReport = std::function<void(RemoteWorker&, v1::Report&)>;
+
+  // `earlier` is the status of the last session at the same address, whose totals go on.
+  RemoteWorker(EventLoop& loop, uint64_t session, WorkerStatus earlier, OnReport on_report);
+  RemoteWorker(const RemoteWorker&) = delete;
+  RemoteWorker& operator=(const RemoteWorker&) = delete;
+
+  const std::string& address() const { return status.address; }
+  // Blank until the worker has answered. It stays after a refusal or a loss.
+  const v1::Welcome& welcome() const { return welcome_; }
+  bool connected() const { return stream_ && accepted_; }
+  bool lost() const { return !stream_; }
+  bool was_accepted() const { return accepted_; }
+  // Whether it was dismissed, so that dialling it again soon would do no good.
+  bool at_fault() const { return at_fault_; }
+
+  // Does nothing once it is lost.
+  void send(const v1::Command& command);
+  // Ends the session because of something that the worker did or could not do.
+  void dismiss(const std::string& cause);
+
+  WorkerStatus status;
+
+  // What the survey has found.
+  std::optional<v1::DeviceSpeed> speed;
+  std::optional<v1::LinkSpeed> link;        // from the coordinator
+  std::map<uint64_t, v1::LinkSpeed> peers;  // by worker id
+  bool surveyed = false;
+
+ private:
+  void receive(v1::Report& report);
+  void lose(const std::string& cause);
+
+  OnReport on_report_;
+  WorkerStream::Ptr stream_;
+  v1::Welcome welcome_;
+  bool accepted_ = false;
+  bool at_fault_ = false;
+};
+
+using RemoteWorkers = std::vector<std::shared_ptr<RemoteWorker>>;
+
+}  // namespace shoal::cluster

@@ -1,0 +1,137 @@
+#include "coordinator/cluster/survey.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "engine/base/error.h"
+#include "proto/wire.h"
+
+namespace shoal::cluster {
+namespace {
+
+constexpr std::chrono::seconds kPatience{30};
+// Every pair would take minutes in a large cluster. The planner fills in the others.
+constexpr size_t kPeersMeasured = 3;
+
+Link from_wire(const v1::LinkSpeed& link) {
+  return {link.round_trip_seconds(), link.bytes_per_second()};
+}
+
+// Zero, for no limit, if any worker's memory was set by hand.
+Machine describe_machine(const std::string& id, const RemoteWorkers& workers) {
+  std::vector<uint64_t> figures;
+  for (const auto& worker : workers) {
+    const v1::Welcome& welcome = worker->welcome();
+    if (welcome.machine_id() == id) figures.push_back(welcome.machine_memory_bytes());
+  }
+  if (id.empty() || figures.size() < 2) return {};
+  return {.id = id, .memory_bytes = std::ranges::min(figures) == 0 ? 0 : std::ranges::max(figures)};
+}
+
+}  // namespace
+
+Clock::time_point Survey::update(const RemoteWorkers& workers) {
+  for (const Task& task : tasks_) {
+    if (Clock::now() >= task.deadline) task.worker->dismiss("it did not finish a measurement");
+  }
+  if (std::erase_if(tasks_, [](const Task& task) { return task.worker->lost(); }) > 0) {
+    return Clock::now();  // `workers` may be out of date
+  }
+  start_devices(workers);
+  if (tasks_.empty()) start_link(workers);
+  return tasks_.empty() ? Clock::time_point::max() : tasks_.front().deadline;
+}
+
+void Survey::start_devices(const RemoteWorkers& workers) {
+  for (const auto& worker : workers) {
+    const auto on_same_machine = [&](const Task& task) {
+      return task.worker->welcome().machine_id() == worker->welcome().machine_id();
+    };
+    if (worker->speed || std::ranges::any_of(tasks_, on_same_machine)) continue;
+    v1::Command command;
+    command.mutable_measure_speed();
+    start(worker).worker->send(command);
+  }
+}
+
+void Survey::start_link(const RemoteWorkers& workers) {
+  for (const auto& worker : workers) {
+    if (worker->surveyed) continue;
+    if (!worker->link) {
+      send_probe(start(worker));
+      return;
+    }
+    // The latest to be surveyed are its likeliest neighbours in a plan.
+    for (const auto& peer : workers | std::views::reverse) {
+      if (worker->peers.size() == kPeersMeasured) break;
+      if (!peer->surveyed || worker->peers.contains(peer->welcome().worker_id())) continue;
+      start(worker).peer = peer;
+      v1::Command command;
+      command.mutable_measure_link()->set_address(peer->address());
+      return worker->send(command);
+    }
+    worker->surveyed = true;
+  }
+}
+
+Survey::Task& Survey::start(const std::shared_ptr<RemoteWorker>& worker) {
+  return tasks_.emplace_back(Task{.worker = worker, .deadline = Clock::now() + kPatience});
+}
+
+// False once there is none left to send.
+bool Survey::send_probe(Task& task) {
+  std::optional<v1::Probe> probe = task.probe.next();
+  if (!probe) return false;
+  v1::Command command;
+  *command.mutable_probe() = std::move(*probe);
+  task.worker->send(command);
+  return true;
+}
+
+void Survey::receive(RemoteWorker& worker, const v1::Report& report) {
+  const auto task =
+      std::ranges::find(tasks_, &worker, [](const Task& each) { return each.worker.get(); });
+  if (task == tasks_.end()) return;
+  if (report.has_speed()) {
+    worker.speed = report.speed();
+  } else if (report.has_echo()) {
+    if (send_probe(*task)) return;
+    worker.link = task->probe.result();
+  } else if (report.has_link() && task->peer) {
+    const std::string& error = report.link().error();
+    if (error.empty()) {
+      worker.peers[task->peer->welcome().worker_id()] = report.link();
+    } else if (!task->peer->lost()) {
+      worker.dismiss(concat("it cannot reach worker ", task->peer->address(), ": ", error));
+    }
+  } else if (report.has_fault() && !worker.speed) {
+    worker.dismiss(report.fault().cause());
+  } else {
+    return;
+  }
+  tasks_.erase(task);
+}
+
+bool all_surveyed(const RemoteWorkers& workers) {
+  return std::ranges::all_of(workers, &RemoteWorker::surveyed);
+}
+
+std::vector<WorkerDescription> describe(const RemoteWorkers& workers) {
+  std::vector<WorkerDescription> descriptions;
+  for (const auto& worker : workers) {
+    WorkerDescription description{
+        .name = worker->address(),
+        .memory_bytes = worker->welcome().memory_bytes(),
+        .speed = shoal::from_wire(worker->speed.value()),
+        .link = from_wire(worker->link.value()),
+        .machine = describe_machine(worker->welcome().machine_id(), workers)};
+    for (size_t index = 0; index < workers.size(); ++index) {
+      const auto link = worker->peers.find(workers[index]->welcome().worker_id());
+      if (link != worker->peers.end()) description.peers[index] = from_wire(link->second);
+    }
+    descriptions.push_back(std::move(description));
+  }
+  return descriptions;
+}
+
+}  // namespace shoal::cluster

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "coordinator/cluster/remote_worker.h"
+#include "coordinator/planner/plan.h"
+#include "proto/link_probe.h"
+
+namespace shoal::cluster {
+
+// Measures workers and their links, so that no measurement disturbs another: devices one at a time
+// on each machine, then links one at a time. It dismisses a worker that cannot be measured. Only
+// the loop's thread may call.
+class Survey {
+ public:
+  // Starts what it can. Call after every event while some worker is not `surveyed`, and by the
+  // time that it returns.
+  Clock::time_point update(const RemoteWorkers& workers);
+
+  // For handlers. Ignores what is not a measurement.
+  void receive(RemoteWorker& worker, const v1::Report& report);
+
+ private:
+  struct Task {
+    std::shared_ptr<RemoteWorker> worker;
+    std::shared_ptr<RemoteWorker> peer;  // if it is measuring its link to one
+    Clock::time_point deadline;
+    LinkProbe probe;  // of its link to the coordinator
+  };
+
+  void start_devices(const RemoteWorkers& workers);
+  void start_link(const RemoteWorkers& workers);
+  Task& start(const std::shared_ptr<RemoteWorker>& worker);
+  static bool send_probe(Task& task);
+
+  std::list<Task> tasks_;
+};
+
+bool all_surveyed(const RemoteWorkers& workers);
+
+// What the planner needs to know of surveyed workers.
+std::vector<WorkerDescription> describe(const RemoteWorkers& workers);
+
+}  // namespace shoal::cluster

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "proto/channels.h"
+#include "proto/stream.h"
+
+namespace grpc {
+class Service;
+}
+
+namespace shoal {
+
+using Clock = std::chrono::steady_clock;
+
+// All of a node's streams, on one gRPC completion queue. The loop has no thread: the one that
+// calls `wait` and `poll` reads the sockets itself, so no message is handed from one thread to
+// another on its way to the code that needs it. Only that thread may call, except for `post`.
+// Every stream must be dropped before the loop is destroyed.
+class EventLoop {
+ public:
+  template <typename S>
+  using Accept = std::function<void(typename S::Ptr)>;
+
+  explicit EventLoop(const LinkSecurity& security);
+  ~EventLoop();
+
+  // At most one of these may be called. They return the address with the port that was bound,
+  // and throw as `start_server` does. `weights` must outlive the loop.
+  Address listen_as_worker(const Address& address, Accept<CoordinatorStream> on_coordinator,
+                           Accept<PeerStream> on_peer, grpc::Service& weights);
+  Address listen_as_coordinator(const Address& address, Accept<JoinerStream> on_joiner);
+
+  // Each stream gets a connection of its own, and may be sent to at once.
+  WorkerStream::Ptr dial_worker(const std::string& address);
+  PeerStream::Ptr dial_peer(const std::string& address);
+  RosterStream::Ptr dial_coordinator(const std::string& address);
+
+  // Sleeps until something happens or the deadline passes, and handles that one thing.
+  void wait(Clock::time_point deadline = Clock::time_point::max());
+  // Handles all that has happened, without sleeping.
+  void poll();
+
+  // Runs `task` as a handler, after those posted before it. Any thread may call.
+  void post(std::function<void()> task);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,48 @@
+// The engine's plain types, to and from their messages. Reading checks no ranges: that takes the
+// model, and is the job of the engine's `validate` functions.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "engine/backend/device_speed.h"
+#include "engine/model/batch.h"
+#include "engine/sampling/sampler.h"
+#include "shoal/v1/cluster.pb.h"
+
+namespace shoal {
+
+// Rises when nodes of two releases can no longer work together.
+inline constexpr uint32_t kProtocolVersion = 1;
+
+// For a session or a worker. Never zero.
+uint64_t random_id();
+
+template <typename T>
+std::span<const T> span_of(const google::protobuf::RepeatedField<T>& field) {
+  return {field.data(), static_cast<size_t>(field.size())};
+}
+
+// With one copy, where protobuf's own `Add` goes value by value.
+template <typename T>
+void append(google::protobuf::RepeatedField<T>& field, std::span<const T> values) {
+  const auto count = static_cast<int>(values.size());
+  field.Reserve(field.size() + count);
+  std::copy(values.begin(), values.end(), field.AddNAlreadyReserved(count));
+}
+
+v1::DeviceSpeed to_wire(const DeviceSpeed& speed);
+v1::Share to_wire(const Share& share);
+v1::Capacity to_wire(const Capacity& capacity);
+v1::Step to_wire(uint64_t number, const Batch& batch, std::span<const SampleRequest> samples);
+v1::Sample to_wire(const Sample& sample);
+
+DeviceSpeed from_wire(const v1::DeviceSpeed& speed);
+Share from_wire(const v1::Share& share);
+// Throws an Error for a cache type that this release does not know.
+Capacity from_wire(const v1::Capacity& capacity);
+Batch from_wire(const v1::Step& step);
+SampleRequest from_wire(const v1::SampleRequest& request);
+Sample from_wire(const v1::Sample& sample);
+
+}  // namespace shoal

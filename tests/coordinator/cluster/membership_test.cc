@@ -1,0 +1,244 @@
+// Workers and coordinators that come and go.
+#include <atomic>
+
+#include "tests/coordinator/cluster/rig.h"
+
+namespace shoal::testing {
+namespace {
+
+using namespace std::chrono_literals;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+std::filesystem::path model() { return test_model("tiny-qwen35moe"); }
+
+// Long enough that it is still going when the cluster changes.
+GenerationRequest long_request() { return request(40, 400); }
+
+size_t count_ready(const Cluster& cluster) {
+  return std::ranges::count(cluster.status().workers, WorkerState::kReady, &WorkerStatus::state);
+}
+
+void wait_for_detail(const Cluster& cluster, const std::string& text) {
+  wait_until([&] { return cluster.status().detail.find(text) != std::string::npos; });
+}
+
+TEST(Membership, AnExplicitSplitWaitsForAWorkerThatStartsLate) {
+  Rig rig(model(), 2);
+  const std::string late = rig.options.workers[1];
+  rig.workers[1].reset();
+  rig.options.gather_time = 0s;
+  Asking early(rig.start(), request(5, 3));
+  wait_for_detail(*rig.cluster, "waiting for worker " + late + " (Connection refused)");
+  EXPECT_FALSE(rig.cluster->wait_until_ready(200ms));
+
+  rig.workers[1] = start_worker({.listen = late}, rig.cache);
+  EXPECT_EQ(early.answer().tokens.size(), 3U);
+  EXPECT_EQ(count_ready(*rig.cluster), 2U);
+}
+
+TEST(Membership, AnAutomaticSplitStartsWithoutAnAbsentWorker) {
+  Rig rig(model(), 2);
+  rig.workers[0].reset();
+  rig.options.plan.split = Split::kAuto;
+  rig.options.gather_time = 50ms;
+  EXPECT_EQ(ask(rig.ready(), request(5, 3)).tokens.size(), 3U);
+  EXPECT_EQ(rig.cluster->status().workers[0].state, WorkerState::kConnecting);
+}
+
+TEST(Membership, AWorkerServesOneCoordinatorAtATime) {
+  Rig rig(model(), 2);
+  const Answer expected = ask(rig.ready(), request(5, 3));
+  Cluster second(rig.file, rig.options);
+  wait_for_detail(second, "serving another coordinator");
+  EXPECT_EQ(ask(*rig.cluster, request(5, 3)).tokens, expected.tokens);
+
+  const Asking unfinished(*rig.cluster, long_request());
+  rig.cluster.reset();
+  ASSERT_TRUE(second.wait_until_ready(kPatience));
+  EXPECT_EQ(ask(second, request(5, 3)).tokens, expected.tokens);
+}
+
+TEST(Membership, AStreamGoesOnUnchangedWhenAWorkerJoins) {
+  Rig rig(model(), 1);
+  rig.options.listen = "127.0.0.1:0";
+  const Answer expected = ask(rig.ready(), long_request());
+
+  Asking asking(*rig.cluster, long_request());
+  asking.wait_for_tokens(2);
+  rig.add_worker({.join = rig.cluster->listen_address()});
+  const Answer actual = asking.answer();
+  const ClusterStatus status = rig.cluster->status();
+  EXPECT_EQ(status.epoch, 2U) << "the stream ended before the new plan began";
+  EXPECT_EQ(count_ready(*rig.cluster), 2U);
+  EXPECT_EQ(actual.tokens, expected.tokens);
+  EXPECT_TRUE(actual.logits == expected.logits);
+}
+
+TEST(Membership, AJoinedWorkerFindsTheNextCoordinator) {
+  Rig rig(model());
+  rig.options.listen = "127.0.0.1:0";
+  rig.options.listen = rig.start().listen_address();
+  wait_for_detail(*rig.cluster, "a worker to join");
+  rig.add_worker({.join = rig.options.listen});
+  EXPECT_TRUE(rig.cluster->wait_until_ready(kPatience));
+  EXPECT_EQ(ask(rig.ready(), request(5, 3)).tokens.size(), 3U);
+}
+
+TEST(Membership, ANewcomerThatIsOfNoUseChangesNothing) {
+  Rig rig(model(), 1);
+  rig.options.listen = "127.0.0.1:0";
+  rig.options.plan.split = Split::kAuto;
+  rig.add_worker({.memory_bytes = 1000, .join = rig.ready().listen_address()});
+  wait_until([&] {
+    const std::vector<WorkerStatus> workers = rig.cluster->status().workers;
+    return workers.size() == 2 && workers[1].state == WorkerState::kSpare;
+  });
+  // No step runs until it has been measured and considered.
+  EXPECT_EQ(ask(*rig.cluster, request(5, 3)).tokens.size(), 3U);
+  EXPECT_EQ(rig.cluster->status().epoch, 1U);
+}
+
+TEST(Membership, ANameStandsForAllItsAddressesAsTheyChange) {
+  Rig rig(model());
+  const std::string port = std::to_string(parse_address(rig.add_worker()).port);
+  rig.add_worker({.listen = "127.0.0.2:" + port});
+  rig.add_worker({.listen = "127.0.0.3:" + port});
+  const auto grown = std::make_shared<std::atomic<bool>>();
+  rig.options.workers = {"workers.test:" + port};
+  rig.options.resolve_interval = 20ms;
+  rig.options.resolve = [grown](const std::string& name) {
+    EXPECT_EQ(name, "workers.test");
+    std::vector<std::string> hosts = {"127.0.0.2", "127.0.0.1"};
+    if (*grown) hosts.emplace_back("127.0.0.3");
+    return hosts;
+  };
+  const Answer expected = ask(rig.ready(), request(5, 3));
+  EXPECT_EQ(count_ready(*rig.cluster), 2U);
+  *grown = true;
+  wait_until([&] { return count_ready(*rig.cluster) == 3; });
+  EXPECT_EQ(ask(*rig.cluster, request(5, 3)).tokens, expected.tokens);
+}
+
+TEST(Membership, OneWorkerAtTwoAddressesCountsOnce) {
+  Rig rig(model(), 1);
+  const uint16_t port = parse_address(rig.options.workers[0]).port;
+  rig.options.workers.push_back(concat("localhost:", port));
+  rig.options.workers.push_back(concat("[::ffff:127.0.0.1]:", port));
+  EXPECT_EQ(rig.ready().status().workers.size(), 1U);
+}
+
+TEST(Loss, AStreamGoesOnUnchangedOverTheSurvivors) {
+  const Answer expected = ask(Rig(model(), 1).ready(), long_request());
+  for (const size_t victim : {0, 1, 2}) {
+    Rig rig(model(), 3);
+    Asking asking(rig.ready(), long_request());
+    asking.wait_for_tokens(5);
+    rig.workers[victim].reset();
+    EXPECT_EQ(asking.answer().tokens, expected.tokens) << victim;
+    EXPECT_EQ(rig.cluster->status().workers[victim].state, WorkerState::kLost);
+    EXPECT_EQ(count_ready(*rig.cluster), 2U);
+  }
+}
+
+TEST(Loss, OfAnExpertHostEndsNoStream) {
+  Rig rig(model(), 3);
+  rig.options.plan.split = Split::kExperts;
+  Asking asking(rig.ready(), long_request());
+  asking.wait_for_tokens(5);
+  rig.workers[rig.cluster->placement()->plan.stages[0].holdings.back().worker].reset();
+  EXPECT_EQ(asking.answer().tokens.size(), 400U) << asking.answer().error;
+  EXPECT_GT(rig.cluster->status().epoch, 1U);
+}
+
+// Two workers, neither of which can hold the model.
+class LossOfANeededWorker : public ::testing::Test {
+ protected:
+  LossOfANeededWorker() {
+    const Footprint whole = Rig(model(), 1).ready().status().workers[0].footprint;
+    options_.memory_bytes = whole.scratch + (whole.total() - whole.scratch) * 6 / 10;
+    rig_.add_worker(options_);
+    options_.listen = rig_.add_worker(options_);
+  }
+
+  Rig rig_{model()};
+  WorkerOptions options_;
+};
+
+TEST_F(LossOfANeededWorker, IsReplayedWhenItReturnsAndTheOtherDoesNotReload) {
+  const Answer expected = ask(rig_.ready(), long_request());
+  Asking asking(*rig_.cluster, long_request());
+  asking.wait_for_tokens(5);
+  rig_.workers[1].reset();
+  wait_for_detail(*rig_.cluster, "does not fit");
+  EXPECT_FALSE(rig_.cluster->status().ready);
+  EXPECT_FALSE(asking.finished());
+
+  rig_.workers[1] = start_worker(options_, rig_.cache);
+  EXPECT_EQ(asking.answer().tokens, expected.tokens);
+  EXPECT_EQ(rig_.cluster->status().workers[0].loads, 1U);
+  EXPECT_EQ(rig_.cluster->status().workers[1].loads, 2U);
+}
+
+TEST_F(LossOfANeededWorker, FailsRequestsByNameAndHealsLater) {
+  rig_.options.recovery_time = 400ms;
+  Asking asking(rig_.ready(), long_request());
+  asking.wait_for_tokens(5);
+  rig_.workers[1].reset();
+  EXPECT_THAT(asking.answer().error, AllOf(HasSubstr(options_.listen), HasSubstr("lost")));
+  EXPECT_THAT(ask(*rig_.cluster, request(5, 3)).error, HasSubstr(options_.listen));
+
+  rig_.workers[1] = start_worker(options_, rig_.cache);
+  ASSERT_TRUE(rig_.cluster->wait_until_ready(kPatience));
+  EXPECT_EQ(ask(*rig_.cluster, request(5, 3)).tokens.size(), 3U);
+}
+
+TEST(Weights, GoOnceToAWorkerThatLacksThem) {
+  const TempDir empty;
+  Rig rig(model(), 1);
+  rig.add_worker({.model_dir = empty.path()});
+  const Answer expected = ask(rig.ready(), request(5, 3));
+  const std::vector<WorkerStatus> workers = rig.cluster->status().workers;
+  uint64_t share_bytes = 0;
+  for (const TensorSlice& slice : slices_of(read_layout(rig.file), workers[1].share)) {
+    share_bytes += slice.bytes();
+  }
+  EXPECT_EQ(workers[0].received_weight_bytes, 0U);
+  EXPECT_GE(workers[1].received_weight_bytes, share_bytes);
+  EXPECT_LT(workers[1].received_weight_bytes, std::filesystem::file_size(model()) * 7 / 10);
+
+  rig.cluster.reset();
+  rig.workers[1].reset();
+  rig.workers[1] =
+      start_worker({.listen = workers[1].address, .model_dir = empty.path()}, rig.cache);
+  EXPECT_EQ(ask(rig.ready(), request(5, 3)).tokens, expected.tokens);
+  EXPECT_EQ(rig.cluster->status().workers[1].received_weight_bytes, 0U);
+}
+
+TEST(Weights, ThatAWorkerCannotKeepAreAnErrorThatNamesIt) {
+  const TempDir empty;
+  Rig rig(model());
+  const std::string address = rig.add_worker({.model_dir = empty.path(), .cache_size = 1000});
+  EXPECT_THAT([&] { rig.ready(); }, fails_with("worker " + address));
+}
+
+TEST(Survey, DescribesWorkersAndTheirLinks) {
+  Rig rig(model(), 1);
+  rig.add_worker({.memory_bytes = 12345});
+  const std::vector<WorkerDescription> workers = survey_workers(rig.options);
+  ASSERT_EQ(workers.size(), 2U);
+  EXPECT_EQ(workers[1].name, rig.options.workers[1]);
+  EXPECT_EQ(workers[1].memory_bytes, 12345U);
+  EXPECT_EQ(workers[1].speed.decode_bytes_per_second, 1e8);
+  EXPECT_EQ(workers[0].machine.id, workers[1].machine.id);
+  for (const Link& link : {workers[0].link, workers[1].link, workers[1].peers.at(0)}) {
+    EXPECT_GT(link.round_trip_seconds, 0);
+    EXPECT_GT(link.bytes_per_second, 0);
+  }
+
+  rig.workers[0].reset();
+  EXPECT_THAT([&] { survey_workers(rig.options, 100ms); }, fails_with(rig.options.workers[0]));
+}
+
+}  // namespace
+}  // namespace shoal::testing

@@ -1,0 +1,78 @@
+// Workers and a cluster in one process, talking real gRPC on loopback.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "coordinator/cluster/cluster.h"
+#include "tests/support/models.h"
+#include "tests/support/support.h"
+#include "worker/server.h"
+
+namespace shoal::testing {
+
+inline constexpr std::chrono::seconds kPatience{60};
+
+struct Answer {
+  std::vector<Token> tokens;
+  std::vector<std::vector<float>> logits;
+  std::optional<FinishReason> finish;
+  std::string error;
+};
+
+// A request under way.
+class Asking {
+ public:
+  Asking(Generator& generator, const GenerationRequest& request);
+
+  void wait_for_tokens(size_t count);
+  Answer answer();
+  bool finished();
+
+  RequestId id;
+
+ private:
+  struct State {
+    std::mutex mutex;
+    std::condition_variable changed;
+    Answer answer;
+  };
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+};
+
+// A seeded request for all logits, whose prompt depends on `seed`.
+GenerationRequest request(uint32_t prompt_tokens, uint32_t max_tokens, uint64_t seed = 1);
+
+Answer ask(Generator& generator, const GenerationRequest& request);
+
+// Throws if it does not come true in time.
+void wait_until(const std::function<bool()>& condition);
+
+float largest_difference(const std::vector<float>& left, const std::vector<float>& right);
+
+// Has one thread and a made-up speed, so that plans do not depend on the machine.
+std::unique_ptr<WorkerServer> start_worker(WorkerOptions options, const TempDir& cache);
+
+class Rig {
+ public:
+  explicit Rig(const std::filesystem::path& model, size_t worker_count = 0);
+
+  // Lists it in `options`, unless it joins. Returns its address.
+  std::string add_worker(const WorkerOptions& worker_options = {});
+
+  // In place of the last one, if any.
+  Cluster& start();
+  Cluster& ready();
+
+  TempDir cache;
+  gguf::File file;
+  ClusterOptions options;  // a small F32 pool, split by layers
+  std::vector<std::unique_ptr<WorkerServer>> workers;
+  std::unique_ptr<Cluster> cluster;
+};
+
+}  // namespace shoal::testing

@@ -1,0 +1,22 @@
+// What Linux says of this machine and process. `root` is where /proc and /sys are found.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace shoal {
+
+// The bytes that the machine could give without swapping. Throws an Error if it does not say.
+uint64_t available_memory(const std::filesystem::path& root = "/");
+
+// The same, within what the limits of this process's cgroups (v1 or v2) and their parents leave.
+uint64_t usable_memory(const std::filesystem::path& root = "/");
+
+// Zero if unknown.
+uint64_t peak_resident_memory();
+
+// The same for all the processes and containers of one running kernel; empty if unknown.
+std::string machine_id();
+
+}  // namespace shoal

@@ -1,0 +1,41 @@
+#include "worker/peer_link.h"
+
+#include "engine/base/error.h"
+#include "proto/wire.h"
+
+namespace shoal::worker {
+
+PeerLink::PeerLink(const LinkContext& context, const std::string& address)
+    : context_(context), address_(address), stream_(context.waiter.loop().dial_peer(address)) {
+  stream_->on_message = [this](v1::PeerMessage& message) {
+    if (message.epoch() != context_.epoch || !message.has_sums()) return;
+    arrived_.push_back(std::move(*message.mutable_sums()));
+  };
+  stream_->on_end = [this](const std::string& cause) {
+    context_.on_broken(concat("its link to ", address_, " broke: ", cause));
+  };
+}
+
+void PeerLink::send(v1::PeerMessage& message) {
+  message.set_session(context_.session);
+  message.set_epoch(context_.epoch);
+  stream_->send(message);
+}
+
+std::span<const float> PeerLink::receive(uint64_t step, uint32_t layer, size_t values) {
+  // Any that come before it are left over from a step that failed.
+  do {
+    while (arrived_.empty()) context_.waiter.wait();
+    current_ = std::move(arrived_.front());
+    arrived_.pop_front();
+  } while (current_.step() != step || current_.layer() != layer);
+
+  if (!current_.error().empty()) fail("worker ", address_, ": ", current_.error());
+  const std::span<const float> rows = span_of(current_.rows());
+  if (rows.size() != values) {
+    fail("worker ", address_, " sent ", rows.size(), " sums where ", values, " were due");
+  }
+  return rows;
+}
+
+}  // namespace shoal::worker

@@ -1,0 +1,237 @@
+#include "worker/session.h"
+
+#include "engine/backend/backend.h"
+#include "engine/base/error.h"
+#include "proto/link_probe.h"
+#include "proto/log.h"
+#include "proto/wire.h"
+#include "worker/memory.h"
+
+namespace shoal::worker {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kProbePatience = 5s;
+constexpr auto kProgressInterval = 100ms;
+
+}  // namespace
+
+Session::Session(EventLoop& loop, Resources& resources, CoordinatorStream::Ptr coordinator,
+                 uint64_t id)
+    : waiter_(loop), resources_(resources), coordinator_(std::move(coordinator)), id_(id) {}
+
+void Session::receive(v1::Command& command) {
+  if (command.has_probe()) {
+    v1::Report report;
+    report.mutable_echo();
+    return send(report);
+  }
+  if (command.has_prepare()) {
+    if (command.epoch() <= epoch_) return;
+    epoch_ = command.epoch();
+    serving_ = false;
+    waiter_.abandon();
+  }
+  queue_.push_back(std::move(command));
+}
+
+void Session::adopt(PeerStream::Ptr peer) {
+  const auto place = peers_.insert(peers_.end(), std::move(peer));
+  (*place)->on_end = [this, place](const std::string&) { peers_.erase(place); };
+  (*place)->on_message = [this, place](v1::PeerMessage& message) {
+    if (message.session() == id_) return receive_from_peer(**place, message);
+    peers_.erase(place);
+  };
+}
+
+void Session::receive_from_peer(PeerStream& peer, v1::PeerMessage& message) {
+  answer_.set_session(id_);
+  answer_.set_epoch(epoch_);
+  if (message.has_probe()) {
+    answer_.mutable_probe();
+    return peer.send(answer_);
+  }
+  if (!serving_ || message.epoch() != epoch_) return;
+  if (message.has_expert_call()) {
+    const Clock::time_point start = Clock::now();
+    answer_expert_call(*held_->shard, message.expert_call(), *answer_.mutable_sums());
+    peer.send(answer_);
+    busy_ += Clock::now() - start;
+  } else if (message.has_step()) {
+    v1::Command& command = queue_.emplace_back();
+    command.set_epoch(epoch_);
+    command.mutable_step()->Swap(message.mutable_step());
+  }
+}
+
+void Session::end() {
+  ended_ = true;
+  serving_ = false;
+  waiter_.abandon();
+}
+
+void Session::work() {
+  v1::Command command = std::move(queue_.front());
+  queue_.pop_front();
+  waiter_.begin_work();
+  try {
+    carry_out(command);
+  } catch (const Abandoned&) {
+    // Whatever abandoned it has told the coordinator, or came from there.
+  } catch (const std::exception& error) {
+    fault(error.what(), false);
+  }
+}
+
+void Session::carry_out(v1::Command& command) {
+  if (command.has_measure_speed()) return measure_speed();
+  if (command.has_measure_link()) return measure_link(command.measure_link().address());
+  if (command.epoch() != epoch_) return;
+  if (command.has_prepare()) return prepare(command.prepare());
+  if (command.has_load()) return load(command.load());
+  if (command.has_step()) return run_step(*command.mutable_step());
+  if (command.has_report_usage()) return report_usage();
+}
+
+void Session::measure_speed() {
+  if (!resources_.speed) resources_.speed = resources_.backend->measure_speed();
+  v1::Report report;
+  *report.mutable_speed() = to_wire(*resources_.speed);
+  send(report);
+}
+
+void Session::measure_link(const std::string& address) {
+  LinkProbe probe;
+  v1::Report report;
+  const PeerStream::Ptr peer = waiter_.loop().dial_peer(address);
+  const auto probe_again = [&] {
+    std::optional<v1::Probe> next = probe.next();
+    if (!next) {
+      *report.mutable_link() = probe.result();
+      return;
+    }
+    v1::PeerMessage message;
+    message.set_session(id_);
+    *message.mutable_probe() = std::move(*next);
+    peer->send(message);
+  };
+  peer->on_message = [&](v1::PeerMessage&) { probe_again(); };
+  peer->on_end = [&](const std::string& cause) { report.mutable_link()->set_error(cause); };
+  probe_again();
+
+  // Only the session's end stops this: a new epoch needs the answer too.
+  const Clock::time_point deadline = Clock::now() + kProbePatience;
+  while (!report.has_link() && !ended_) {
+    waiter_.loop().wait(deadline);
+    if (Clock::now() >= deadline) report.mutable_link()->set_error("no answer");
+  }
+  send(report);
+}
+
+void Session::prepare(const v1::Prepare& request) {
+  stage_.reset();
+  Share share = from_wire(request.share());
+  const Capacity capacity = from_wire(request.capacity());
+  if (share != share_ || capacity != capacity_) held_.reset();
+  share_ = std::move(share);
+  capacity_ = capacity;
+
+  v1::Report report;
+  report.mutable_prepared()->set_holds_share(held_ != nullptr);
+  send(report);
+}
+
+void Session::load(const v1::Load& request) {
+  if (!held_) load_shard(request.ticket());
+  if (share_.owns_layers()) {
+    const auto on_broken = [this](const std::string& cause) {
+      if (!serving_) return;
+      fault(cause, true);
+      waiter_.abandon();
+    };
+    stage_.emplace(LinkContext{waiter_, id_, epoch_, on_broken}, *held_->shard,
+                   held_->layout.config, share_, request);
+  }
+  serving_ = true;
+  v1::Report report;
+  report.mutable_loaded();
+  send(report);
+}
+
+void Session::load_shard(const std::string& ticket) {
+  auto held = std::make_unique<Held>();
+  held->weights = resources_.weights.open(ticket);
+  held->layout = read_layout(held->weights->file());
+  validate(held->layout.config, share_, capacity_);
+  const uint64_t needed = footprint(held->layout, share_, capacity_).total();
+  if (needed > resources_.memory_bytes) {
+    fail("its share needs ", needed, " bytes, and it has ", resources_.memory_bytes);
+  }
+  held->weights->require(slices_of(held->layout, share_));
+
+  Clock::time_point next_report = Clock::now();
+  const auto on_progress = [&](uint64_t loaded, uint64_t total) {
+    if (Clock::now() < next_report) return;
+    next_report = Clock::now() + kProgressInterval;
+    v1::Report report;
+    report.mutable_load_progress()->set_fraction(static_cast<double>(loaded) /
+                                                 static_cast<double>(std::max<uint64_t>(total, 1)));
+    send(report);
+    waiter_.poll();
+  };
+  held->shard = std::make_unique<Shard>(*resources_.backend, held->weights->file(), held->layout,
+                                        share_, capacity_, on_progress);
+  held_ = std::move(held);
+  log_info("loaded a share of ", needed >> 20, " MiB");
+}
+
+void Session::run_step(v1::Step& step) {
+  if (!serving_ || !stage_ || !stage_->expects(step.number())) return;
+  const Clock::time_point start = waiter_.work_time();
+  std::optional<v1::StepResult> result = stage_->run(std::move(step));
+  busy_ += waiter_.work_time() - start;
+  ++steps_;
+  if (!result) return;
+  v1::Report report;
+  *report.mutable_step_result() = std::move(*result);
+  send(report);
+}
+
+void Session::report_usage() {
+  v1::Report report;
+  v1::Usage& usage = *report.mutable_usage();
+  usage.set_steps(std::exchange(steps_, 0));
+  usage.set_busy_seconds(std::chrono::duration<double>(std::exchange(busy_, {})).count());
+  usage.set_peak_resident_bytes(peak_resident_memory());
+  if (held_ && held_->layout.config.moe.experts > 0) {
+    for (uint32_t layer = share_.first_layer; layer < share_.end_layer; ++layer) {
+      const std::vector<uint64_t> totals = held_->shard->expert_picks(layer);
+      std::vector<uint64_t> before = std::exchange(held_->reported_picks[layer], totals);
+      before.resize(totals.size());
+      v1::Usage::Picks& picks = *usage.add_picks();
+      picks.set_layer(layer);
+      for (size_t expert = 0; expert < totals.size(); ++expert) {
+        picks.add_counts(totals[expert] - before[expert]);
+      }
+    }
+  }
+  send(report);
+}
+
+void Session::fault(const std::string& cause, bool link_broke) {
+  serving_ = false;
+  // Links break whenever a neighbour leaves, and the coordinator knows better why.
+  if (!link_broke) log_warning(cause);
+  v1::Report report;
+  report.mutable_fault()->set_cause(cause);
+  report.mutable_fault()->set_link_broke(link_broke);
+  send(report);
+}
+
+void Session::send(v1::Report& report) {
+  report.set_epoch(epoch_);
+  coordinator_->send(report);
+}
+
+}  // namespace shoal::worker

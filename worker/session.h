@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "engine/backend/device_speed.h"
+#include "engine/model/shard.h"
+#include "worker/stage.h"
+#include "worker/waiter.h"
+#include "worker/weights/weight_store.h"
+
+namespace shoal::worker {
+
+// What a worker has from one coordinator to the next.
+struct Resources {
+  std::unique_ptr<Backend> backend;
+  WeightStore weights;
+  uint64_t memory_bytes = 0;
+  std::optional<DeviceSpeed> speed;
+};
+
+// All that a worker does for one coordinator. Handlers answer probes and expert calls on the spot,
+// even in the middle of a step, and queue the rest for `work`. Only the loop's thread may call.
+class Session {
+ public:
+  // The stream's handlers stay the caller's, and must call `receive` and `end`.
+  Session(EventLoop& loop, Resources& resources, CoordinatorStream::Ptr coordinator, uint64_t id);
+
+  bool is_with(const CoordinatorStream& stream) const { return coordinator_.get() == &stream; }
+
+  // For handlers.
+  void receive(v1::Command& command);
+  void adopt(PeerStream::Ptr peer);
+  void end();
+
+  bool ended() const { return ended_; }
+  bool has_work() const { return !queue_.empty(); }
+  // Carries out the next command. Not for handlers.
+  void work();
+
+ private:
+  struct Held {
+    std::shared_ptr<const HeldWeights> weights;
+    ModelLayout layout;
+    std::unique_ptr<Shard> shard;
+    std::map<uint32_t, std::vector<uint64_t>> reported_picks;
+  };
+
+  void receive_from_peer(PeerStream& peer, v1::PeerMessage& message);
+  void carry_out(v1::Command& command);
+  void measure_speed();
+  void measure_link(const std::string& address);
+  void prepare(const v1::Prepare& request);
+  void load(const v1::Load& request);
+  void load_shard(const std::string& ticket);
+  void run_step(v1::Step& step);
+  void report_usage();
+  void fault(const std::string& cause, bool link_broke);
+  void send(v1::Report& report);
+
+  Waiter waiter_;
+  Resources& resources_;
+  CoordinatorStream::Ptr coordinator_;
+  const uint64_t id_;
+  bool ended_ = false;
+  std::deque<v1::Command> queue_;
+  std::list<PeerStream::Ptr> peers_;  // those that dialled this worker
+  v1::PeerMessage answer_;            // kept for its buffers
+
+  uint64_t epoch_ = 0;    // of the latest Prepare to arrive
+  bool serving_ = false;  // loaded for that epoch, with no fault since
+  Share share_;
+  Capacity capacity_;
+  std::unique_ptr<Held> held_;  // of that share and capacity
+  std::optional<Stage> stage_;
+
+  // Since the last report.
+  uint64_t steps_ = 0;
+  Clock::duration busy_{};
+};
+
+}  // namespace shoal::worker

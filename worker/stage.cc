@@ -1,0 +1,93 @@
+#include "worker/stage.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/error.h"
+#include "proto/wire.h"
+
+namespace shoal::worker {
+
+Stage::Stage(const LinkContext& context, Shard& shard, const ModelConfig& config,
+             const Share& share, const v1::Load& load)
+    : shard_(shard),
+      config_(config),
+      name_(concat("the stage of layers ", share.first_layer, " to ", share.end_layer - 1,
+                   " on worker ", load.name())),
+      experts_(context, config, share, load) {
+  if (share.has_head(config) != load.next_stage().empty()) {
+    fail("every stage but the last, and no other, needs a next stage");
+  }
+  if (!share.has_head(config)) next_.emplace(context, load.next_stage());
+}
+
+std::optional<v1::StepResult> Stage::run(v1::Step step) {
+  const uint64_t number = step.number();
+  last_step_ = number;
+  v1::StepResult result;
+  try {
+    const Batch batch = from_wire(step);
+    if (batch.outputs() != static_cast<uint32_t>(step.samples_size())) {
+      fail("the step has ", batch.outputs(), " outputs but ", step.samples_size(), " samples");
+    }
+    experts_.begin_step(number);
+    const std::span<const float> rows = shard_.run(batch, span_of(step.activations()), &experts_);
+    if (next_) {
+      pass_on(std::move(step), rows);
+      return std::nullopt;
+    }
+    result = sample(step, rows);
+  } catch (const Abandoned&) {
+    throw;
+  } catch (const std::exception& error) {
+    result.set_error(concat(name_, ": ", error.what()));
+  }
+  result.set_number(number);
+  return result;
+}
+
+void Stage::pass_on(v1::Step step, std::span<const float> activations) {
+  step.clear_activations();
+  append(*step.mutable_activations(), activations);
+
+  // A NaN is blamed on the stage that made it, and goes no further.
+  std::span<float> rest(step.mutable_activations()->mutable_data(), activations.size());
+  for (uint32_t index = 0; const v1::Segment& segment : step.segments()) {
+    const std::span<float> rows = rest.first(size_t{segment.length()} * config_.width);
+    rest = rest.subspan(rows.size());
+    if (!std::ranges::all_of(rows, [](float value) { return std::isfinite(value); })) {
+      step.mutable_spoiled()->insert({index, name_ + ": an activation is NaN or infinite"});
+      std::ranges::fill(rows, 0.0F);
+    }
+    ++index;
+  }
+
+  v1::PeerMessage message;
+  *message.mutable_step() = std::move(step);
+  next_->send(message);
+}
+
+v1::StepResult Stage::sample(const v1::Step& step, std::span<const float> logits) {
+  v1::StepResult result;
+  for (uint32_t index = 0; const v1::Segment& segment : step.segments()) {
+    const auto spoiled = step.spoiled().find(index++);
+    for (uint32_t output = 0; output < segment.outputs(); ++output) {
+      const int row = result.samples_size();
+      v1::Sample& sample = *result.add_samples();
+      if (spoiled != step.spoiled().end()) {
+        sample.set_error(spoiled->second);
+        continue;
+      }
+      try {
+        const size_t vocabulary = config_.vocabulary;
+        sample = to_wire(sampler_.sample(logits.subspan(row * vocabulary, vocabulary),
+                                         from_wire(step.samples(row))));
+      } catch (const Error& error) {
+        sample.set_error(concat(name_, ": ", error.what()));
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace shoal::worker

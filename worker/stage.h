@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "engine/model/shard.h"
+#include "engine/sampling/sampler.h"
+#include "worker/peer_link.h"
+#include "worker/remote_experts.h"
+
+namespace shoal::worker {
+
+// A shard's place in one epoch's pipeline: runs its layers, then passes the step on or samples.
+class Stage {
+ public:
+  // Dials the next stage and the expert hosts. Throws an Error if they do not suit the share.
+  Stage(const LinkContext& context, Shard& shard, const ModelConfig& config, const Share& share,
+        const v1::Load& load);
+
+  // Whether a step of this number is yet to run.
+  bool expects(uint64_t number) const { return !last_step_ || number > *last_step_; }
+
+  // Returns a result for the coordinator if the step ends here, as one that fails does.
+  // Throws only Abandoned.
+  std::optional<v1::StepResult> run(v1::Step step);
+
+ private:
+  void pass_on(v1::Step step, std::span<const float> activations);
+  v1::StepResult sample(const v1::Step& step, std::span<const float> logits);
+
+  Shard& shard_;
+  const ModelConfig& config_;
+  std::string name_;
+  RemoteExperts experts_;
+  std::optional<PeerLink> next_;
+  Sampler sampler_;
+  std::optional<uint64_t> last_step_;
+};
+
+}  // namespace shoal::worker

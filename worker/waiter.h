@@ -1,0 +1,47 @@
+#pragma once
+
+#include <exception>
+
+#include "proto/event_loop.h"
+
+namespace shoal::worker {
+
+// Unwinds work that nobody wants any more.
+class Abandoned : public std::exception {};
+
+// How long work, such as a step or a load, attends to the network without a second thread.
+// Handlers run inside `poll` and `wait`, which throw Abandoned if one of them called `abandon`.
+class Waiter {
+ public:
+  explicit Waiter(EventLoop& loop) : loop_(loop) {}
+
+  EventLoop& loop() const { return loop_; }
+
+  void begin_work() { abandoned_ = false; }
+  void abandon() { abandoned_ = true; }
+
+  void poll() {
+    attend([&] { loop_.poll(); });
+  }
+  void wait(Clock::time_point deadline = Clock::time_point::max()) {
+    attend([&] { loop_.wait(deadline); });
+  }
+
+  // A clock that stands still inside `poll` and `wait`.
+  Clock::time_point work_time() const { return Clock::now() - attended_; }
+
+ private:
+  template <typename Attend>
+  void attend(Attend attend_to_loop) {
+    const Clock::time_point start = Clock::now();
+    attend_to_loop();
+    attended_ += Clock::now() - start;
+    if (abandoned_) throw Abandoned();
+  }
+
+  EventLoop& loop_;
+  bool abandoned_ = false;
+  Clock::duration attended_{};
+};
+
+}  // namespace shoal::worker
