@@ -13,14 +13,17 @@ shoal_library(shoal_flags
   PRIVATE CLI11::CLI11 spdlog::spdlog tomlplusplus::tomlplusplus)
 
 shoal_library(shoal_local_workers SOURCES local_workers.cc PUBLIC shoal_worker)
+shoal_library(shoal_fetch_model SOURCES fetch_model.cc progress_bar.cc PUBLIC shoal_hub)
 
 add_executable(shoal
   main.cc
+  pull_command.cc
   status_command.cc
 )
 target_link_libraries(shoal PRIVATE
   CURL::libcurl
   nlohmann_json::nlohmann_json
+  shoal_fetch_model
   shoal_flags
   spdlog::spdlog
 )

@@ -6,6 +6,7 @@
 
 namespace shoal::cli {
 
+void pull_command(Flags& flags);
 void status_command(Flags& flags);
 
 }  // namespace shoal::cli

@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/logging.h"
+#include "coordinator/hub/hub.h"
 
 namespace shoal::cli {
 namespace {
@@ -19,6 +20,7 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
+    {"pull", "Download a model from huggingface.co, and print its path", pull_command},
     {"status", "Show a running cluster's plan and workers", status_command},
 };
 
@@ -64,6 +66,13 @@ int run(const std::vector<std::string>& words) {
   return EXIT_SUCCESS;
 }
 
+// Scripts tell by it whether another model, or a later try, may do better.
+int exit_status(const std::exception& error) {
+  if (dynamic_cast<const hub::Refused*>(&error)) return 3;
+  if (dynamic_cast<const hub::Unreachable*>(&error)) return 4;
+  return EXIT_FAILURE;
+}
+
 }  // namespace
 }  // namespace shoal::cli
 
@@ -77,6 +86,6 @@ int main(int argc, char** argv) {
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {
     std::cerr << "shoal: " << error.what() << '\n';
-    return EXIT_FAILURE;
+    return shoal::cli::exit_status(error);
   }
 }

@@ -34,12 +34,12 @@ class ProgressBar {
   struct Transfer {
     std::string label;
     uint64_t done_at_start;
+    uint64_t done;
     Clock::time_point started;
     Clock::time_point drawn;
-    bool finished = false;
   };
 
-  void draw(uint64_t done, uint64_t total, Clock::time_point now);
+  void draw(uint64_t total, Clock::time_point now);
   void end_line();
 
   std::ostream& out_;

@@ -1,5 +1,5 @@
 add_subdirectory(cluster)
-add_subdirectory(hub/convert)
+add_subdirectory(hub)
 add_subdirectory(text)
 add_subdirectory(planner)
 add_subdirectory(scheduler)

@@ -16,6 +16,7 @@ add_subdirectory(support)
 add_subdirectory(proto)
 add_subdirectory(worker)
 add_subdirectory(models)
+add_subdirectory(cli)
 
 add_subdirectory(engine)
 add_subdirectory(coordinator/cluster)

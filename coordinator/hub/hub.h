@@ -1,6 +1,7 @@
 // Getting a model from huggingface.co, or a mirror of it, into the standard Hugging Face cache.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -29,6 +30,7 @@ struct Settings {
   std::filesystem::path cache;
   std::string ca_bundle;  // empty for the system's certificates
   bool offline = false;
+  std::chrono::seconds stall_timeout{30};
 
   // From the variables and the token file that huggingface_hub reads.
   static Settings from_environment();

@@ -1,0 +1,112 @@
+#include "cli/progress_bar.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <iomanip>
+#include <iostream>
+
+#include "engine/base/error.h"
+
+namespace shoal::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kRedrawInterval = 100ms;
+constexpr auto kPlainLineInterval = 5s;
+constexpr int kBarWidth = 20;
+
+int terminal_columns() {
+  const char* kind = std::getenv("TERM");
+  winsize size{};
+  if ((kind && std::string_view(kind) == "dumb") || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) {
+    return 0;
+  }
+  return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string size_text(double bytes) {
+  constexpr const char* kUnits[] = {"B", "kB", "MB", "GB", "TB"};
+  size_t unit = 0;
+  for (; bytes >= 1000 && unit + 1 < std::size(kUnits); ++unit) bytes /= 1000;
+  return concat(std::fixed, std::setprecision(unit == 0 ? 0 : 1), bytes, ' ', kUnits[unit]);
+}
+
+std::string duration_text(double seconds) {
+  const auto whole = static_cast<int64_t>(std::min(seconds, 1e9));
+  if (whole < 60) return concat(whole, " s");
+  if (whole < 3600) return concat(whole / 60, " min");
+  return concat(whole / 3600, " h ", whole / 60 % 60, " min");
+}
+
+// The end of a file's name says the most, so the start gives way.
+std::string fit(const std::string& label, int width) {
+  const int excess = static_cast<int>(label.size()) - width;
+  if (excess <= 0) return label;
+  return width > 3 ? "..." + label.substr(excess + 3) : "";
+}
+
+}  // namespace
+
+ProgressBar::ProgressBar() : ProgressBar(std::cerr, terminal_columns()) {}
+
+ProgressBar::ProgressBar(std::ostream& out, int columns) : out_(out), columns_(columns) {}
+
+ProgressBar::~ProgressBar() { end_line(); }
+
+void ProgressBar::update(std::string_view label, uint64_t done, uint64_t total,
+                         Clock::time_point now) {
+  const bool first = !transfer_ || transfer_->label != label || done < transfer_->done;
+  if (first) {
+    end_line();
+    transfer_ = Transfer{std::string(label), done, done, now, now};
+  }
+  const bool last = done >= total && transfer_->done < total;
+  const auto interval = columns_ > 0 ? kRedrawInterval : kPlainLineInterval;
+  transfer_->done = done;
+  if (first || last || (done < total && now - transfer_->drawn >= interval)) draw(total, now);
+}
+
+void ProgressBar::draw(uint64_t total, Clock::time_point now) {
+  transfer_->drawn = now;
+  const auto done = static_cast<double>(transfer_->done);
+  const auto all = static_cast<double>(total);
+  const double fraction = done >= all ? 1 : done / all;
+  std::string figures = concat(static_cast<int>(100 * fraction), "% of ", size_text(all));
+  const double seconds = std::chrono::duration<double>(now - transfer_->started).count();
+  const auto gained = static_cast<double>(transfer_->done - transfer_->done_at_start);
+  if (seconds >= 0.5 && gained > 0) {
+    figures += concat(", ", size_text(gained / seconds), "/s");
+    if (done < all)
+      figures += concat(", ", duration_text((all - done) * seconds / gained), " left");
+  }
+  if (columns_ == 0) {
+    out_ << concat(transfer_->label, ": ", figures, '\n') << std::flush;
+    return;
+  }
+  const auto filled = static_cast<size_t>(kBarWidth * fraction);
+  figures =
+      concat(" [", std::string(filled, '#'), std::string(kBarWidth - filled, '-'), "] ", figures);
+  // A line that fills the terminal would wrap, and the next would not overwrite it.
+  const int width = columns_ - 1;
+  const std::string line =
+      fit(transfer_->label, width - static_cast<int>(figures.size())) + figures;
+  out_ << concat('\r', line.substr(0, width), "\x1b[K") << std::flush;
+  line_open_ = true;
+  if (done >= all) end_line();
+}
+
+void ProgressBar::print(std::string_view text) {
+  end_line();
+  out_ << concat(text, '\n') << std::flush;
+}
+
+void ProgressBar::end_line() {
+  if (line_open_) out_ << '\n' << std::flush;
+  line_open_ = false;
+}
+
+}  // namespace shoal::cli

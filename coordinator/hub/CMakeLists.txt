@@ -1,0 +1,13 @@
+find_package(CURL 7.85 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
+
+add_subdirectory(convert)
+
+shoal_library(shoal_hub
+  SOURCES download.cc hasher.cc http.cc hub.cc listing.cc reference.cc repository_cache.cc
+          settings.cc
+  PUBLIC shoal_base
+  PRIVATE CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto shoal_convert shoal_gguf)
+# The time goes to the network and to libraries, and this compiles in half the time.
+target_compile_options(shoal_hub PRIVATE -O0)

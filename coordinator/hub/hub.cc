@@ -1,0 +1,167 @@
+#include "coordinator/hub/hub.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "coordinator/hub/convert/convert.h"
+#include "coordinator/hub/download.h"
+#include "coordinator/hub/hasher.h"
+#include "coordinator/hub/http.h"
+#include "coordinator/hub/listing.h"
+#include "coordinator/hub/repository_cache.h"
+
+namespace shoal::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Conversion {
+  std::string_view quant;
+  WeightType type;
+};
+
+// The first is the default.
+constexpr Conversion kConversions[] = {
+    {"Q8_0", WeightType::kQ8_0}, {"F16", WeightType::kF16}, {"F32", WeightType::kF32}};
+
+bool is_weights(const RepositoryFile& file) { return file.path.ends_with(".safetensors"); }
+
+// Produces the model from one revision. Files that its snapshot has are never asked for, so a
+// revision read from the cache needs no hub.
+class Resolver {
+ public:
+  Resolver(const Reference& reference, const Revision& revision, const RepositoryCache& cache,
+           const Settings& settings, const Observer& observer)
+      : reference_(reference),
+        revision_(revision),
+        cache_(cache),
+        settings_(settings),
+        observer_(observer),
+        snapshot_(cache.snapshot(revision.commit)) {}
+
+  fs::path model() const {
+    if (!has_gguf_model(revision_.files)) return converted();
+    const std::vector<RepositoryFile> parts = choose_gguf(reference_, revision_.files);
+    for (const RepositoryFile& part : parts) fetch(part);
+    return snapshot_ / parts.front().path;
+  }
+
+ private:
+  void fetch(const RepositoryFile& file) const {
+    if (has_size(snapshot_ / file.path, file.size)) return;
+    if (file.hash.empty()) {
+      throw Refused(concat("the hub withholds the hash of ", file.path,
+                           "; if the model is gated, accept its terms and set HF_TOKEN"));
+    }
+    const DiskFile lock = cache_.lock(file.hash, observer_);
+    if (!has_size(cache_.blob(file), file.size)) {
+      download(concat('/', reference_.repository, "/resolve/", revision_.commit, '/',
+                      escape_path(file.path)),
+               file, cache_.blob(file), settings_, observer_);
+    }
+    cache_.link(revision_.commit, file);
+  }
+
+  // The weights come last, so a snapshot that has them all lacks no optional file either.
+  std::vector<RepositoryFile> checkpoint_files() const {
+    std::vector<RepositoryFile> files = revision_.files;
+    std::erase_if(files, [](const RepositoryFile& file) { return !is_checkpoint_file(file.path); });
+    std::ranges::sort(files, {}, [](const RepositoryFile& file) {
+      return std::pair(is_weights(file), file.path);
+    });
+    return files;
+  }
+
+  const Conversion& conversion() const {
+    for (const Conversion& conversion : kConversions) {
+      if (reference_.quant.empty() || to_lower(reference_.quant) == to_lower(conversion.quant)) {
+        return conversion;
+      }
+    }
+    throw Refused(concat(reference_.repository, " has only safetensors, which convert to Q8_0, ",
+                         "F16 or F32, not to ", reference_.quant));
+  }
+
+  // Named after its inputs, not the commit, so that an edit of the model card converts nothing.
+  static std::string conversion_folder(const std::vector<RepositoryFile>& files) {
+    Hasher inputs = Hasher::sha256();
+    for (const RepositoryFile& file : files) inputs.add(concat(file.path, ' ', file.hash, '\n'));
+    return concat('v', kConverterVersion, '-', inputs.finish().substr(0, 16));
+  }
+
+  fs::path converted() const {
+    const std::vector<RepositoryFile> files = checkpoint_files();
+    const auto config = std::ranges::find(files, "config.json", &RepositoryFile::path);
+    if (config == files.end() || std::ranges::none_of(files, is_weights)) {
+      throw Refused(reference_.repository +
+                    " has neither a GGUF model nor safetensors with a config.json");
+    }
+    const std::string name = fs::path(reference_.repository).filename().string();
+    const std::string file_name = concat(name, '-', conversion().quant, ".gguf");
+    fs::path output = cache_.folder() / "shoal" / conversion_folder(files) / file_name;
+
+    fetch(*config);
+    if (fs::exists(output)) return output;
+    check_convertible(snapshot_ / config->path);
+    for (const RepositoryFile& file : files) fetch(file);
+    const DiskFile lock = cache_.lock(file_name, observer_);
+    if (fs::exists(output)) return output;
+    fs::create_directories(output.parent_path());
+    const auto progress = [&](uint64_t done, uint64_t total) {
+      observer_.progress("converting to " + file_name, done, total);
+    };
+    convert(snapshot_, output, {.type = conversion().type, .name = name, .progress = progress});
+    return output;
+  }
+
+  const Reference& reference_;
+  const Revision& revision_;
+  const RepositoryCache& cache_;
+  const Settings& settings_;
+  const Observer& observer_;
+  fs::path snapshot_;
+};
+
+std::optional<fs::path> resolve_from_cache(const Reference& reference, const RepositoryCache& cache,
+                                           const Settings& settings, const Observer& observer) {
+  for (const Revision& revision : cache.revisions()) {
+    try {
+      return Resolver(reference, revision, cache, settings, observer).model();
+    } catch (const Refused&) {
+      continue;
+    } catch (const Error& error) {
+      observer.notice(concat("passing over a cached copy: ", error.what()));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+fs::path resolve(std::string_view text, const Settings& settings, const Observer& observer) {
+  const Reference reference = parse_reference(text);
+  const RepositoryCache cache(settings.cache, reference.repository);
+  Revision revision;
+  try {
+    if (settings.offline) throw Unreachable("HF_HUB_OFFLINE is set");
+    revision = fetch_listing(reference.repository, settings, observer);
+  } catch (const Error& error) {
+    if (const auto path = resolve_from_cache(reference, cache, settings, observer)) {
+      if (!settings.offline) observer.notice(concat("using the cached copy: ", error.what()));
+      return *path;
+    }
+    const std::string message = concat(text, " is not in the cache, and ", error.what());
+    if (dynamic_cast<const Refused*>(&error)) throw Refused(message);
+    throw Unreachable(message);
+  }
+  fs::path path = Resolver(reference, revision, cache, settings, observer).model();
+  try {
+    cache.set_main(revision.commit);
+  } catch (const Error& error) {
+    // A read-only cache that has the model is good enough.
+    observer.notice(error.what());
+  }
+  return path;
+}
+
+}  // namespace shoal::hub

@@ -1,0 +1,141 @@
+#include "coordinator/hub/reference.h"
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+#include <utility>
+
+#include "coordinator/hub/hub.h"
+#include "engine/gguf/file.h"
+
+namespace shoal::hub {
+namespace {
+
+// The usual choice first, then its nearest relatives among the types that the engine runs.
+constexpr std::string_view kDefaultQuants[] = {"q4_k_m", "q4_k_s", "q4_0", "q5_k_m", "q5_k_s",
+                                               "q6_k",   "q8_0",   "f16",  "bf16",   "f32"};
+
+bool is_valid_name(std::string_view name) {
+  const auto is_allowed = [](unsigned char letter) {
+    return std::isalnum(letter) || letter == '-' || letter == '_' || letter == '.';
+  };
+  // Two dashes separate the owner from the name in the cache.
+  return !name.empty() && name[0] != '.' && std::ranges::all_of(name, is_allowed) &&
+         name.find("--") == std::string_view::npos;
+}
+
+// Q4_K is no word of Q4_K_M, nor F16 of BF16.
+bool has_word(std::string_view text, std::string_view word) {
+  for (size_t at = text.find(word); at != std::string_view::npos; at = text.find(word, at + 1)) {
+    const size_t end = at + word.size();
+    if ((at == 0 || !std::isalnum(static_cast<unsigned char>(text[at - 1]))) &&
+        (end == text.size() || text[end] == '-' || text[end] == '.' || text[end] == '/')) {
+      return true;
+    }
+  }
+  return false;
+}
+
+struct Model {
+  std::string path;   // of the first part
+  std::string lower;  // the same in lower case
+  std::string name;   // the end of `lower`, without folders
+};
+
+bool is_accessory(const Model& model) {
+  return model.lower.find("mmproj") != std::string::npos || model.name.starts_with("mtp-") ||
+         model.name.starts_with("mtp_") || model.name.starts_with("imatrix") ||
+         model.name == "mtp.gguf";
+}
+
+// The plainest names come first: M-Q4_K_M.gguf before M-UD-Q4_K_M.gguf or a split copy.
+std::vector<Model> list_models(std::span<const RepositoryFile> files) {
+  std::vector<Model> models;
+  for (const RepositoryFile& file : files) {
+    if (!file.path.ends_with(".gguf")) continue;
+    const std::string path = gguf::part_paths(file.path).front().string();
+    const std::string lower = to_lower(path);
+    Model model{path, lower, std::filesystem::path(lower).filename().string()};
+    if (!is_accessory(model)) models.push_back(std::move(model));
+  }
+  std::ranges::sort(models, {},
+                    [](const Model& model) { return std::pair(model.path.size(), model.path); });
+  const auto repeats = std::ranges::unique(models, {}, &Model::path);
+  models.erase(repeats.begin(), repeats.end());
+  return models;
+}
+
+// "MTP" in every name says that the models have that head; in only some, that those are heads.
+void drop_draft_heads(std::vector<Model>& models) {
+  const auto says_mtp = [](const Model& model) { return has_word(model.lower, "mtp"); };
+  if (!std::ranges::all_of(models, says_mtp)) std::erase_if(models, says_mtp);
+}
+
+const Model* find_quant(const std::vector<Model>& models, std::string_view quant) {
+  const auto model = std::ranges::find_if(
+      models, [&](const Model& candidate) { return has_word(candidate.lower, quant); });
+  return model == models.end() ? nullptr : &*model;
+}
+
+std::string choose_first_part(const Reference& reference, std::span<const RepositoryFile> files) {
+  std::vector<Model> models = list_models(files);
+  const std::string quant = to_lower(reference.quant);
+  if (!quant.ends_with(".gguf")) drop_draft_heads(models);
+  if (quant.empty()) {
+    for (const std::string_view usual : kDefaultQuants) {
+      if (const Model* model = find_quant(models, usual)) return model->path;
+    }
+    if (models.size() == 1) return models.front().path;
+  } else if (const Model* model = find_quant(models, quant)) {
+    return model->path;
+  }
+
+  std::ranges::sort(models, {}, &Model::path);
+  std::string choices;
+  for (const Model& model : models) choices += "\n  " + model.path;
+  throw Refused(concat(reference.repository, " has no ",
+                       quant.empty() ? "usual quantization" : reference.quant,
+                       "; after the colon, give the quantization or the name of one of:", choices));
+}
+
+}  // namespace
+
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return lower;
+}
+
+Reference parse_reference(std::string_view text) {
+  std::string_view rest = text;
+  for (const std::string_view prefix : {"https://", "huggingface.co/", "hf.co/"}) {
+    if (rest.starts_with(prefix)) rest.remove_prefix(prefix.size());
+  }
+  const std::string_view repository = rest.substr(0, rest.find(':'));
+  const size_t slash = repository.find('/');
+  if (slash == std::string_view::npos || !is_valid_name(repository.substr(0, slash)) ||
+      !is_valid_name(repository.substr(slash + 1))) {
+    fail("'", text, "' does not name a model on the hub; write OWNER/REPO or OWNER/REPO:QUANT");
+  }
+  rest.remove_prefix(std::min(repository.size() + 1, rest.size()));
+  return {std::string(repository), to_lower(rest) == "latest" ? "" : std::string(rest)};
+}
+
+bool has_gguf_model(std::span<const RepositoryFile> files) { return !list_models(files).empty(); }
+
+std::vector<RepositoryFile> choose_gguf(const Reference& reference,
+                                        std::span<const RepositoryFile> files) {
+  std::vector<RepositoryFile> parts;
+  for (const std::filesystem::path& path : gguf::part_paths(choose_first_part(reference, files))) {
+    const auto part = std::ranges::find(files, path.string(), &RepositoryFile::path);
+    if (part == files.end()) {
+      throw Refused(concat(reference.repository, " lacks the part ", path.string()));
+    }
+    parts.push_back(*part);
+  }
+  return parts;
+}
+
+}  // namespace shoal::hub

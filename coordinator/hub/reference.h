@@ -1,0 +1,42 @@
+// What "OWNER/REPO[:QUANT]" means among a repository's files.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shoal::hub {
+
+struct Reference {
+  std::string repository;  // OWNER/REPO, safe as a path and in a URL
+  std::string quant;       // such as Q4_K_M, or a file's name; empty for the usual choice
+};
+
+// Also takes the repository as the address of its page.
+Reference parse_reference(std::string_view text);
+
+struct RepositoryFile {
+  std::string path;
+  uint64_t size = 0;
+  // In hex: the SHA-256 of a large file, or Git's SHA-1 of a small one. It names the cached blob.
+  std::string hash;
+};
+
+// A repository at one commit.
+struct Revision {
+  std::string commit;
+  std::vector<RepositoryFile> files;
+};
+
+// Whether any of the files is a model in GGUF, not merely an accessory of one.
+bool has_gguf_model(std::span<const RepositoryFile> files);
+
+// The parts of the GGUF model meant, in order. Throws a Refused that lists the choices.
+std::vector<RepositoryFile> choose_gguf(const Reference& reference,
+                                        std::span<const RepositoryFile> files);
+
+std::string to_lower(std::string_view text);
+
+}  // namespace shoal::hub

@@ -1,0 +1,1 @@
+shoal_test(progress_bar_test SOURCES progress_bar_test.cc LIBRARIES shoal_fetch_model)
