@@ -8,7 +8,7 @@ find_package(tomlplusplus REQUIRED)
 add_compile_options(-O0)
 
 shoal_library(shoal_flags
-  SOURCES config_file.cc flags.cc logging.cc table.cc values.cc
+  SOURCES config_file.cc flags.cc logging.cc table.cc text_file.cc values.cc
   PUBLIC shoal_base
   PRIVATE CLI11::CLI11 spdlog::spdlog tomlplusplus::tomlplusplus)
 

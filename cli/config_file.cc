@@ -2,25 +2,11 @@
 
 #include <toml++/toml.h>
 
-#include <fstream>
-#include <iterator>
-
+#include "cli/text_file.h"
 #include "engine/base/error.h"
 
 namespace shoal::cli {
 namespace {
-
-// Not mapped, so that a pipe such as <(command) works too.
-std::string read_text(const std::filesystem::path& path) {
-  if (std::filesystem::is_directory(path)) fail("the config file ", path.string(), " is a folder");
-  std::ifstream file(path, std::ios::binary);
-  if (!file) fail_with_errno("cannot open the config file ", path.string());
-  std::string text(std::istreambuf_iterator<char>(file), {});
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    fail("the config file ", path.string(), " is in UTF-16; save it as UTF-8");
-  }
-  return text;
-}
 
 std::string scalar_text(const toml::node& node, const ConfigEntry& entry) {
   if (const auto* text = node.as_string()) return text->get();
@@ -39,7 +25,7 @@ std::vector<ConfigEntry> read_config_file(const std::filesystem::path& path) {
   };
   toml::table table;
   try {
-    table = toml::parse(read_text(path));
+    table = toml::parse(read_text_file(path, "the config file"));
   } catch (const toml::parse_error& error) {
     fail(origin(error.source()), ": not valid TOML (text needs quotes): ", error.description());
   }

@@ -90,6 +90,11 @@ void print_cluster(const Json& cluster) {
       {"WORKER", "STATE", "DEVICE", "LAYERS", "EXPERTS", "MEMORY", "STEPS", "BUSY"}};
   for (const Json& worker : cluster.at("workers")) rows.push_back(worker_row(worker));
   print_table(std::cout, rows);
+  for (const Json& worker : cluster.at("workers")) {
+    const std::string address = worker.at("address");
+    const std::string detail = worker.at("detail");
+    if (!detail.empty()) std::cout << address << ": " << detail << '\n';
+  }
 }
 
 }  // namespace

@@ -1,0 +1,104 @@
+#include <spdlog/spdlog.h>
+
+#include <optional>
+
+#include "cli/cluster_flags.h"
+#include "cli/commands.h"
+#include "cli/model_flags.h"
+#include "cli/sampling_flags.h"
+#include "cli/stop_signal.h"
+#include "cli/text_file.h"
+#include "coordinator/gateway/gateway.h"
+
+namespace shoal::cli {
+namespace {
+
+struct ServeFlags {
+  ModelFlags model;
+  std::string alias;
+  std::filesystem::path template_file;
+  gateway::GatewayOptions http;
+  ClusterFlags cluster;
+  SamplingFlags sampling;
+
+  void declare(Flags& flags) {
+    model.declare(flags);
+    flags.value("-a,--alias", "NAME", alias, "What the API calls the model");
+    flags.value("--chat-template-file", "FILE", template_file,
+                "A Jinja chat template to use in place of the model's");
+    flags.group("HTTP");
+    flags.value("--host", "HOST", http.host, "The address to listen on");
+    flags.value("--port", "PORT", http.port, "The port to listen on; 0 takes a free one");
+    flags.value("--api-key", "KEY,...", http.access.api_keys, "Clients must send one of these");
+    flags.value("--cors-origins", "ORIGIN,...", http.access.origins,
+                "Web pages that may call, besides those on localhost; * for all");
+    cluster.declare(flags);
+    sampling.declare(flags);
+    flags.example("shoal serve -hf HuggingFaceTB/SmolLM2-135M-Instruct");
+    flags.example("shoal serve -m model.gguf --local-workers 2 --split layers");
+    flags.example("shoal serve -m model.gguf --workers 10.0.0.2:50052,10.0.0.3:50052 -c 65536");
+  }
+};
+
+std::unique_ptr<const gateway::ServedModel> describe_model(const ServeFlags& serve,
+                                                           const gguf::Metadata& metadata) {
+  const std::string source = serve.template_file.empty()
+                                 ? std::string(chat_template_source(metadata))
+                                 : read_text_file(serve.template_file, "the chat template");
+  auto model = std::make_unique<gateway::ServedModel>(
+      serve.alias.empty() ? serve.model.name() : serve.alias, metadata, source);
+  serve.sampling.apply(model->sampling);
+  model->seed = serve.sampling.seed();
+  return model;
+}
+
+std::string curl_line(Address address, bool needs_key) {
+  if (address.is_wildcard()) address.host = "127.0.0.1";
+  return concat(
+      "curl http://", address.text(), "/v1/chat/completions",
+      needs_key ? R"( -H "Authorization: Bearer $SHOAL_API_KEY")" : "",
+      R"( -d '{"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 200}')");
+}
+
+// False if asked to stop first. Throws the cause if the cluster can never be ready.
+bool wait_until_ready(const Cluster& cluster) {
+  while (!cluster.wait_until_ready(std::chrono::milliseconds(50))) {
+    if (stop_requested()) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+void serve_command(Flags& flags) {
+  ServeFlags serve;
+  serve.declare(flags);
+  flags.parse();
+
+  // The gateway starts first, so that probes and a port in use are answered before a long download.
+  // It must also stop first, so what it uses is declared ahead of it.
+  std::optional<gguf::File> file;
+  std::unique_ptr<const gateway::ServedModel> model;
+  std::optional<StartedCluster> started;
+  gateway::Gateway gateway(serve.http);
+  const Address address{serve.http.host, gateway.port()};
+  const bool needs_key = !serve.http.access.api_keys.empty();
+  spdlog::info("listening on http://{}", address.text());
+  if (!address.is_loopback() && !needs_key) {
+    spdlog::warn("anyone who can reach that address may use the model; --api-key prevents it");
+  }
+
+  file.emplace(serve.model.resolve());
+  model = describe_model(serve, file->metadata());
+  catch_stop_signals();
+  Cluster& cluster = started.emplace(*file, serve.cluster).cluster;
+  gateway.attach({*model, cluster, [&cluster] { return cluster.status(); }});
+
+  if (wait_until_ready(cluster)) {
+    spdlog::info("{} is ready; try:\n\n  {}\n", model->name, curl_line(address, needs_key));
+    wait_for_stop_request();
+  }
+  spdlog::info("stopping");
+}
+
+}  // namespace shoal::cli

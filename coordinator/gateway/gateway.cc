@@ -1,0 +1,234 @@
+#include "coordinator/gateway/gateway.h"
+
+#include <spdlog/spdlog.h>
+
+#include <ctime>
+#include <optional>
+#include <utility>
+
+#include "coordinator/gateway/metrics.h"
+#include "coordinator/gateway/openai_request.h"
+#include "coordinator/gateway/replier.h"
+#include "coordinator/gateway/reports.h"
+#include "engine/base/error.h"
+
+namespace shoal::gateway {
+namespace {
+
+using ExchangePtr = std::shared_ptr<HttpExchange>;
+using RequestReader = ReplyRequest (*)(std::string body, const ServedModel& model);
+
+constexpr const char* kHealthy = R"({"status":"ok"})";
+
+void require_room(const ReplyRequest& request, uint32_t context_tokens) {
+  const size_t tokens = request.generation.prompt.size();
+  if (tokens == 0) {
+    throw ApiError{
+        .message = "the prompt is empty", .param = request.prompt_field, .code = "invalid_value"};
+  }
+  if (tokens < context_tokens) return;
+  // Agents match these words to know that they should compact the conversation. A prompt that
+  // just fills the context leaves no room for a reply.
+  throw ApiError{.message = concat("prompt is too long: ", tokens, " tokens > ",
+                                   std::min<size_t>(context_tokens, tokens - 1),
+                                   " maximum; the request exceeds the available context size "
+                                   "(context_length_exceeded)"),
+                 .param = request.prompt_field,
+                 .code = "context_length_exceeded"};
+}
+
+// Call inside a catch block.
+ApiError current_error() {
+  try {
+    throw;
+  } catch (const ApiError& error) {
+    return error;
+  } catch (const std::exception& error) {
+    spdlog::error("a request failed: {}", error.what());
+    return {.status = 500, .message = error.what()};
+  }
+}
+
+}  // namespace
+
+class Gateway::Impl final : public HttpHandler {
+ public:
+  explicit Impl(const GatewayOptions& options)
+      : access_(options.access), server_(options.host, options.port) {
+    server_.start(*this);
+  }
+
+  uint16_t port() const { return server_.port(); }
+
+  void attach(Service service) {
+    server_.poster()([this, service = std::move(service)] { service_.emplace(service); });
+  }
+
+  void handle(HttpRequest request, const ExchangePtr& exchange) override {
+    try {
+      admit_origin(request, *exchange);
+      const Route& route = find_route(request.path);
+      if (request.method == "OPTIONS") return answer_preflight(route, request, *exchange);
+      require_method(route, request, *exchange);
+      if (route.needs_key) require_key(request, *exchange);
+      if (route.report != nullptr) return exchange->respond((this->*route.report)());
+      generate(route.read, std::move(request.body), exchange);
+    } catch (...) {
+      exchange->respond(refusal(current_error()));
+    }
+  }
+
+  HttpResponse refusal(unsigned status, const std::string& cause) override {
+    return refusal({.status = status, .message = cause});
+  }
+
+ private:
+  // Either a report to GET, or a generation to POST.
+  struct Route {
+    std::string_view path;  // one that ends in a slash stands for all below it
+    HttpResponse (Impl::*report)() const = nullptr;
+    RequestReader read = nullptr;
+    bool needs_key = true;
+
+    const char* method() const { return report != nullptr ? "GET" : "POST"; }
+  };
+
+  static const Route& find_route(std::string_view path) {
+    static constexpr Route kRoutes[] = {
+        {.path = "/v1/chat/completions", .read = read_chat_request},
+        {.path = "/v1/completions", .read = read_completion_request},
+        {.path = "/v1/models", .report = &Impl::models},
+        {.path = "/v1/models/", .report = &Impl::model},
+        {.path = "/health", .report = &Impl::health, .needs_key = false},
+        {.path = "/live", .report = &Impl::live, .needs_key = false},
+        {.path = "/cluster", .report = &Impl::cluster},
+        {.path = "/metrics", .report = &Impl::metrics},
+    };
+    if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+    std::string hint;
+    for (const Route& route : kRoutes) {
+      if (route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path) {
+        return route;
+      }
+      if (route.path == concat("/v1", path)) hint = "; the API's base URL ends in /v1";
+    }
+    throw ApiError{
+        .status = 404, .message = concat("there is nothing at ", path, hint), .code = "not_found"};
+  }
+
+  // A browser sends a plain POST from any page without asking first, so the refusal must be ours.
+  void admit_origin(const HttpRequest& request, HttpExchange& exchange) const {
+    const std::string origin(request.header("origin"));
+    if (origin.empty()) return;
+    if (!access_.allows_origin(origin)) {
+      throw ApiError{.status = 403,
+                     .message = concat("pages from ", origin, " are not among the --cors-origins"),
+                     .code = "origin_not_allowed"};
+    }
+    exchange.set_header("Access-Control-Allow-Origin", origin);
+    exchange.set_header("Vary", "Origin");
+  }
+
+  static void answer_preflight(const Route& route, const HttpRequest& request,
+                               HttpExchange& exchange) {
+    exchange.set_header("Access-Control-Allow-Methods", route.method());
+    exchange.set_header("Access-Control-Allow-Headers",
+                        std::string(request.header("access-control-request-headers")));
+    exchange.set_header("Access-Control-Max-Age", "600");
+    exchange.respond({.status = 204});
+  }
+
+  static void require_method(const Route& route, const HttpRequest& request,
+                             HttpExchange& exchange) {
+    if ((request.method == "HEAD" ? "GET" : request.method) == route.method()) return;
+    exchange.set_header("Allow", route.method());
+    throw ApiError{.status = 405,
+                   .message = concat(request.path, " takes ", route.method(), " requests"),
+                   .code = "method_not_allowed"};
+  }
+
+  void require_key(const HttpRequest& request, HttpExchange& exchange) const {
+    if (access_.has_valid_key(request)) return;
+    exchange.set_header("WWW-Authenticate", "Bearer");
+    throw ApiError{.status = 401,
+                   .message = "the API key is missing or wrong; send 'Authorization: Bearer KEY'",
+                   .code = "invalid_api_key"};
+  }
+
+  HttpResponse refusal(const ApiError& error) {
+    metrics_.refused(error.status);
+    spdlog::debug("refused a request with status {} {}", error.status, error.code);
+    return error.response();
+  }
+
+  ClusterStatus status() const {
+    return service_ ? service_->status() : ClusterStatus{.detail = "getting the model"};
+  }
+
+  static ApiError not_ready(const ClusterStatus& status) {
+    return {.status = 503, .message = "not ready: " + status.detail, .code = "not_ready"};
+  }
+
+  ClusterStatus ready_status() const {
+    ClusterStatus now = status();
+    if (!now.ready) throw not_ready(now);
+    return now;
+  }
+
+  HttpResponse live() const { return {.body = kHealthy}; }
+
+  HttpResponse health() const {
+    const ClusterStatus now = status();
+    return now.ready ? live() : not_ready(now).response();
+  }
+
+  HttpResponse model() const {
+    const ClusterStatus now = ready_status();
+    return {.body = model_report(service_->model.name, now, created_)};
+  }
+
+  HttpResponse models() const {
+    return {.body = concat(R"({"object":"list","data":[)", model().body, "]}")};
+  }
+
+  HttpResponse cluster() const {
+    return {.body = cluster_report(service_ ? service_->model.name : "", status())};
+  }
+
+  HttpResponse metrics() const {
+    return {.body = metrics_.text(status()), .content_type = "text/plain; version=0.0.4"};
+  }
+
+  // Parsing, rendering and tokenizing happen away from the thread that feeds the open streams.
+  void generate(RequestReader read, std::string body, const ExchangePtr& exchange) {
+    server_.offload([this, read, exchange, body = std::move(body), arrival = Clock::now(),
+                     context = ready_status().context_tokens]() mutable -> HttpServer::Task {
+      try {
+        ReplyRequest request = read(std::move(body), service_->model);
+        require_room(request, context);
+        return [this, exchange, arrival, request = std::move(request)]() mutable {
+          start_reply({server_, service_->generator, service_->model.tokenizer, metrics_},
+                      std::move(request), arrival, exchange);
+        };
+      } catch (...) {
+        return [this, exchange, error = current_error()] { exchange->respond(refusal(error)); };
+      }
+    });
+  }
+
+  const AccessRules access_;
+  const std::time_t created_ = std::time(nullptr);
+  Metrics metrics_;
+  std::optional<Service> service_;  // set once, on the server's thread
+  HttpServer server_;               // last, so that it stops first
+};
+
+Gateway::Gateway(const GatewayOptions& options) : impl_(std::make_unique<Impl>(options)) {}
+
+Gateway::~Gateway() = default;
+
+uint16_t Gateway::port() const { return impl_->port(); }
+
+void Gateway::attach(Service service) { impl_->attach(std::move(service)); }
+
+}  // namespace shoal::gateway

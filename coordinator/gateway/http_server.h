@@ -1,0 +1,105 @@
+// HTTP/1.1, with one thread for all sockets and a few more for slow work.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace shoal::gateway {
+
+// By lower-case name.
+using HttpHeaders = std::map<std::string, std::string, std::less<>>;
+
+struct HttpRequest {
+  std::string method;
+  std::string path;  // without the query
+  HttpHeaders headers;
+  std::string body;
+
+  // Empty if absent.
+  std::string_view header(std::string_view name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? std::string_view() : found->second;
+  }
+};
+
+struct HttpResponse {
+  unsigned status = 200;
+  std::string body;
+  std::string content_type = "application/json";
+};
+
+enum class Interruption : uint8_t { kClientLeft, kServerStopping };
+
+// The way back to the client of one request: call `respond`, or `begin_events`, `send` and `end`.
+// For the server's thread only. Nothing blocks, and nothing has effect once it is no longer open.
+class HttpExchange {
+ public:
+  virtual ~HttpExchange() = default;
+
+  // False once the response is complete or has been interrupted.
+  virtual bool open() const = 0;
+
+  // For whichever response follows.
+  virtual void set_header(std::string name, std::string value) = 0;
+
+  virtual void respond(const HttpResponse& response) = 0;
+
+  // Starts a stream of server-sent events. `keep_alive` is sent whenever it has been silent a
+  // while.
+  virtual void begin_events(std::string keep_alive) = 0;
+  virtual void send(std::string_view events) = 0;
+  virtual void end() = 0;
+
+  // `handler` is kept for as long as the exchange is open. If the server is stopping, it may still
+  // complete the response.
+  virtual void on_interruption(std::function<void(Interruption)> handler) = 0;
+};
+
+// Both are called on the server's thread, and must not block.
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+
+  virtual void handle(HttpRequest request, const std::shared_ptr<HttpExchange>& exchange) = 0;
+
+  // The answer to a request that is malformed or too large.
+  virtual HttpResponse refusal(unsigned status, const std::string& cause) = 0;
+};
+
+// Any thread may call, but only one that is not its own may destroy it. That interrupts the open
+// exchanges, and gives their last bytes a moment to leave.
+class HttpServer {
+ public:
+  using Task = std::function<void()>;
+  using Post = std::function<void(Task)>;
+
+  static constexpr size_t kMaxBodyBytes = size_t{32} << 20;
+
+  // Port zero takes a free one. Throws an Error if it cannot listen.
+  HttpServer(const std::string& host, uint16_t port);
+  ~HttpServer();
+
+  uint16_t port() const;
+
+  // Call once. `handler` must outlive the server.
+  void start(HttpHandler& handler);
+
+  // A function that runs tasks on the server's thread, in order. It may outlive the server, and
+  // then runs none.
+  Post poster() const;
+
+  // Runs `work` on another thread, and then the task that it returns on the server's. Neither may
+  // throw.
+  void offload(std::function<Task()> work);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace shoal::gateway

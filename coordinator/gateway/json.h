@@ -1,0 +1,49 @@
+// Reading a request's JSON, and writing a reply's.
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace shoal::gateway {
+
+// Ordered, because a prompt shows a tool's schema as the client wrote it.
+using Json = nlohmann::ordered_json;
+
+inline constexpr size_t kMaxJsonDepth = 128;
+inline constexpr size_t kMaxJsonKeys = 4096;  // in one object, whose cost is quadratic in them
+
+// Throws an ApiError unless `body` is a JSON object within the limits.
+Json parse_body(std::string body);
+
+// With U+FFFD for whatever is not UTF-8.
+std::string serialize(const Json& value);
+
+// The fields of an object in a request. A null counts as absent, and a value of the wrong type
+// throws an ApiError that names the field. The object must outlive it.
+class Fields {
+ public:
+  explicit Fields(const Json* object, std::string prefix = "");
+
+  const Json* find(const std::string& name) const;
+  std::optional<bool> boolean(const std::string& name) const;
+  std::optional<double> real(const std::string& name) const;
+  std::optional<int64_t> integer(const std::string& name, int64_t least, int64_t most) const;
+  std::optional<std::string> text(const std::string& name) const;
+  // Has no fields if it is absent.
+  Fields object(const std::string& name) const;
+
+  // Throws "'NAME' PROBLEM".
+  [[noreturn]] void refuse(const std::string& name, std::string_view problem,
+                           std::string code = "invalid_value") const;
+  // Throws "'NAME' must be EXPECTED, not ...", with what it is instead.
+  [[noreturn]] void expected(const std::string& name, std::string_view expected) const;
+
+ private:
+  const Json* object_;
+  std::string prefix_;
+};
+
+}  // namespace shoal::gateway

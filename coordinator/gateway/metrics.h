@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "coordinator/cluster/status.h"
+#include "coordinator/gateway/reply.h"
+
+namespace shoal::gateway {
+
+// What /metrics shows. Times are in seconds. Any thread may call.
+class Metrics {
+ public:
+  Metrics();
+  ~Metrics();
+
+  void refused(unsigned status);
+  void left_queue(double since_arrival);
+  void first_token(uint32_t prompt_tokens, double since_arrival);
+  void next_token(double since_previous);
+  void ended(Outcome outcome, double since_arrival);
+
+  // The requests' figures and the cluster's, in Prometheus's text format.
+  std::string text(const ClusterStatus& cluster) const;
+
+ private:
+  struct Instruments;
+  std::unique_ptr<Instruments> instruments_;
+};
+
+}  // namespace shoal::gateway

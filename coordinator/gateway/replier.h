@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include "coordinator/gateway/http_server.h"
+#include "coordinator/gateway/metrics.h"
+#include "coordinator/gateway/reply.h"
+
+namespace shoal::gateway {
+
+// What replies use. All must last until the server has stopped.
+struct ReplyServices {
+  HttpServer& server;
+  Generator& generator;
+  const Tokenizer& tokenizer;
+  Metrics& metrics;
+};
+
+// Submits the request, and answers through `exchange` as its tokens come. If the exchange is
+// interrupted, the generation is cancelled. Call it on the server's thread.
+void start_reply(const ReplyServices& services, ReplyRequest request, Clock::time_point arrival,
+                 std::shared_ptr<HttpExchange> exchange);
+
+}  // namespace shoal::gateway

@@ -1,0 +1,66 @@
+#include "coordinator/gateway/reports.h"
+
+#include <nlohmann/json.hpp>
+
+#include "coordinator/gateway/json.h"
+
+namespace shoal::gateway {
+namespace {
+
+Json worker_report(const WorkerStatus& worker) {
+  Json experts = Json::object();
+  for (const auto& [layer, held] : worker.share.experts) experts[std::to_string(layer)] = held;
+  Json planned = {{"total", worker.footprint.total()}};
+  for (const auto& [use, bytes] : footprint_parts(worker.footprint)) planned[use] = bytes;
+  return {{"address", worker.address},
+          {"state", kWorkerStateNames[static_cast<size_t>(worker.state)]},
+          {"detail", worker.detail},
+          {"progress", worker.progress},
+          {"device", worker.device},
+          {"first_layer", worker.share.first_layer},
+          {"end_layer", worker.share.end_layer},
+          {"memory_bytes", worker.memory_bytes},
+          {"planned_bytes", std::move(planned)},
+          {"peak_resident_bytes", worker.peak_resident_bytes},
+          {"loads", worker.loads},
+          {"received_weight_bytes", worker.received_weight_bytes},
+          {"steps", worker.steps},
+          {"busy_seconds", worker.busy_seconds},
+          {"expert_picks", worker.expert_picks},
+          {"experts", std::move(experts)}};
+}
+
+}  // namespace
+
+std::array<std::pair<const char*, uint64_t>, 4> footprint_parts(const Footprint& footprint) {
+  return {{{"weights", footprint.weights},
+           {"kv_cache", footprint.kv_cache},
+           {"recurrent_state", footprint.recurrent_state},
+           {"scratch", footprint.scratch}}};
+}
+
+std::string cluster_report(const std::string& model, const ClusterStatus& cluster) {
+  Json workers = Json::array();
+  for (const WorkerStatus& worker : cluster.workers) workers.push_back(worker_report(worker));
+  return serialize({{"model", model},
+                    {"ready", cluster.ready},
+                    {"detail", cluster.detail},
+                    {"epoch", cluster.epoch},
+                    {"split", cluster.split},
+                    {"context_tokens", cluster.context_tokens},
+                    {"used_context_tokens", cluster.used_context_tokens},
+                    {"running_requests", cluster.running_requests},
+                    {"waiting_requests", cluster.waiting_requests},
+                    {"preemptions", cluster.preemptions},
+                    {"workers", std::move(workers)}});
+}
+
+std::string model_report(const std::string& model, const ClusterStatus& cluster, int64_t created) {
+  return serialize({{"id", model},
+                    {"object", "model"},
+                    {"created", created},
+                    {"owned_by", "shoal"},
+                    {"context_length", cluster.context_tokens}});
+}
+
+}  // namespace shoal::gateway

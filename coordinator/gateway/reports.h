@@ -1,0 +1,26 @@
+// The JSON that describes the cluster and the model.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "coordinator/cluster/status.h"
+
+namespace shoal::gateway {
+
+// In the order of WorkerState.
+inline constexpr std::array kWorkerStateNames = {"connecting", "spare", "receiving",
+                                                 "loading",    "ready", "lost"};
+static_assert(kWorkerStateNames.size() == static_cast<size_t>(WorkerState::kLost) + 1);
+
+std::array<std::pair<const char*, uint64_t>, 4> footprint_parts(const Footprint& footprint);
+
+// For /cluster.
+std::string cluster_report(const std::string& model, const ClusterStatus& cluster);
+
+// An entry of /v1/models. `created` is in Unix time.
+std::string model_report(const std::string& model, const ClusterStatus& cluster, int64_t created);
+
+}  // namespace shoal::gateway

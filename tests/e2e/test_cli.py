@@ -1,0 +1,133 @@
+"""Flags, the environment and config files."""
+
+import re
+
+import pytest
+
+from tests.models import model_path
+
+from .harness import ROOT
+
+MODEL = "tiny-qwen3"
+
+
+def assert_refused(result, cause):
+    assert result.returncode != 0
+    assert result.stdout == ""
+    last_line = result.stderr.splitlines()[-1]
+    assert last_line.startswith("shoal: ") and cause in last_line
+
+
+def test_version(shoal):
+    assert re.fullmatch(r"shoal \d+\.\d+\.\d+\n", shoal.run("--version").stdout)
+
+
+def test_every_command_has_help_with_an_example(shoal):
+    commands = re.findall(r"(?m)^  (\w+)  ", shoal.run("--help").stdout)
+    assert {"serve", "worker", "status"} <= set(commands)
+    for command in commands:
+        result = shoal.run(command, "--help")
+        assert result.returncode == 0
+        assert f"shoal {command}" in result.stdout.partition("Examples:")[2]
+
+
+@pytest.mark.parametrize("command", ["serve", "worker", "status"])
+def test_the_manual_has_every_flag(shoal, command):
+    manual = (ROOT / "docs" / "cli.md").read_text()
+    flags = set(re.findall(r"--[a-z-]+", shoal.run(command, "--help").stdout)) - {"--some-flag"}
+    assert flags <= set(re.findall(r"--[a-z-]+", manual))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("serv", "did you mean serve?"),
+        ("serve --prot 1", "did you mean --port?"),
+        ("serve model.gguf", "not expected: model.gguf"),
+        ("serve --port", "--port needs a value"),
+        ("serve --alias --port 0", "--alias needs a value"),
+        ("serve --port 65536", "--port: expected a whole number from 0 to 65535"),
+        ("serve -np two", "--parallel: expected a whole number"),
+        ("serve --temp 0,6", "--temp: expected a number"),
+        ("serve --split rows", "expected auto, layers or experts"),
+        ("serve --api-key=", "--api-key: the value is empty"),
+        ("serve --port 0", "no model"),
+        ("serve --port 0 -m a.gguf -hf a/b", "two models"),
+        ("serve --port 0 -m absent.gguf", "absent.gguf"),
+        ("serve --config absent.toml", "cannot open the config file absent.toml"),
+        ("worker --memory lots", "a size such as 8G"),
+        ("worker --memory -1G", "a size such as 8G"),
+        ("worker --listen nowhere", "nowhere"),
+    ],
+)
+def test_a_bad_command_line(shoal, arguments, cause):
+    assert_refused(shoal.run(*arguments.split()), cause)
+
+
+def test_a_bad_variable_is_named(shoal):
+    assert_refused(shoal.run("serve", env={"SHOAL_CTX_SIZE": "big"}), "SHOAL_CTX_SIZE: expected")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"\nprot = 1", "line 2: `shoal serve` has no key 'prot' (did you mean port?)"),
+        (b"port = 'http'", "line 1: port: expected a whole number"),
+        (b"port = [1, 2]", "expected one value"),
+        (b"alias = fish", "line 1: not valid TOML"),
+        (b"ctx-size = 64\nctx_size = 32", "set twice"),
+        (b"[serve]\nport = 1", "only top-level keys"),
+        ("port = 1".encode("utf-16"), "UTF-16"),
+    ],
+)
+def test_a_bad_config_file(shoal, tmp_path, text, cause):
+    (tmp_path / "shoal.toml").write_bytes(text)
+    assert_refused(shoal.run("serve", "--config", tmp_path / "shoal.toml"), cause)
+
+
+def test_a_flag_beats_the_environment_which_beats_the_file(shoal, tmp_path):
+    lines = [
+        "# As Notepad saves it",
+        f"model = '{model_path(MODEL)}'",
+        "alias = 'file'",
+        "ctx_size = 128",
+        "local-workers = 2",
+        'api-key = ["a#b", "other"]  # not a comment inside quotes',
+    ]
+    config = tmp_path / "shoal.toml"
+    config.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    env = {"SHOAL_CONFIG": str(config), "SHOAL_ALIAS": "variable", "SHOAL_CTX_SIZE": "64"}
+    server = shoal.serve("--alias=flag", env=env)
+    [model] = server.get("/v1/models", {"X-Api-Key": "a#b"}).json["data"]
+    assert (model["id"], model["context_length"]) == ("flag", 64)
+    assert len(server.children()) == 2
+
+
+def test_llama_cpp_spellings(shoal):
+    flags = "-c 96 -np 1 -b 16 -ub 64 -t 1 -ctk f32 -ctv f32 -s -1"
+    server = shoal.serve("-m", model_path(MODEL), *flags.split())
+    server.client.completions.create(model="any", prompt=[65] * 64, max_tokens=1)
+    cluster = server.cluster()
+    assert (cluster["model"], cluster["context_tokens"]) == (MODEL, 96)
+    # Keys and values, of 4 layers with 2 heads of 128 floats.
+    assert cluster["workers"][0]["planned_bytes"]["kv_cache"] == 96 * 2 * 4 * 2 * 128 * 4
+
+
+def test_sizes(shoal):
+    sizes = {"1G": 1 << 30, "512MiB": 1 << 29, "1.5 gi": 3 << 29, "300MB": 300_000_000}
+    addresses = ", ".join(shoal.worker("--memory", size).address for size in sizes)
+    server = shoal.serve("-m", model_path(MODEL), "--workers", addresses, "--split", "layers")
+    assert [worker["memory_bytes"] for worker in server.cluster()["workers"]] == [*sizes.values()]
+
+
+def test_a_chat_template_file(shoal, tmp_path):
+    template = tmp_path / "chat.jinja"
+    template.write_text("{{ messages[0].content }}{{ mark }}", encoding="utf-8-sig")
+    server = shoal.serve("-m", model_path(MODEL), "--chat-template-file", template)
+    body = {"messages": [{"role": "user", "content": "AB"}], "max_tokens": 1}
+    reply = server.post("/v1/chat/completions", {**body, "chat_template_kwargs": {"mark": "CDE"}})
+    assert reply.json["usage"]["prompt_tokens"] == 5
+
+    template.write_text("\n{% if %}")
+    flags = ["--port", 0, "-m", model_path(MODEL), "--chat-template-file", template]
+    assert_refused(shoal.run("serve", *flags), "line 2")
