@@ -5,6 +5,7 @@
 #include <grpcpp/server_builder.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "coordinator/cluster/weight_sender.h"
 #include "engine/base/disk_file.h"
@@ -41,7 +42,12 @@ inline std::filesystem::path copy_model(const std::string& preset,
   return folder / original.filename();
 }
 
+// Two writes within one tick of the file system's clock look like one.
+inline void let_file_times_advance() { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }
+
+// Puts the time of modification back.
 inline void flip_byte(const std::filesystem::path& path, uint64_t offset) {
+  let_file_times_advance();
   const std::filesystem::file_time_type modified = std::filesystem::last_write_time(path);
   const DiskFile file(path, DiskFile::Mode::kWrite);
   std::string byte(1, '\0');

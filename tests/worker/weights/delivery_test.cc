@@ -186,6 +186,7 @@ TEST_F(WeightDelivery, GivesUpAnEarlierShareToStayWithinTheCap) {
 TEST_F(WeightDelivery, StopsIfTheCoordinatorsFileChanges) {
   const Source source = source_in("a");
   const ServedStore worker({.cache_dir = cache});
+  let_file_times_advance();
   const auto overwrite = [&](uint64_t, uint64_t) {
     DiskFile(source.file.parts()[0].mapping.path(), DiskFile::Mode::kWrite)
         .write(source.layout.embedding.offset, "new");
