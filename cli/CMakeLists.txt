@@ -16,15 +16,24 @@ shoal_library(shoal_local_workers SOURCES local_workers.cc PUBLIC shoal_worker)
 shoal_library(shoal_fetch_model SOURCES fetch_model.cc progress_bar.cc PUBLIC shoal_hub)
 
 add_executable(shoal
+  cluster_flags.cc
   main.cc
+  model_flags.cc
   pull_command.cc
+  sampling_flags.cc
+  serve_command.cc
   status_command.cc
+  stop_signal.cc
+  worker_command.cc
 )
 target_link_libraries(shoal PRIVATE
   CURL::libcurl
   nlohmann_json::nlohmann_json
+  shoal_cluster
   shoal_fetch_model
   shoal_flags
+  shoal_gateway
+  shoal_local_workers
   spdlog::spdlog
 )
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")

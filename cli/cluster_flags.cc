@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/logging.h"
 #include "engine/backend/devices.h"
 
 namespace shoal::cli {
@@ -51,7 +52,10 @@ OwnWorkers::OwnWorkers(const ClusterFlags& flags) : options_(flags.cluster) {
   options_.plan = flags.plan_options();
   std::vector<std::string>& addresses = options_.workers;
   if (flags.local.count > 0) {
-    children_.emplace(flags.local);
+    LocalWorkerOptions local = flags.local;
+    // A SHOAL_CONFIG that they inherit names this command's file, not theirs.
+    local.arguments.insert(local.arguments.end(), {"--config=", "--log-level=" + log_level()});
+    children_.emplace(local);
     addresses.insert(addresses.end(), children_->addresses().begin(), children_->addresses().end());
   } else if (addresses.empty() && options_.listen.empty()) {
     in_process_.emplace(make_cpu_backend({.threads = flags.local.threads}),

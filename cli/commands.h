@@ -7,6 +7,8 @@
 namespace shoal::cli {
 
 void pull_command(Flags& flags);
+void serve_command(Flags& flags);
 void status_command(Flags& flags);
+void worker_command(Flags& flags);
 
 }  // namespace shoal::cli

@@ -237,11 +237,11 @@ void Flags::add(Flag flag) {
 }
 
 void Flags::parse() {
-  std::string log_level = "info";
+  std::string level = "info";
   std::filesystem::path config;
   group("General");
   choice<std::string>(
-      "--log-level", log_level,
+      "--log-level", level,
       {{"debug", "debug"}, {"info", "info"}, {"warning", "warning"}, {"error", "error"}},
       "The least that is logged");
   value("--config", "FILE", config, "Read flags from a TOML file, such as log-level = \"debug\"");
@@ -256,10 +256,10 @@ void Flags::parse() {
   settings.merge(read_environment(flags_));
   if (const auto chosen = settings.extract(&flags_.back())) {
     apply(*chosen.key(), chosen.mapped());
-    settings.merge(read_config(config, flags_, command_));
   }
+  if (!config.empty()) settings.merge(read_config(config, flags_, command_));
   for (const auto& [flag, setting] : settings) apply(*flag, setting);
-  set_log_level(log_level);
+  set_log_level(level);
 }
 
 }  // namespace shoal::cli

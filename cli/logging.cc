@@ -12,4 +12,6 @@ void log_to_standard_error() {
 
 void set_log_level(const std::string& level) { spdlog::set_level(spdlog::level::from_str(level)); }
 
+std::string log_level() { return spdlog::level::to_string_view(spdlog::get_level()).data(); }
+
 }  // namespace shoal::cli

@@ -9,5 +9,6 @@ void log_to_standard_error();
 
 // One of spdlog's names, such as "warning".
 void set_log_level(const std::string& level);
+std::string log_level();
 
 }  // namespace shoal::cli

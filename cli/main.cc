@@ -20,6 +20,8 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
+    {"serve", "Serve a model through the OpenAI API", serve_command},
+    {"worker", "Hold a share of a model for a coordinator", worker_command},
     {"pull", "Download a model from huggingface.co, and print its path", pull_command},
     {"status", "Show a running cluster's plan and workers", status_command},
 };

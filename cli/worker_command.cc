@@ -25,6 +25,8 @@ void worker_command(Flags& flags) {
   flags.value("--model-dir", "DIR", options.model_dir, "Look here for a copy of the model");
   flags.value("--cache-dir", "DIR", options.cache_dir,
               "Keep received weights here (default: ~/.cache/shoal)");
+  flags.size("--cache-size", options.cache_size,
+             "The most disk space for them (default: four fifths of what is free)");
   flags.example("shoal worker --listen 10.0.0.2:50052 --insecure");
   flags.example("shoal worker --listen 10.0.0.3:50052 --insecure --join 10.0.0.1:50051");
   flags.parse();
