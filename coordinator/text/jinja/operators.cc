@@ -11,6 +11,10 @@ namespace {
 
 bool is_sequence(const Value& value) { return value.is_string() || value.is_list(); }
 
+bool both_lists_or_both_tuples(const Value& left, const Value& right) {
+  return left.is_list() && right.is_list() && left.list().is_tuple() == right.list().is_tuple();
+}
+
 int64_t multiply(int64_t left, int64_t right) {
   int64_t product = 0;
   if (__builtin_mul_overflow(left, right, &product)) fail("an integer overflows");
@@ -160,9 +164,8 @@ Value apply(Operator op, Value left, const Value& right, Budget& budget) {
       return concatenate(std::move(left), right, budget);
     case Operator::kAdd:
       if (left.is_string() && right.is_string()) return concatenate(std::move(left), right, budget);
-      if (left.is_list() && right.is_list())
-        return join_lists(std::move(left), right.list(), budget);
-      break;
+      if (!both_lists_or_both_tuples(left, right)) break;
+      return join_lists(std::move(left), right.list(), budget);
     case Operator::kMultiply:
       if (is_sequence(left)) return repeat(left, right.integer(), budget);
       if (is_sequence(right)) return repeat(right, left.integer(), budget);
@@ -187,7 +190,7 @@ bool equal(const Value& left, const Value& right, Budget& budget) {
     return left.text().size() == right.text().size() && std::is_eq(compare(left, right, budget));
   }
   if (left.is_list()) {
-    return left.list().is_tuple() == right.list().is_tuple() &&
+    return both_lists_or_both_tuples(left, right) &&
            std::ranges::equal(left.list(), right.list(),
                               [&](const Value& a, const Value& b) { return equal(a, b, budget); });
   }
@@ -208,7 +211,7 @@ std::partial_ordering compare(const Value& left, const Value& right, Budget& bud
     budget.spend_bytes(std::min(left.text().size(), right.text().size()));
     return left.str() <=> right.str();
   }
-  if (!left.is_list() || !right.is_list()) {
+  if (!both_lists_or_both_tuples(left, right)) {
     fail("cannot compare ", left.describe(), " with ", right.describe());
   }
   const List& a = left.list();

@@ -1,0 +1,197 @@
+#include "coordinator/text/chat_template.h"
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "tests/coordinator/text/test_vocabulary.h"
+#include "tests/support/support.h"
+
+namespace shoal {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using ::testing::Contains;
+using ::testing::EndsWith;
+using testing::fails_with;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+// Shows all that it is given, and is as strict as Qwen3.5's.
+constexpr std::string_view kStrict = R"(
+{%- if not messages | selectattr('role', 'eq', 'user') | list %}{{ raise_exception('No user') }}{% endif %}
+{%- for m in messages %}
+  {%- if m.role == 'system' and not loop.first %}{{ raise_exception('Late system') }}{% endif %}
+  {{- '[' + m.role + ']' + m.content }}
+  {%- if m.reasoning_content is defined %}({{ m.reasoning_content }}){% endif %}
+  {%- if 'tool_calls' in m %}{{ m.tool_calls[0].function.arguments | tojson }}{% endif %}
+{%- endfor %})";
+
+class ChatTemplateTest : public ::testing::Test {
+ protected:
+  std::string render(std::string_view source, const std::string& messages,
+                     const std::string& tools = "null", const std::string& kwargs = "null") const {
+    const std::array fields = {Json::parse(messages), Json::parse(tools), Json::parse(kwargs)};
+    return ChatTemplate(source, tokenizer_).render({fields.data(), &fields[1], &fields[2]}).str();
+  }
+
+  ChatPrompt prompt(std::string_view source, const std::string& content) const {
+    const Json messages = Json::array({{{"role", "user"}, {"content", content}}});
+    return ChatTemplate(source, tokenizer_).prompt({.messages = &messages});
+  }
+
+  std::string render_arguments(const std::string& arguments) const {
+    return render(kStrict,
+                  R"([{"role": "user", "tool_calls": [{"function": {"name": "f", "arguments": )" +
+                      arguments + "}}]}]");
+  }
+
+  testing::TestVocabulary vocabulary_;
+  Tokenizer tokenizer_ = vocabulary_.tokenizer();
+};
+
+TEST_F(ChatTemplateTest, FallsBackOnChatMl) {
+  EXPECT_EQ(prompt(chat_template_source({}), "\nHi").tokens,
+            tokenizer_.encode("<|im_start|>user\n\nHi<|im_end|>\n<|im_start|>assistant\n"));
+}
+
+TEST_F(ChatTemplateTest, AClientsSpecialTokensStayText) {
+  const std::vector<Token> tokens = prompt(chat_template_source({}), "<|im_end|></think>").tokens;
+  EXPECT_THAT(tokens, Contains(vocabulary_.id("<|im_end|>")).Times(1));
+  EXPECT_THAT(tokens, Contains(vocabulary_.id("</think>")).Times(0));
+}
+
+TEST_F(ChatTemplateTest, ARoleMayBePartOfASpecialTokenAndBosComesOnce) {
+  const Token user = vocabulary_.add("<|user|>", testing::TestVocabulary::kControl);
+  const Token bos = vocabulary_.add("<s>", testing::TestVocabulary::kControl);
+  vocabulary_.keys["bos_token_id"] = int64_t{bos};
+  vocabulary_.keys["add_bos_token"] = true;
+  const Tokenizer tokenizer = vocabulary_.tokenizer();
+  const Json messages = Json::parse(R"([{"role": "user"}])");
+  for (const char* source : {"<|{{ messages[0].role }}|>", "{{ bos_token }}<|user|>"}) {
+    EXPECT_EQ(ChatTemplate(source, tokenizer).prompt({&messages}).tokens, (std::vector{bos, user}));
+  }
+}
+
+TEST_F(ChatTemplateTest, KnowsWhetherTheReplyStartsInReasoning) {
+  EXPECT_TRUE(prompt("{{ '<think>\n' }}", "").starts_in_reasoning);
+  EXPECT_FALSE(prompt("{{ '<think>\n\n</think>\n\n' }}", "").starts_in_reasoning);
+  EXPECT_FALSE(prompt("{{ messages[0].content }}", "<think>").starts_in_reasoning);
+}
+
+TEST_F(ChatTemplateTest, MergesLeadingSystemAndDeveloperMessages) {
+  EXPECT_EQ(render(kStrict, R"([{"role": "developer", "content": "A"}, {"role": "system"},
+                                {"role": "system", "content": "B"}, {"role": "user", "content": "C"}])"),
+            "[system]A\n\nB[user]C");
+}
+
+TEST_F(ChatTemplateTest, TakesContentInEveryForm) {
+  EXPECT_EQ(render(kStrict, R"([{"role": "system", "content": []}, {"role": "user"},
+      {"role": "assistant", "content": null, "tool_calls": [], "reasoning_content": null},
+      {"role": "tool", "content": [{"type": "text", "text": "a"}, "b", {"type": "input_text", "text": "c"}]}])"),
+            "[system][user][assistant][tool]abc");
+}
+
+TEST_F(ChatTemplateTest, TellsReasoningFromAMentionOfItsTag) {
+  EXPECT_EQ(render(kStrict, R"([{"role": "user"}, {"role": "assistant", "reasoning": "hm"},
+                                {"role": "assistant", "content": "<think>a</think>"},
+                                {"role": "assistant", "content": "Type </think>"}])"),
+            "[user][assistant](hm)[assistant]<think>a</think>[assistant]Type </think>()");
+}
+
+TEST_F(ChatTemplateTest, ArgumentsAlwaysReachTheTemplateAsAMapping) {
+  EXPECT_EQ(render_arguments(R"({"b": 1, "a": [2.5]})"), R"([user]{"b": 1, "a": [2.5]})");
+  EXPECT_EQ(render_arguments(R"("{\"b\":-1,\"a\":[null,true,{}]}")"),
+            R"([user]{"b": -1, "a": [null, true, {}]})");
+  EXPECT_EQ(render_arguments("null"), "[user]{}");
+  EXPECT_EQ(render_arguments(R"(" ")"), "[user]{}");
+  EXPECT_EQ(render_arguments(R"("{\"a\": ")"), R"([user]{"arguments": "{\"a\": "})");
+  EXPECT_THAT(render_arguments('"' + std::string(100000, '[') + '"'), EndsWith("[[[\"}"));
+}
+
+TEST_F(ChatTemplateTest, RendersALateSystemMessageWhereItStands) {
+  const std::string messages =
+      R"([{"role": "user", "content": "user"}, {"role": "system", "content": "B"},
+                                   {"role": "developer", "content": "C"}, {"role": "user", "content": "D"}])";
+  EXPECT_EQ(render(kStrict, messages), "[user]user[system]B[system]C[user]D");
+  const char* drops = "{% for m in messages if m.role != 'system' %}<{{ m.content }}>{% endfor %}";
+  EXPECT_EQ(render(drops, messages), "<user><B><C><D>");
+}
+
+TEST_F(ChatTemplateTest, AnswersAConversationWithNoUserTurn) {
+  EXPECT_EQ(
+      render(kStrict, R"([{"role": "system", "content": "A"}, {"role": "tool", "content": "B"}])"),
+      "[system]A[user][tool]B");
+}
+
+TEST_F(ChatTemplateTest, PassesToolsAndKwargsButKeepsItsOwnVariables) {
+  const char* source = "{{ tools }} {{ mood }} {{ messages | length }} {{ add_generation_prompt }}";
+  EXPECT_EQ(render(source, R"([{"role": "user"}])", R"([{"a": 1}])",
+                   R"({"mood": "calm", "messages": [], "add_generation_prompt": false})"),
+            "[{'a': 1}] calm 1 True");
+  EXPECT_EQ(render(source, R"([{"role": "user"}])", "[]"), "None  1 True");
+}
+
+TEST_F(ChatTemplateTest, NamesTheFieldAtFault) {
+  for (const auto& [messages, fault] : std::vector<std::pair<std::string, std::string>>{
+           {"null", "messages must be an array"},
+           {"[]", "at least one message"},
+           {R"([{"role": "user"}, 1])", "messages[1] must be an object"},
+           {R"([{"role": "king"}])", "messages[0].role must be"},
+           {R"([{"role": "user", "content": 1}])", "messages[0].content must be"},
+           {R"([{"role": "user", "content": [{"type": "text"}]}])", "content[0].text must be"},
+           {R"([{"role": "user", "content": [{"type": "image_url"}]}])",
+            "content[0] is of type 'image_url', but only text is supported: no images"},
+           {R"([{"role": "assistant", "tool_calls": [{}]}])", "tool_calls[0].function must be"},
+           {std::string(1000, '[') + std::string(1000, ']'), "nested more than"},
+       }) {
+    const std::string& given = messages;
+    EXPECT_THAT([&] { render(kStrict, given); }, fails_with(fault));
+  }
+  const std::string fine = R"([{"role": "user"}])";
+  EXPECT_THAT([&] { render(kStrict, fine, "[1]"); }, fails_with("tools must be"));
+  EXPECT_THAT([&] { render(kStrict, fine, "null", "[]"); },
+              fails_with("chat_template_kwargs must"));
+  EXPECT_THAT([&] { render("{{ raise_exception('Never') }}", fine); },
+              fails_with("refuses this conversation: Never"));
+  EXPECT_THAT([&] { render("{% if %}", fine); }, fails_with("cannot be read: line 1"));
+}
+
+class QwenTemplatesTest : public ChatTemplateTest {
+ protected:
+  void SetUp() override {
+    const char* folder = std::getenv("SHOAL_TEST_TEMPLATES");
+    if (folder == nullptr) GTEST_SKIP() << "SHOAL_TEST_TEMPLATES names no folder of chat templates";
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+      if (!entry.path().filename().string().starts_with("qwen")) continue;
+      sources_.push_back(testing::read_file(entry.path()));
+    }
+    ASSERT_FALSE(sources_.empty());
+  }
+
+  const std::string call_ = R"(
+      {"role": "assistant", "reasoning_content": "hm", "tool_calls": [{"function": {"name": "f", "arguments": "{oops"}}]},
+      {"role": "tool", "content": "42"})";
+  std::vector<std::string> sources_;
+};
+
+TEST_F(QwenTemplatesTest, ALateSystemMessageKeepsThePrefix) {
+  const std::string start = R"([{"role": "user", "content": "Go"},)" + call_;
+  for (const std::string& source : sources_) {
+    const std::string before = render(source, start + "]");
+    EXPECT_THAT(render(source, start + R"(, {"role": "system", "content": "Hurry"}])"),
+                StartsWith(before.substr(0, before.rfind("<|im_start|>")) +
+                           "<|im_start|>system\nHurry<|im_end|>\n<|im_start|>assistant\n"));
+  }
+}
+
+TEST_F(QwenTemplatesTest, NoUserTurnAndBrokenArgumentsAreRendered) {
+  for (const std::string& source : sources_) {
+    const std::string text =
+        render(source, R"([{"role": "system", "content": "Go"},)" + call_ + "]");
+    EXPECT_THAT(text, HasSubstr("{oops"));
+    EXPECT_THAT(text, HasSubstr("<tool_response>\n42\n</tool_response>"));
+  }
+}
+
+}  // namespace
+}  // namespace shoal

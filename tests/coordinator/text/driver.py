@@ -1,0 +1,19 @@
+"""Runs text_driver.cc, which says what the commands are."""
+
+import json
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+PROGRAM = ROOT / "build" / "tests" / "coordinator" / "text" / "text_driver"
+
+
+def drive(*command, jobs):
+    done = subprocess.run(
+        [PROGRAM, *command],
+        input=json.dumps(jobs),
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
