@@ -18,10 +18,7 @@ def main(model):
 
     def chat(count):
         turns = (lines * 10)[:count]
-        return [
-            {"role": ("user", "assistant")[i % 2], "content": t}
-            for i, t in enumerate(turns)
-        ]
+        return [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(turns)]
 
     cases = {
         "Python source": "".join(code),
@@ -36,9 +33,7 @@ def main(model):
         text = job if isinstance(job, str) else "".join(turn["content"] for turn in job)
         size = len(text.encode()) / MEGABYTE
         runs = drive("time", model, jobs=[job] * 3)
-        best, load = (
-            min(run[key] for run in runs) for key in ("seconds", "load_seconds")
-        )
+        best, load = (min(run[key] for run in runs) for key in ("seconds", "load_seconds"))
         print(
             f"{name:28} {size:5.1f} MB {best * 1e3:6.0f} ms {size / best:5.0f} MB/s   load {load * 1e3:.0f} ms"
         )

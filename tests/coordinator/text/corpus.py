@@ -67,9 +67,7 @@ SPECIALS = [
 def _letters(first, last):
     # Only characters as old as Unicode 3.2, so that every library classes them alike.
     return [
-        c
-        for c in map(chr, range(first, last + 1))
-        if unicodedata.ucd_3_2_0.category(c) != "Cn"
+        c for c in map(chr, range(first, last + 1)) if unicodedata.ucd_3_2_0.category(c) != "Cn"
     ]
 
 
@@ -78,9 +76,7 @@ def _prose(rng):
     lexicons = []
     for bounds in SCRIPTS.values():
         letters = _letters(*bounds)
-        lexicons.append(
-            ["".join(rng.choices(letters, k=rng.randint(1, 8))) for _ in range(600)]
-        )
+        lexicons.append(["".join(rng.choices(letters, k=rng.randint(1, 8))) for _ in range(600)])
     weights = [1 / rank for rank in range(1, 601)]
     gaps = [" "] * 8 + ["", ", ", ". ", "\n", "-"]
     while True:

@@ -61,9 +61,7 @@ def assert_same_renderings(jobs):
     faults = []
     for (source, variables), found in zip(jobs, results, strict=True):
         wanted = expected(source, variables)
-        if found != wanted and not (
-            wanted is None and found.get("error", "").startswith("line ")
-        ):
+        if found != wanted and not (wanted is None and found.get("error", "").startswith("line ")):
             faults.append(f"{source[:300]!r}\n   ours: {found}\n jinja2: {wanted}")
     assert not faults, f"{len(faults)} differ:\n" + "\n".join(faults[:20])
     return sum("text" in result for result in results)
@@ -128,20 +126,11 @@ def test_every_operator_on_every_type():
         "{'ab': 1}",
     ]
     operators = ["+", "-", "*", "/", "//", "~", "==", "!=", "<", ">=", "and", "or"]
-    sources = [
-        f"{{{{ ({a}) {op} ({b}) }}}}"
-        for a in values
-        for op in operators
-        for b in values
-    ]
+    sources = [f"{{{{ ({a}) {op} ({b}) }}}}" for a in values for op in operators for b in values]
     tests = "defined undefined none boolean integer float number string mapping iterable sequence true false"
-    sources += [
-        f"{{{{ ({value}) is {test} }}}}" for value in values for test in tests.split()
-    ]
+    sources += [f"{{{{ ({value}) is {test} }}}}" for value in values for test in tests.split()]
     filters = "string trim length list first last int float tojson upper join default(1) d(1,true)"
-    sources += [
-        f"{{{{ ({value}) | {name} }}}}" for value in values for name in filters.split()
-    ]
+    sources += [f"{{{{ ({value}) | {name} }}}}" for value in values for name in filters.split()]
     assert assert_same_renderings([(source, {}) for source in sources]) > 1000
 
 
@@ -157,9 +146,7 @@ def test_white_space_control():
     rng = random.Random(1)
 
     def gap():
-        return "".join(
-            rng.choices([" ", "\t", "\n", "\n", "\r\n", "x"], k=rng.randint(0, 4))
-        )
+        return "".join(rng.choices([" ", "\t", "\n", "\n", "\r\n", "x"], k=rng.randint(0, 4)))
 
     def tag(left, body, right):
         signs = ["", "", "-", "+"]
@@ -253,9 +240,7 @@ def conversation(rng):
     for _ in range(rng.randint(1, 3)):
         messages += [message("user"), message("assistant")]
         while rng.random() < 0.3:
-            calls = messages[-1]["tool_calls"] = [
-                call() for _ in range(rng.randint(1, 2))
-            ]
+            calls = messages[-1]["tool_calls"] = [call() for _ in range(rng.randint(1, 2))]
             messages += [message("tool") | {"tool_call_id": "call12345"} for _ in calls]
             messages.append(message("assistant"))
     if rng.random() < 0.8:
@@ -279,9 +264,7 @@ def conversation(rng):
 def template_paths():
     own = [ROOT / "tests" / "models" / "chat_template.jinja"]
     if not TEMPLATES:
-        skip = pytest.mark.skip(
-            reason="SHOAL_TEST_TEMPLATES names no folder of chat templates"
-        )
+        skip = pytest.mark.skip(reason="SHOAL_TEST_TEMPLATES names no folder of chat templates")
         return [*own, pytest.param(Path("others"), marks=skip)]
     paths = sorted(Path(TEMPLATES).glob("*.jinja"))
     assert paths, f"{TEMPLATES} has no templates"
@@ -292,6 +275,4 @@ def template_paths():
 def test_a_chat_template_over_many_conversations(path):
     rng = random.Random(2)
     source = path.read_bytes().decode()
-    assert (
-        assert_same_renderings([(source, conversation(rng)) for _ in range(200)]) > 50
-    )
+    assert assert_same_renderings([(source, conversation(rng)) for _ in range(200)]) > 50

@@ -11,21 +11,13 @@ from .driver import drive
 from .vocabularies import PRE_TOKENIZERS, describe, encode, train, write_gguf
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-RUNS = [
-    unit * count
-    for unit in ("a", " ", "\n", " \n", "7", "=", "中")
-    for count in (2, 7, 5000)
-]
+RUNS = [unit * count for unit in ("a", " ", "\n", " \n", "7", "=", "中") for count in (2, 7, 5000)]
 
 
 def assert_same_tokens(description, pre, texts, folder):
     texts = ["", *RUNS, *texts]
-    ours = drive(
-        "encode", write_gguf(folder / "vocabulary.gguf", description, pre), jobs=texts
-    )
-    for text, found, expected in zip(
-        texts, ours, encode(description, texts), strict=True
-    ):
+    ours = drive("encode", write_gguf(folder / "vocabulary.gguf", description, pre), jobs=texts)
+    for text, found, expected in zip(texts, ours, encode(description, texts), strict=True):
         assert found == expected, ascii(text)
 
 

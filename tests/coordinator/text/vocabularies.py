@@ -25,9 +25,7 @@ def _sequence(*steps):
 
 
 def _split(pattern):
-    split = dict(
-        type="Split", pattern={"Regex": pattern}, behavior="Isolated", invert=False
-    )
+    split = dict(type="Split", pattern={"Regex": pattern}, behavior="Isolated", invert=False)
     return _sequence(split, _byte_level(False))
 
 
@@ -68,10 +66,7 @@ def describe(tokens, merges, pre=None):
 
 def encode(description, texts):
     tokenizer = Tokenizer.from_str(json.dumps(description)).compile()
-    return [
-        list(found.ids)
-        for found in tokenizer.encode_batch(texts, add_special_tokens=False)
-    ]
+    return [list(found.ids) for found in tokenizer.encode_batch(texts, add_special_tokens=False)]
 
 
 def train(texts, rounds, merges_per_round):
@@ -98,9 +93,7 @@ def write_gguf(path, description, pre, chat_template=None):
         for text, index in description["model"]["vocab"].items()
     }
     for added in description["added_tokens"]:
-        kind = (
-            gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
-        )
+        kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
         entries[added["id"]] = (added["content"], kind)
     tokens, types = zip(*(entries[index] for index in range(len(entries))))
 
