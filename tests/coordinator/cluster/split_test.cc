@@ -81,23 +81,24 @@ TEST(Usage, CountsEachPickOnceAtItsHostAndNoWarmUp) {
   ask(cluster, request(20, 5));
   // The last token is never run. Each of the others picks 4 experts in each of 8 layers.
   const uint64_t picks = (20 + 4) * 4 * 8;
+  const uint64_t steps = 5 * cluster.placement()->plan.stages.size();
   std::vector<WorkerStatus> workers;
   wait_until([&] {
     workers = cluster.status().workers;
-    return workers[0].expert_picks + workers[1].expert_picks >= picks &&
-           workers[0].busy_seconds > 0 && workers[1].busy_seconds > 0;
+    return workers[0].steps + workers[1].steps >= steps && workers[0].busy_seconds > 0 &&
+           workers[1].busy_seconds > 0;
   });
+  EXPECT_EQ(workers[0].steps + workers[1].steps, steps);
   EXPECT_EQ(workers[0].expert_picks + workers[1].expert_picks, picks);
   EXPECT_GT(std::min(workers[0].expert_picks, workers[1].expert_picks), 0U);
-  EXPECT_EQ(workers[0].steps + workers[1].steps, 5U);
 }
 
 TEST(Pool, PreemptionChangesNoAnswer) {
   Rig rig(test_model("tiny-qwen35moe"), 2);
-  const std::vector<Answer> expected = answers(rig.ready(), 80);
+  const std::vector<Answer> expected = answers(rig.ready(), 150);
   EXPECT_EQ(rig.cluster->status().preemptions, 0U);
-  rig.options.plan.context_tokens = 8 * kPageTokens;
-  expect_identical(answers(rig.ready(), 80), expected);
+  rig.options.plan.context_tokens = 12 * kPageTokens;
+  expect_identical(answers(rig.ready(), 150), expected);
   EXPECT_GT(rig.cluster->status().preemptions, 0U);
   EXPECT_EQ(rig.cluster->status().used_context_tokens, 0U);
 }
