@@ -123,7 +123,9 @@ def test_a_stream_outlives_a_join_and_a_kill(shoal, model, alone):
     assert states(server) == ["lost", "ready"]
 
 
-def test_weights_travel_once_and_workers_outlive_a_killed_coordinator(shoal, model, alone, tmp_path):
+def test_weights_travel_once_and_workers_outlive_a_killed_coordinator(
+    shoal, model, alone, tmp_path
+):
     (empty := tmp_path / "empty").mkdir()
     workers = [shoal.worker("--model-dir", empty, "--cache-dir", tmp_path / name) for name in "ab"]
     received = []
