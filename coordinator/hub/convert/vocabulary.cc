@@ -20,6 +20,7 @@ constexpr std::pair<std::string_view, std::string_view> kPreTokenizers[] = {
     {"llama-bpe", R"(Split((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
                   R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+) ByteLevel())"},
     {"smollm", "Digits(individual) ByteLevel(regex)"},
+    {"gpt-2", "ByteLevel(regex)"},
 };
 
 // A stage of a tokenizer is absent, one step, or a sequence of them listed under `key`.
