@@ -17,6 +17,7 @@ shoal_library(shoal_fetch_model SOURCES fetch_model.cc progress_bar.cc PUBLIC sh
 
 add_executable(shoal
   cluster_flags.cc
+  convert_command.cc
   main.cc
   model_flags.cc
   pull_command.cc
@@ -30,6 +31,7 @@ target_link_libraries(shoal PRIVATE
   CURL::libcurl
   nlohmann_json::nlohmann_json
   shoal_cluster
+  shoal_convert
   shoal_fetch_model
   shoal_flags
   shoal_gateway

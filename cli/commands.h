@@ -6,6 +6,7 @@
 
 namespace shoal::cli {
 
+void convert_command(Flags& flags);
 void pull_command(Flags& flags);
 void serve_command(Flags& flags);
 void status_command(Flags& flags);

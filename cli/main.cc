@@ -24,6 +24,7 @@ constexpr Command kCommands[] = {
     {"worker", "Hold a share of a model for a coordinator", worker_command},
     {"pull", "Download a model from huggingface.co, and print its path", pull_command},
     {"status", "Show a running cluster's plan and workers", status_command},
+    {"convert", "Turn a Hugging Face folder of safetensors into a GGUF file", convert_command},
 };
 
 void print_usage(std::ostream& out) {

@@ -1,0 +1,253 @@
+"""`shoal convert`: what its files hold, as the `gguf` package reads them, and what it refuses."""
+
+import json
+import shutil
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+
+from tests.models import checkpoint_path, model_path
+from tests.models.checkpoint import CHECKPOINTS, checkpoint_tensors
+from tests.models.synthetic import CHAT_TEMPLATE
+from tests.models.weights import to_bfloat16
+
+WEIGHTS = "model.safetensors"
+
+
+def convert(shoal, folder, outtype="f32"):
+    output = shoal.folder / f"{outtype}.gguf"
+    result = shoal.run("convert", folder, "-o", output, "--outtype", outtype)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == f"{output}\n"
+    return gguf.GGUFReader(output)
+
+
+def refusal(shoal, folder, *flags):
+    outputs = shoal.folder / "outputs"
+    outputs.mkdir()
+    result = shoal.run("convert", folder, "-o", outputs / "model.gguf", *flags)
+    assert result.returncode == 1
+    assert not list(outputs.iterdir())
+    return result.stderr
+
+
+def copy_of(shoal, architecture):
+    return Path(shutil.copytree(checkpoint_path(architecture), shoal.folder / architecture))
+
+
+def edit_json(path, changes):
+    """A change's key is a path such as "model.type"."""
+    root = json.loads(path.read_text())
+    for dotted, value in changes.items():
+        *parents, last = dotted.split(".")
+        place = root
+        for key in parents:
+            place = place[int(key) if isinstance(place, list) else key]
+        place[last] = value
+    path.write_text(json.dumps(root))
+
+
+def keys_of(reader):
+    return {name: field.contents() for name, field in reader.fields.items()}
+
+
+def tensors_of(reader):
+    return {tensor.name: tensor for tensor in reader.tensors}
+
+
+@pytest.mark.parametrize("architecture", CHECKPOINTS)
+def test_has_the_tensors_and_tokenizer_of_a_gguf_of_that_architecture(shoal, architecture):
+    converted = convert(shoal, checkpoint_path(architecture))
+    model = gguf.GGUFReader(model_path(f"tiny-{architecture}"))
+    assert tensors_of(converted).keys() == tensors_of(model).keys()
+
+    keys, expected = keys_of(converted), keys_of(model)
+    for key in ("model", "pre", "merges", "eos_token_id", "padding_token_id", "add_bos_token"):
+        assert keys[f"tokenizer.ggml.{key}"] == expected[f"tokenizer.ggml.{key}"]
+    for key in (
+        "tokenizer.ggml.bos_token_id",
+        f"{architecture}.block_count",
+        f"{architecture}.nextn_predict_layers",
+    ):
+        assert keys.get(key) == expected.get(key)
+    tokens, types = expected["tokenizer.ggml.tokens"], expected["tokenizer.ggml.token_type"]
+    used = tokens.index("</tool_response>") + 1
+    assert keys["tokenizer.ggml.tokens"][:used] == tokens[:used]
+    assert keys["tokenizer.ggml.token_type"] == types[:used] + [gguf.TokenType.UNUSED] * (
+        len(tokens) - used
+    )
+    assert keys["tokenizer.ggml.eot_token_id"] == tokens.index("<|endoftext|>")
+    assert keys["tokenizer.chat_template"] == CHAT_TEMPLATE
+    assert (keys["general.sampling.temp"], keys["general.sampling.top_k"]) == (0.5, 20)
+
+
+def test_converts_the_mtp_layer_that_no_answer_depends_on(shoal):
+    converted = tensors_of(convert(shoal, checkpoint_path("qwen35moe")))
+    stored = checkpoint_tensors(CHECKPOINTS["qwen35moe"])
+
+    def mtp(name):
+        return (to_bfloat16(stored[f"mtp.{name}.weight"]).astype(np.uint32) << 16).view(np.float32)
+
+    for name, expected in {
+        "nextn.eh_proj": mtp("fc"),
+        "nextn.enorm": mtp("pre_fc_norm_embedding") + 1,
+        "nextn.hnorm": mtp("pre_fc_norm_hidden") + 1,
+        "nextn.shared_head_norm": mtp("norm") + 1,
+        "attn_k_norm": mtp("layers.0.self_attn.k_norm") + 1,
+        "attn_q": mtp("layers.0.self_attn.q_proj"),
+        "ffn_up_exps": [mtp(f"layers.0.mlp.experts.{e}.up_proj") for e in range(13)],
+    }.items():
+        np.testing.assert_array_equal(converted[f"blk.8.{name}.weight"].data, expected, name)
+
+
+@pytest.mark.parametrize("architecture", ["qwen35moe", "qwen3moe"])
+@pytest.mark.parametrize("kind", [Type.F16, Type.Q8_0])
+def test_rounds_matrices_and_nothing_else(shoal, architecture, kind):
+    exact = tensors_of(convert(shoal, checkpoint_path(architecture)))
+    for name, tensor in tensors_of(
+        convert(shoal, checkpoint_path(architecture), kind.name.lower())
+    ).items():
+        if len(tensor.shape) == 1 or "conv1d" in name or "ffn_gate_inp" in name:
+            expected = Type.F32
+        else:
+            expected = kind if tensor.shape[0] % 32 == 0 else Type.F16
+        assert tensor.tensor_type == expected, name
+        assert tensor.data.tobytes() == gguf.quantize(exact[name].data, expected).tobytes(), name
+
+
+def test_names_the_output_after_the_folder(shoal):
+    result = shoal.run("convert", f"{copy_of(shoal, 'qwen3')}/", "-o", shoal.folder)
+    assert result.stdout == f"{shoal.folder}/qwen3-F16.gguf\n"
+    assert keys_of(gguf.GGUFReader(result.stdout.strip()))["general.name"] == "qwen3"
+
+
+@pytest.mark.parametrize(
+    ("name", "first_steps"),
+    [("gpt-2", []), ("smollm", [{"type": "Digits", "individual_digits": True}])],
+)
+def test_recognises_the_splitting_built_into_byte_level(shoal, name, first_steps):
+    folder = copy_of(shoal, "llama")
+    steps = [*first_steps, {"type": "ByteLevel", "add_prefix_space": False}]
+    edit_json(folder / "tokenizer.json", {"pre_tokenizer.pretokenizers": steps})
+    assert keys_of(convert(shoal, folder))["tokenizer.ggml.pre"] == name
+
+
+def test_takes_the_default_of_several_templates(shoal):
+    folder = copy_of(shoal, "qwen3")
+    templates = [{"name": "tool_use", "template": "a"}, {"name": "default", "template": "b"}]
+    edit_json(folder / "tokenizer_config.json", {"chat_template": templates})
+    assert keys_of(convert(shoal, folder))["tokenizer.chat_template"] == "b"
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "message"),
+    [
+        ("llama", {"model_type": "gemma3"}, 'model_type is "gemma3", which is not supported'),
+        ("llama", {"quantization_config": {"bits": 4}}, "quantized already"),
+        ("llama", {"hidden_act": "gelu"}, "hidden_act asks for"),
+        ("llama", {"attention_bias": True}, "attention_bias asks for"),
+        ("llama", {"hidden_size": None}, "config.json: hidden_size is missing"),
+        ("llama", {"hidden_size": "wide"}, "hidden_size must be a whole number"),
+        ("llama", {"num_attention_heads": 0}, "describes a model that cannot run"),
+        ("llama", {"num_key_value_heads": 1}, "k_proj.weight has a dimension of 96"),
+        ("llama", {"intermediate_size": 64}, "do not match its config.json"),
+        ("llama", {"vocab_size": 2000}, "embed_tokens.weight has a dimension of 1003"),
+        ("llama", {"num_hidden_layers": 5}, "lacks the tensor model.layers.4."),
+        ("llama", {"num_hidden_layers": 3}, "model.layers.3.input_layernorm.weight has no place"),
+        ("qwen2", {"use_sliding_window": True}, "a sliding window"),
+        ("qwen3", {"rope_scaling": {"type": "yarn", "factor": 4}}, "yarn RoPE scaling"),
+        ("qwen3moe", {"norm_topk_prob": False}, "norm_topk_prob asks for"),
+        ("qwen3moe", {"mlp_only_layers": [0]}, "dense and routed layers"),
+        ("qwen35", {"tie_word_embeddings": False}, "lacks the tensor lm_head.weight"),
+        (
+            "qwen35",
+            {"layer_types": ["full_attention", "linear_attention"]},
+            "layer_types[1] breaks",
+        ),
+        ("qwen35moe", {"text_config.moe_intermediate_size": 64}, "gate_up_proj has a dimension"),
+    ],
+)
+def test_refuses_a_config(shoal, architecture, changes, message):
+    folder = copy_of(shoal, architecture)
+    edit_json(folder / "config.json", changes)
+    assert message in refusal(shoal, folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model.byte_fallback": True}, "SentencePiece"),
+        ({"normalizer.type": "Lowercase"}, "normalizer.type is not supported"),
+        ({"pre_tokenizer.pretokenizers.0.pattern.Regex": r"\w+"}, r"Split(\w+)"),
+        ({"pre_tokenizer.pretokenizers.1.add_prefix_space": True}, "splits text in a way"),
+        ({"added_tokens.0.id": 5000}, "outside the model's 1024 tokens"),
+        ({"model.merges": [["a"]]}, "merges[0] is not a pair"),
+    ],
+)
+def test_refuses_a_tokenizer(shoal, changes, message):
+    folder = copy_of(shoal, "qwen3")
+    edit_json(folder / "tokenizer.json", changes)
+    assert message in refusal(shoal, folder)
+
+
+def one_tensor(**changes):
+    entry = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]} | changes
+    header = json.dumps({"w": entry}).encode()
+    return lambda _: len(header).to_bytes(8, "little") + header + bytes(16)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "is empty"),
+        (lambda data: data[:100], "truncated inside its header"),
+        (lambda data: data[:-1], "is truncated: expected"),
+        (lambda data: data[:9] + b"?" + data[10:], "damaged JSON"),
+        (lambda data: b"<!DOCTYPE html><title>404</title>", "not a safetensors file"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (lambda data: data[:-2] + b"\xc0\x7f", "holds the value nan"),
+        (lambda data: data[:-2] + b"\x00\x7f", "which only F32 can keep"),
+        (one_tensor(dtype="F8_E4M3"), "w.dtype is F8_E4M3"),
+        (one_tensor(shape=[3]), "do not span the 12 bytes"),
+        (one_tensor(shape=[2**32, 2**32]), "w.shape[1] cannot be"),
+        (one_tensor(shape=[-2]), "w.shape[0] must be a whole number"),
+        (one_tensor(data_offsets=[2**64 - 8, 0]), "do not span"),
+        (one_tensor(data_offsets=[8, 16]), "overlap or leave gaps"),
+    ],
+)
+def test_refuses_damaged_weights(shoal, damage, message):
+    weights = copy_of(shoal, "qwen3") / WEIGHTS
+    weights.write_bytes(damage(weights.read_bytes()))
+    error = refusal(shoal, weights.parent)
+    assert message in error
+    assert str(weights) in error
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "config.json",
+        "tokenizer.json",
+        "model.safetensors.index.json",
+        "model-00002-of-00002.safetensors",
+    ],
+)
+def test_names_a_missing_file(shoal, file):
+    folder = copy_of(shoal, "qwen3moe")
+    (folder / file).unlink()
+    assert file in refusal(shoal, folder)
+
+
+def test_reads_no_shard_from_another_folder(shoal):
+    folder = copy_of(shoal, "qwen3moe")
+    edit_json(folder / "model.safetensors.index.json", {"weight_map.w": "../other.safetensors"})
+    assert "in another folder" in refusal(shoal, folder)
+
+
+def test_names_an_output_that_cannot_be_written(shoal):
+    output = shoal.folder / "absent" / "model.gguf"
+    result = shoal.run("convert", checkpoint_path("qwen3"), "-o", output)
+    assert f"cannot write {output}: No such file or directory" in result.stderr
