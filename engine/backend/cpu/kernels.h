@@ -12,6 +12,9 @@
 
 namespace shoal::cpu {
 
+// Few enough that their activations stay in the second-level cache.
+inline constexpr uint32_t kMaxProductTokens = 96;
+
 // Some tiles of a matrix times some tokens.
 struct Product {
   const std::byte* tiles;

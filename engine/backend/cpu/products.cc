@@ -11,10 +11,8 @@
 namespace shoal::cpu {
 namespace {
 
-// A task multiplies this many rows by all its tokens, so many tokens at a time that their
-// activations stay in the second-level cache.
+// A task multiplies this many rows by all its tokens.
 constexpr uint32_t kTaskRows = 64;
-constexpr uint32_t kTokensAtOnce = 96;
 constexpr size_t kMaxProjections = 4;
 
 // Rows of activations, in the form that one type's kernel takes.
@@ -62,10 +60,10 @@ struct Band {
   template <typename InputRow, typename Output>
   void multiply(const Operand& operand, uint32_t tokens, InputRow input_row, Output output,
                 bool accumulate) const {
-    std::array<const std::byte*, kTokensAtOnce> inputs;
-    std::array<float*, kTokensAtOnce> outputs;
-    for (uint32_t first = 0; first < tokens; first += kTokensAtOnce) {
-      const uint32_t count = std::min(kTokensAtOnce, tokens - first);
+    std::array<const std::byte*, kMaxProductTokens> inputs;
+    std::array<float*, kMaxProductTokens> outputs;
+    for (uint32_t first = 0; first < tokens; first += kMaxProductTokens) {
+      const uint32_t count = std::min(kMaxProductTokens, tokens - first);
       for (uint32_t t = 0; t < count; ++t) {
         inputs[t] = operand.row(input_row(first + t));
         outputs[t] = output(first + t);
@@ -112,11 +110,11 @@ const float* expand(Context& context, const FeedForward& weights, Rows input,
     const auto first_row = static_cast<uint32_t>(task % bands * kTaskRows);
     const Band gate{weights.gate, visits[party.first].place, first_row, kTaskRows};
     const Band up{weights.up, gate.place, first_row, kTaskRows};
-    alignas(64) float gates[kTokensAtOnce][kTaskRows];
-    alignas(64) float ups[kTokensAtOnce][kTaskRows];
+    alignas(64) float gates[kMaxProductTokens][kTaskRows];
+    alignas(64) float ups[kMaxProductTokens][kTaskRows];
     for (size_t first = party.first, end = first + party.count; first < end;
-         first += kTokensAtOnce) {
-      const auto count = static_cast<uint32_t>(std::min<size_t>(kTokensAtOnce, end - first));
+         first += kMaxProductTokens) {
+      const auto count = static_cast<uint32_t>(std::min<size_t>(kMaxProductTokens, end - first));
       const auto row = [&](uint32_t t) { return visits[first + t].row; };
       gate.multiply(for_gate, count, row, [&](uint32_t t) { return gates[t]; }, false);
       up.multiply(for_up, count, row, [&](uint32_t t) { return ups[t]; }, false);

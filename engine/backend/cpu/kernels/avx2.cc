@@ -3,26 +3,19 @@
 
 #include "engine/backend/cpu/kernels/table.h"
 
-#ifndef SF
-#define SF 2
-#define FT 2
-#define SM 1
-#define MT 8
-#endif
 
 namespace shoal::cpu {
 namespace {
 
 struct Avx2 : Vectors<8> {
-  static constexpr int kFewTokens = FT;
-  static constexpr int kStripsForFew = SF;
-  static constexpr int kManyTokens = MT;
-  static constexpr int kStripsForMany = SM;
+  static constexpr RegisterBlock kDecode{2, 1};
+  static constexpr RegisterBlock kBatch{1, 4};
+  static constexpr RegisterBlock kPrefill{2, 3};
+  static constexpr uint32_t kMostPackedTokens = 12;
   static constexpr int kFloatRows = 6;
 
   SHOAL_INLINE static __m256i raw(Ints ints) { return reinterpret_cast<__m256i>(ints); }
   SHOAL_INLINE static Ints ints(__m256i raw) { return reinterpret_cast<Ints>(raw); }
-  // Stops the compiler from regrouping a chain of sums into a tree that overflows the registers.
   SHOAL_INLINE static Ints in_order(Ints sums) {
     asm("" : "+x"(sums));
     return sums;

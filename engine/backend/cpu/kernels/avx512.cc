@@ -3,21 +3,15 @@
 
 #include "engine/backend/cpu/kernels/table.h"
 
-#ifndef SF
-#define SF 2
-#define FT 2
-#define SM 2
-#define MT 6
-#endif
 
 namespace shoal::cpu {
 namespace {
 
 struct Avx512 : Vectors<16> {
-  static constexpr int kFewTokens = FT;
-  static constexpr int kStripsForFew = SF;
-  static constexpr int kManyTokens = MT;
-  static constexpr int kStripsForMany = SM;
+  static constexpr RegisterBlock kDecode{1, 2};
+  static constexpr RegisterBlock kBatch{1, 8};
+  static constexpr RegisterBlock kPrefill{2, 4};
+  static constexpr uint32_t kMostPackedTokens = 24;
   static constexpr int kFloatRows = 8;
 
   // The unmasked forms of some intrinsics trip GCC 12's warning about uninitialised values.
@@ -26,6 +20,10 @@ struct Avx512 : Vectors<16> {
   SHOAL_INLINE static __m512i raw(Ints ints) { return reinterpret_cast<__m512i>(ints); }
   SHOAL_INLINE static Ints ints(__m512i raw) { return reinterpret_cast<Ints>(raw); }
 
+  SHOAL_INLINE static Ints in_order(Ints sums) {
+    asm("" : "+v"(sums));
+    return sums;
+  }
   SHOAL_INLINE static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
   SHOAL_INLINE static Floats load_halves(const void* from) {
     return _mm512_maskz_cvtph_ps(kAll, _mm256_loadu_si256(static_cast<const __m256i*>(from)));

@@ -27,33 +27,37 @@ class FloatProduct {
   using Floats = typename V::Floats;
 
  public:
-  static MatrixKernels kernels() {
-    return {0, 1, nullptr, walk_product<Isa, Block, FloatProduct, 2, Isa::kFloatRows>};
-  }
+  static MatrixKernels kernels() { return {0, 1, nullptr, multiply}; }
 
-  template <int kStrips, int kTokens>
-  [[gnu::noinline]] static void multiply(const Strip<Isa> (&strips)[kStrips],
-                                         const std::byte* const* inputs, uint32_t columns,
-                                         Floats (&totals)[kStrips][kTokens]) {
-    const float* tokens[kTokens];
-    unroll<kTokens>([&](auto t)
-                        SHOAL_INLINE { tokens[t] = reinterpret_cast<const float*>(inputs[t]); });
-    Floats sums[kStrips][kTokens] = {};
-    add_outer_products<Isa>(
-        tokens, columns,
-        [&](int s, size_t column) SHOAL_INLINE {
-          const std::byte* at =
-              strips[s].block + (column * kTileRows + strips[s].first_row) * sizeof(Block);
-          __builtin_prefetch(at + kPrefetchDistance);
-          return load(at);
-        },
-        sums);
-    unroll<kStrips * kTokens>([&](auto i) SHOAL_INLINE {
-      totals[i / kTokens][i % kTokens] = sums[i / kTokens][i % kTokens];
+ private:
+  static constexpr int kStrips = 2;
+
+  static void multiply(const Product& product) {
+    walk_product<Isa, Block, kStrips>(product, [&](auto& strips, auto* totals) SHOAL_INLINE {
+      const size_t passes = (product.tokens + Isa::kFloatRows - 1) / Isa::kFloatRows;
+      strips.pace_prefetcher(passes * product.columns * strips.kTiles, passes == 1);
+      in_even_runs<Isa::kFloatRows>(product.tokens, [&](uint32_t first, auto tokens) SHOAL_INLINE {
+        pass<tokens>(strips, product.inputs + first, product.columns, totals + first);
+      });
     });
   }
 
- private:
+  template <int kTokens>
+  [[gnu::noinline]] static void pass(Strips<Isa, kStrips>& strips, const std::byte* const* inputs,
+                                     uint32_t columns, Floats (*totals)[kStrips]) {
+    const float* tokens[kTokens];
+    unroll<kTokens>([&](auto t) SHOAL_INLINE { tokens[t] = reinterpret_cast<const float*>(inputs[t]); });
+    Prefetcher<Isa> prefetcher = strips.prefetcher;
+    Floats sums[kStrips][kTokens] = {};
+    add_outer_products<Isa>(tokens, columns, [&](int s, size_t column) SHOAL_INLINE {
+      if (s * V::kLanes % kTileRows == 0) prefetcher.template advance<false>();
+      const Strip<Isa>& strip = strips.each[s];
+      return load(strip.block + (column * kTileRows + strip.lane_offset()) * sizeof(Block));
+    }, sums);
+    strips.prefetcher = prefetcher;
+    unroll<kStrips * kTokens>([&](auto i) SHOAL_INLINE { totals[i / kStrips][i % kStrips] = sums[i % kStrips][i / kStrips]; });
+  }
+
   SHOAL_INLINE static Floats load(const std::byte* at) {
     if constexpr (Block::kType == WeightType::kF16) {
       return V::load_halves(at);

@@ -5,12 +5,13 @@ namespace shoal::cpu {
 namespace {
 
 struct Portable : Vectors<4> {
-  static constexpr int kFewTokens = 1;
-  static constexpr int kStripsForFew = 1;
-  static constexpr int kManyTokens = 2;
-  static constexpr int kStripsForMany = 1;
+  static constexpr RegisterBlock kDecode{1, 1};
+  static constexpr RegisterBlock kBatch{1, 1};
+  static constexpr RegisterBlock kPrefill{1, 2};
+  static constexpr uint32_t kMostPackedTokens = 1;
   static constexpr int kFloatRows = 2;
 
+  static Ints in_order(Ints sums) { return sums; }
   static Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
   static Floats load_halves(const void* from) {
     Shorts halves;

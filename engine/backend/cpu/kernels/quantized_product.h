@@ -12,7 +12,7 @@ class QuantizedProduct {
   using Floats = typename V::Floats;
   using Ints = typename V::Ints;
   using Unpack = Unpacker<Isa, Block>;
-  using Dot = typename Isa::template Dot<Unpack::kBits, Unpack::kZero>;
+  using Dot = typename Unpack::Dot;
 
   static constexpr int kGroupWords = Unpack::kGroupWords;
   static constexpr int kGroups = Block::kValues / 4 / kGroupWords;
@@ -30,41 +30,9 @@ class QuantizedProduct {
   };
 
  public:
-  static MatrixKernels kernels() { return {sizeof(Input), Block::kValues, quantize, multiply_all}; }
-
-  template <int kStrips, int kTokens>
-  [[gnu::noinline]] static void multiply(const Strip<Isa> (&strips)[kStrips],
-                                         const std::byte* const* inputs, uint32_t columns,
-                                         Floats (&totals)[kStrips][kTokens]) {
-    constexpr size_t kBlockBytes = sizeof(Block) * kTileRows;
-    unroll<kStrips * kTokens>([&](auto i)
-                                  SHOAL_INLINE { totals[i / kTokens][i % kTokens] = Floats{}; });
-    for (size_t block = 0; block < columns / Block::kValues; ++block) {
-      Unpack weights[kStrips];
-      const Input* tokens[kTokens];
-      unroll<kStrips>([&](auto s) SHOAL_INLINE {
-        weights[s].strip = {strips[s].block + block * kBlockBytes,
-                            V::kLanes == kTileRows ? 0 : strips[s].first_row};
-      });
-      unroll<kTokens>([&](auto t) SHOAL_INLINE {
-        tokens[t] = reinterpret_cast<const Input*>(inputs[t]) + block;
-      });
-
-      Ints sums[kStrips][kTokens] = {};
-#pragma GCC unroll 1
-      for (int group = 0; group < kGroups; group += kUnroll) {
-        unroll<kUnroll>([&](auto g) SHOAL_INLINE {
-          prefetch(weights, group + g);
-          add_group(weights, tokens, group + g, sums);
-        });
-      }
-      add_block(weights, tokens, sums, totals);
-    }
-  }
+  static MatrixKernels kernels() { return {sizeof(Input), Block::kValues, quantize, multiply}; }
 
  private:
-  static constexpr int kUnroll = kGroups == 1 ? 1 : SHOAL_UNROLL;
-
   static void quantize(const float* values, uint32_t count, std::byte* blocks) {
     auto* block = reinterpret_cast<Input*>(blocks);
     for (const float* end = values + count; values != end; values += Block::kValues, ++block) {
@@ -103,68 +71,95 @@ class QuantizedProduct {
     }
   }
 
-  static void multiply_all(const Product& product) {
-    constexpr int kFew = Isa::kFewTokens;
-    if (product.tokens <= kFew) {
-      walk_product<Isa, Block, QuantizedProduct, Isa::kStripsForFew, kFew>(product);
+  static void multiply(const Product& product) {
+    if (product.tokens <= Isa::kDecode.tokens) return multiply_packed<Isa::kDecode>(product);
+    if constexpr (kGroups == 1) {
+      multiply_packed<Isa::kPrefill>(product);
+    } else if (product.tokens <= Isa::kMostPackedTokens) {
+      multiply_packed<Isa::kBatch>(product);
     } else {
-      walk_product<Isa, Block, QuantizedProduct, Isa::kStripsForMany, Isa::kManyTokens>(product);
+      multiply_unpacked<Isa::kPrefill>(product);
     }
   }
 
-  // A group's share of the lines of a block further on.
+  // Each pass over the weights unpacks them again, in registers.
+  template <RegisterBlock kShape>
+  static void multiply_packed(const Product& product) {
+    const size_t blocks = product.columns / Block::kValues;
+    const size_t passes = (product.tokens + kShape.tokens - 1) / kShape.tokens;
+    walk_product<Isa, Block, kShape.strips>(product, [&](auto& strips, auto* totals) SHOAL_INLINE {
+      strips.pace_prefetcher(passes * blocks * kGroups * kPackedPrefetches<kShape.strips>, passes == 1);
+      in_even_runs<kShape.tokens>(product.tokens, [&](uint32_t first, auto tokens) SHOAL_INLINE {
+        packed_pass<kShape.strips, tokens>(strips, product.inputs + first, blocks, totals + first);
+      });
+    });
+  }
+
+  // Each block is unpacked once, into the first-level cache, and all the tokens pass over it.
+  template <RegisterBlock kShape>
+  static void multiply_unpacked(const Product& product) {
+    const size_t blocks = product.columns / Block::kValues;
+    const size_t passes = (product.tokens + kShape.tokens - 1) / kShape.tokens;
+    walk_product<Isa, Block, kShape.strips>(product, [&](auto& strips, auto* totals) SHOAL_INLINE {
+      strips.pace_prefetcher(passes * blocks * kUnpackedPrefetches * kGroups, false);
+      for (size_t block = 0; block < blocks; ++block) {
+        Unpacked<Isa, Block> weights[kShape.strips];
+        for (int s = 0; s < kShape.strips; ++s) weights[s].fill(unpacker(strips.each[s], block));
+        in_even_runs<kShape.tokens>(product.tokens, [&](uint32_t first, auto tokens) SHOAL_INLINE {
+          unpacked_pass<kShape.strips, tokens>(weights, product.inputs + first, block, strips.prefetcher, totals + first);
+        });
+      }
+    });
+  }
+
+  // Such passes want a short loop: unrolled whole, one ran at half the memory's speed on Zen 4.
+  template <int kStrips, int kTokens>
+  static constexpr bool kMemoryBound = kStrips * kTokens <= 3;
+
+  // For each group: enough that even a single pass touches every line.
   template <int kStrips>
-  SHOAL_INLINE static void prefetch(const Unpack (&weights)[kStrips], int group) {
-    constexpr int kLines = (sizeof(Block) * kTileRows / kGroups + 63) / 64;
-    constexpr int kTiles = (kStrips * V::kLanes + kTileRows - 1) / kTileRows;
-    unroll<kTiles * kLines>([&](auto i) SHOAL_INLINE {
-      const std::byte* block = weights[i / kLines * (kStrips / kTiles)].strip.block;
-      __builtin_prefetch(
-          block + SHOAL_PF + group * (sizeof(Block) * kTileRows / kGroups) + i % kLines * 64, 0,
-          SHOAL_PFH);
-    });
+  static constexpr int kPackedPrefetches = (sizeof(Block) * Strips<Isa, kStrips>::kRows / kGroups + 63) / 64;
+  static constexpr int kUnpackedPrefetches = kGroupWords / 2;
+
+  SHOAL_INLINE static Unpack unpacker(const Strip<Isa>& strip, size_t block) {
+    Unpack unpack;
+    unpack.strip = {strip.block + block * sizeof(Block) * kTileRows, strip.first_row};
+    return unpack;
   }
 
   template <int kStrips, int kTokens>
-  SHOAL_INLINE static void add_group(const Unpack (&weights)[kStrips],
-                                     const Input* (&tokens)[kTokens], int group,
-                                     Ints (&sums)[kStrips][kTokens]) {
-    unroll<kGroupWords / kRunWords>([&](auto run) SHOAL_INLINE {
-      Ints dots[kStrips][kTokens];
-      unroll<kStrips * kTokens>([&](auto i) SHOAL_INLINE {
-        dots[i / kTokens][i % kTokens] =
-            Unpack::kZero == 0 ? Ints{}
-                               : V::broadcast_word(&tokens[i % kTokens]->corrections[group]);
-      });
-      unroll<kRunWords>([&](auto step) SHOAL_INLINE {
-        const int word = run * kRunWords + step;
-        Ints codes[kStrips];
-        unroll<kStrips>([&](auto s) SHOAL_INLINE {
-          codes[s] = V::template bits_as<Ints>(weights[s].codes(group, word));
-        });
-        unroll<kTokens>([&](auto t) SHOAL_INLINE {
-          const Ints four = V::broadcast_word(&tokens[t]->codes[group * kGroupWords + word]);
-          unroll<kStrips>([&](auto s)
-                              SHOAL_INLINE { dots[s][t] = Dot::add(dots[s][t], codes[s], four); });
-        });
-      });
-      unroll<kStrips>([&](auto s) SHOAL_INLINE {
-        if constexpr (kGroups == 1) {
-          unroll<kTokens>([&](auto t) SHOAL_INLINE { sums[s][t] += Dot::widen(dots[s][t]); });
-        } else {
-          const Ints scale = Dot::factor(V::template bits_as<Ints>(weights[s].group_scale(group)));
-          unroll<kTokens>([&](auto t)
-                              SHOAL_INLINE { sums[s][t] += Dot::widen(dots[s][t], scale); });
-        }
-      });
-    });
+  [[gnu::noinline]] static void packed_pass(Strips<Isa, kStrips>& strips, const std::byte* const* inputs,
+                                            size_t blocks, Floats (*totals)[kStrips]) {
+    Prefetcher<Isa> prefetcher = strips.prefetcher;
+    Floats sums[kTokens][kStrips] = {};
+    for (size_t block = 0; block < blocks; ++block) {
+      Unpack weights[kStrips];
+      unroll<kStrips>([&](auto s) SHOAL_INLINE { weights[s] = unpacker(strips.each[s], block); });
+      add_block<kTokens, kPackedPrefetches<kStrips>, kMemoryBound<kStrips, kTokens> ? 2 : kGroups>(weights, inputs, block, prefetcher, sums);
+    }
+    strips.prefetcher = prefetcher;
+    unroll<kStrips * kTokens>([&](auto i) SHOAL_INLINE { totals[i / kStrips][i % kStrips] = sums[i / kStrips][i % kStrips]; });
   }
 
   template <int kStrips, int kTokens>
-  SHOAL_INLINE static void add_block(const Unpack (&weights)[kStrips],
-                                     const Input* (&tokens)[kTokens],
-                                     const Ints (&sums)[kStrips][kTokens],
-                                     Floats (&totals)[kStrips][kTokens]) {
+  [[gnu::noinline]] static void unpacked_pass(const Unpacked<Isa, Block> (&weights)[kStrips], const std::byte* const* inputs,
+                                              size_t block, Prefetcher<Isa>& shared_prefetcher, Floats (*totals)[kStrips]) {
+    Prefetcher<Isa> prefetcher = shared_prefetcher;
+    add_block<kTokens, kUnpackedPrefetches, 1>(weights, inputs, block, prefetcher, totals);
+    shared_prefetcher = prefetcher;
+  }
+
+  template <int kTokens, int kPrefetches, int kMostUnrolled, typename Weights, int kStrips>
+  SHOAL_INLINE static void add_block(const Weights (&weights)[kStrips], const std::byte* const* inputs, size_t block,
+                                     Prefetcher<Isa>& prefetcher, Floats (*totals)[kStrips]) {
+    constexpr int kUnrolled = kGroups < kMostUnrolled ? kGroups : kMostUnrolled;
+    const Input* tokens[kTokens];
+    unroll<kTokens>([&](auto t) SHOAL_INLINE { tokens[t] = reinterpret_cast<const Input*>(inputs[t]) + block; });
+    Ints sums[kStrips][kTokens] = {};
+#pragma GCC unroll 1
+    for (int first = 0; first < kGroups; first += kUnrolled) {
+      unroll<kUnrolled>([&](auto group) SHOAL_INLINE { add_group<kPrefetches>(weights, tokens, first + group, prefetcher, sums); });
+    }
     unroll<kStrips>([&](auto s) SHOAL_INLINE {
       const Floats scale = weights[s].scale();
       unroll<kTokens>([&](auto t) SHOAL_INLINE {
@@ -172,13 +167,42 @@ class QuantizedProduct {
         if constexpr (Unpack::kHasMinimums) {
           Ints minimums{};
           unroll<kGroups / 2>([&](auto pair) SHOAL_INLINE {
-            minimums =
-                V::dot_pairs(minimums, V::template bits_as<Ints>(weights[s].group_mins(pair)),
-                             V::broadcast_word(&tokens[t]->corrections[pair]));
+            minimums = V::dot_pairs(minimums, reinterpret_cast<Ints>(weights[s].group_mins(pair)),
+                                    V::broadcast_word(&tokens[t]->corrections[pair]));
           });
           value = V::fma(V::to_floats(minimums), -weights[s].min_scale(), value);
         }
-        totals[s][t] = V::fma(value, V::splat(tokens[t]->scale), totals[s][t]);
+        totals[t][s] = V::fma(value, V::splat(tokens[t]->scale), totals[t][s]);
+      });
+    });
+  }
+
+  template <int kPrefetches, typename Weights, int kStrips, int kTokens>
+  SHOAL_INLINE static void add_group(const Weights (&weights)[kStrips], const Input* (&tokens)[kTokens],
+                                     int group, Prefetcher<Isa>& prefetcher, Ints (&sums)[kStrips][kTokens]) {
+    unroll<kGroupWords / kRunWords>([&](auto run) SHOAL_INLINE {
+      Ints dots[kStrips][kTokens];
+      unroll<kStrips * kTokens>([&](auto i) SHOAL_INLINE {
+        dots[i / kTokens][i % kTokens] =
+            Unpack::kZero == 0 ? Ints{} : V::broadcast_word(&tokens[i % kTokens]->corrections[group]);
+      });
+      unroll<kRunWords>([&](auto step) SHOAL_INLINE {
+        constexpr int kWord = decltype(run)::value * kRunWords + decltype(step)::value;
+        prefetcher.template advance<kMemoryBound<kStrips, kTokens>, kPrefetches * (kWord + 1) / kGroupWords - kPrefetches * kWord / kGroupWords>();
+        Ints codes[kStrips];
+        unroll<kStrips>([&](auto s) SHOAL_INLINE { codes[s] = reinterpret_cast<Ints>(weights[s].codes(group, kWord)); });
+        unroll<kTokens>([&](auto t) SHOAL_INLINE {
+          const Ints four = V::broadcast_word(&tokens[t]->codes[group * kGroupWords + kWord]);
+          unroll<kStrips>([&](auto s) SHOAL_INLINE { dots[s][t] = Dot::add(dots[s][t], codes[s], four); });
+        });
+      });
+      unroll<kStrips>([&](auto s) SHOAL_INLINE {
+        if constexpr (kGroups == 1) {
+          unroll<kTokens>([&](auto t) SHOAL_INLINE { sums[s][t] += Dot::widen(dots[s][t]); });
+        } else {
+          const Ints factor = weights[s].group_factor(group);
+          unroll<kTokens>([&](auto t) SHOAL_INLINE { sums[s][t] = V::in_order(sums[s][t] + Dot::widen(dots[s][t], factor)); });
+        }
       });
     });
   }

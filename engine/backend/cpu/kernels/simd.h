@@ -2,9 +2,11 @@
 //
 // An `Isa` derives from Vectors<lanes> and adds:
 //   fma, load_halves, store_halves, round, narrow   the operations that have no operator
-//   Dot<bits, zero>                                  sums of products of bytes, four to a lane
-//   dot_pairs                                        the same for int16, two to a lane
-//   kFewTokens, kManyTokens, kStripsFor*, kFloatRows how much work fits in the registers
+//   Dot<bits, zero>, dot_pairs                       sums of products of bytes, and of int16
+//   in_order                                         stops the compiler from regrouping a chain of
+//                                                    sums into a tree that overflows the registers
+//   kDecode, kBatch, kPrefill, kFloatRows            how much work fits in the registers
+//   kMostPackedTokens                                above which unpacking to memory pays
 #pragma once
 
 #include <cstddef>
@@ -15,18 +17,6 @@
 #include "engine/base/numbers.h"
 
 #define SHOAL_INLINE __attribute__((always_inline))
-#ifndef SHOAL_UNROLL
-#define SHOAL_UNROLL 2
-#endif
-#ifndef SHOAL_PF
-#define SHOAL_PF 4096
-#endif
-#ifndef SHOAL_PFH
-#define SHOAL_PFH 3
-#endif
-#ifndef SHOAL_STREAMS
-#define SHOAL_STREAMS 4
-#endif
 
 namespace shoal::cpu {
 
@@ -44,6 +34,12 @@ struct Vectors {
   using Words = typename VectorOf<uint32_t, kLanes>::Type;
   using Shorts = typename VectorOf<uint16_t, kLanes>::Type;  // half as wide
   using Bytes = typename VectorOf<int8_t, kLanes * 4>::Type;
+};
+
+// How many strips of rows and how many tokens a kernel keeps in registers.
+struct RegisterBlock {
+  int strips;
+  uint32_t tokens;
 };
 
 // A Dot sums products of unsigned codes and signed activations with `add`, at most kMaxWords times.

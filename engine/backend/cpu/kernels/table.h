@@ -64,12 +64,11 @@ class KernelTable {
 
   // Several streams at once keep more reads in flight than one does.
   static void read_memory(const std::byte* bytes, size_t count) {
-    constexpr int kStreams = SHOAL_STREAMS;
+    constexpr int kStreams = 4;
     const size_t length = count / kStreams / 64 * 64;
     Ints seen{};
     for (size_t i = 0; i < length; i += 64) {
       unroll<kStreams>([&](auto stream) SHOAL_INLINE {
-        __builtin_prefetch(bytes + stream * length + i + SHOAL_PF, 0, SHOAL_PFH);
         seen ^= V::template read<Ints>(bytes + stream * length + i);
       });
     }
