@@ -129,10 +129,14 @@ uint64_t scratch_bytes(const ModelConfig& config, const Capacity& capacity, bool
   uint64_t sum = workspace_bytes(config, capacity);
   ScratchOf<int> scratch{};
   scratch.each(config, capacity, has_head, [&](int /*buffer*/, uint64_t bytes) { sum += bytes; });
-  // The host's copies of what leaves the device: the result, and both sides of an exchange.
+  return sum + host_copy_bytes(config, capacity, has_head);
+}
+
+uint64_t host_copy_bytes(const ModelConfig& config, const Capacity& capacity, bool has_head) {
   const uint64_t activations = sizeof(float) * capacity.step_tokens * config.width;
-  sum += has_head ? sizeof(float) * capacity.step_outputs * config.vocabulary : activations;
-  return sum + (config.moe.experts != 0 ? 2 * activations : 0);
+  const uint64_t result =
+      has_head ? sizeof(float) * capacity.step_outputs * config.vocabulary : activations;
+  return result + (config.moe.experts != 0 ? 2 * activations : 0);
 }
 
 uint64_t workspace_bytes(const ModelConfig& config, const Capacity& capacity) {

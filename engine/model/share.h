@@ -80,6 +80,8 @@ uint64_t kv_bytes_per_layer(const ModelConfig& config, const Capacity& capacity)
 uint64_t recurrent_bytes_per_layer(const ModelConfig& config, const Capacity& capacity);
 uint64_t scratch_bytes(const ModelConfig& config, const Capacity& capacity, bool has_head);
 
+// The host's copies of what leaves the device: a step's result, and both sides of an exchange.
+uint64_t host_copy_bytes(const ModelConfig& config, const Capacity& capacity, bool has_head);
 // The part of the scratch that a back end lays out as it likes.
 uint64_t workspace_bytes(const ModelConfig& config, const Capacity& capacity);
 

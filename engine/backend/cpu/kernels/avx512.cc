@@ -3,7 +3,6 @@
 
 #include "engine/backend/cpu/kernels/table.h"
 
-
 namespace shoal::cpu {
 namespace {
 

@@ -46,16 +46,22 @@ class FloatProduct {
   [[gnu::noinline]] static void pass(Strips<Isa, kStrips>& strips, const std::byte* const* inputs,
                                      uint32_t columns, Floats (*totals)[kStrips]) {
     const float* tokens[kTokens];
-    unroll<kTokens>([&](auto t) SHOAL_INLINE { tokens[t] = reinterpret_cast<const float*>(inputs[t]); });
+    unroll<kTokens>([&](auto t)
+                        SHOAL_INLINE { tokens[t] = reinterpret_cast<const float*>(inputs[t]); });
     Prefetcher<Isa> prefetcher = strips.prefetcher;
     Floats sums[kStrips][kTokens] = {};
-    add_outer_products<Isa>(tokens, columns, [&](int s, size_t column) SHOAL_INLINE {
-      if (s * V::kLanes % kTileRows == 0) prefetcher.template advance<false>();
-      const Strip<Isa>& strip = strips.each[s];
-      return load(strip.block + (column * kTileRows + strip.lane_offset()) * sizeof(Block));
-    }, sums);
+    add_outer_products<Isa>(
+        tokens, columns,
+        [&](int s, size_t column) SHOAL_INLINE {
+          if (s * V::kLanes % kTileRows == 0) prefetcher.template advance<false>();
+          const Strip<Isa>& strip = strips.each[s];
+          return load(strip.block + (column * kTileRows + strip.lane_offset()) * sizeof(Block));
+        },
+        sums);
     strips.prefetcher = prefetcher;
-    unroll<kStrips * kTokens>([&](auto i) SHOAL_INLINE { totals[i / kStrips][i % kStrips] = sums[i % kStrips][i / kStrips]; });
+    unroll<kStrips * kTokens>([&](auto i) SHOAL_INLINE {
+      totals[i / kStrips][i % kStrips] = sums[i % kStrips][i / kStrips];
+    });
   }
 
   SHOAL_INLINE static Floats load(const std::byte* at) {

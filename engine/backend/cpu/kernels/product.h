@@ -51,7 +51,8 @@ struct Strips {
 template <typename Isa, typename Block, int kStrips, typename Multiply>
 SHOAL_INLINE inline void walk_product(const Product& product, Multiply multiply) {
   using V = Simd<Isa>;
-  Strips<Isa, kStrips> strips{.tile_bytes = size_t{product.columns} / Block::kValues * sizeof(Block) * kTileRows};
+  Strips<Isa, kStrips> strips{.tile_bytes = size_t{product.columns} / Block::kValues *
+                                            sizeof(Block) * kTileRows};
   typename V::Floats totals[kMaxProductTokens][kStrips];
   for (uint32_t first_row = 0; first_row < product.rows; first_row += strips.kRows) {
     // A strip past the last row repeats the first, and is not stored.
@@ -68,7 +69,8 @@ SHOAL_INLINE inline void walk_product(const Product& product, Multiply multiply)
     }
     multiply(strips, totals);
     for (uint32_t t = 0; t < product.tokens; ++t) {
-      for (uint32_t s = 0, row = first_row; s < kStrips && row < product.rows; ++s, row += V::kLanes) {
+      for (uint32_t s = 0, row = first_row; s < kStrips && row < product.rows;
+           ++s, row += V::kLanes) {
         float* to = product.outputs[t] + row;
         const uint32_t left = product.rows - row;
         V::store(to, product.accumulate ? V::load(to, left) + totals[t][s] : totals[t][s], left);

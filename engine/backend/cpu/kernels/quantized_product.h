@@ -88,7 +88,8 @@ class QuantizedProduct {
     const size_t blocks = product.columns / Block::kValues;
     const size_t passes = (product.tokens + kShape.tokens - 1) / kShape.tokens;
     walk_product<Isa, Block, kShape.strips>(product, [&](auto& strips, auto* totals) SHOAL_INLINE {
-      strips.pace_prefetcher(passes * blocks * kGroups * kPackedPrefetches<kShape.strips>, passes == 1);
+      strips.pace_prefetcher(passes * blocks * kGroups * kPackedPrefetches<kShape.strips>,
+                             passes == 1);
       in_even_runs<kShape.tokens>(product.tokens, [&](uint32_t first, auto tokens) SHOAL_INLINE {
         packed_pass<kShape.strips, tokens>(strips, product.inputs + first, blocks, totals + first);
       });
@@ -106,7 +107,8 @@ class QuantizedProduct {
         Unpacked<Isa, Block> weights[kShape.strips];
         for (int s = 0; s < kShape.strips; ++s) weights[s].fill(unpacker(strips.each[s], block));
         in_even_runs<kShape.tokens>(product.tokens, [&](uint32_t first, auto tokens) SHOAL_INLINE {
-          unpacked_pass<kShape.strips, tokens>(weights, product.inputs + first, block, strips.prefetcher, totals + first);
+          unpacked_pass<kShape.strips, tokens>(weights, product.inputs + first, block,
+                                               strips.prefetcher, totals + first);
         });
       }
     });
@@ -118,7 +120,8 @@ class QuantizedProduct {
 
   // For each group: enough that even a single pass touches every line.
   template <int kStrips>
-  static constexpr int kPackedPrefetches = (sizeof(Block) * Strips<Isa, kStrips>::kRows / kGroups + 63) / 64;
+  static constexpr int kPackedPrefetches =
+      (sizeof(Block) * Strips<Isa, kStrips>::kRows / kGroups + 63) / 64;
   static constexpr int kUnpackedPrefetches = kGroupWords / 2;
 
   SHOAL_INLINE static Unpack unpacker(const Strip<Isa>& strip, size_t block) {
@@ -128,37 +131,48 @@ class QuantizedProduct {
   }
 
   template <int kStrips, int kTokens>
-  [[gnu::noinline]] static void packed_pass(Strips<Isa, kStrips>& strips, const std::byte* const* inputs,
-                                            size_t blocks, Floats (*totals)[kStrips]) {
+  [[gnu::noinline]] static void packed_pass(Strips<Isa, kStrips>& strips,
+                                            const std::byte* const* inputs, size_t blocks,
+                                            Floats (*totals)[kStrips]) {
     Prefetcher<Isa> prefetcher = strips.prefetcher;
     Floats sums[kTokens][kStrips] = {};
     for (size_t block = 0; block < blocks; ++block) {
       Unpack weights[kStrips];
       unroll<kStrips>([&](auto s) SHOAL_INLINE { weights[s] = unpacker(strips.each[s], block); });
-      add_block<kTokens, kPackedPrefetches<kStrips>, kMemoryBound<kStrips, kTokens> ? 2 : kGroups>(weights, inputs, block, prefetcher, sums);
+      add_block<kTokens, kPackedPrefetches<kStrips>, kMemoryBound<kStrips, kTokens> ? 2 : kGroups>(
+          weights, inputs, block, prefetcher, sums);
     }
     strips.prefetcher = prefetcher;
-    unroll<kStrips * kTokens>([&](auto i) SHOAL_INLINE { totals[i / kStrips][i % kStrips] = sums[i / kStrips][i % kStrips]; });
+    unroll<kStrips * kTokens>([&](auto i) SHOAL_INLINE {
+      totals[i / kStrips][i % kStrips] = sums[i / kStrips][i % kStrips];
+    });
   }
 
   template <int kStrips, int kTokens>
-  [[gnu::noinline]] static void unpacked_pass(const Unpacked<Isa, Block> (&weights)[kStrips], const std::byte* const* inputs,
-                                              size_t block, Prefetcher<Isa>& shared_prefetcher, Floats (*totals)[kStrips]) {
+  [[gnu::noinline]] static void unpacked_pass(const Unpacked<Isa, Block> (&weights)[kStrips],
+                                              const std::byte* const* inputs, size_t block,
+                                              Prefetcher<Isa>& shared_prefetcher,
+                                              Floats (*totals)[kStrips]) {
     Prefetcher<Isa> prefetcher = shared_prefetcher;
     add_block<kTokens, kUnpackedPrefetches, 1>(weights, inputs, block, prefetcher, totals);
     shared_prefetcher = prefetcher;
   }
 
   template <int kTokens, int kPrefetches, int kMostUnrolled, typename Weights, int kStrips>
-  SHOAL_INLINE static void add_block(const Weights (&weights)[kStrips], const std::byte* const* inputs, size_t block,
+  SHOAL_INLINE static void add_block(const Weights (&weights)[kStrips],
+                                     const std::byte* const* inputs, size_t block,
                                      Prefetcher<Isa>& prefetcher, Floats (*totals)[kStrips]) {
     constexpr int kUnrolled = kGroups < kMostUnrolled ? kGroups : kMostUnrolled;
     const Input* tokens[kTokens];
-    unroll<kTokens>([&](auto t) SHOAL_INLINE { tokens[t] = reinterpret_cast<const Input*>(inputs[t]) + block; });
+    unroll<kTokens>([&](auto t) SHOAL_INLINE {
+      tokens[t] = reinterpret_cast<const Input*>(inputs[t]) + block;
+    });
     Ints sums[kStrips][kTokens] = {};
 #pragma GCC unroll 1
     for (int first = 0; first < kGroups; first += kUnrolled) {
-      unroll<kUnrolled>([&](auto group) SHOAL_INLINE { add_group<kPrefetches>(weights, tokens, first + group, prefetcher, sums); });
+      unroll<kUnrolled>([&](auto group) SHOAL_INLINE {
+        add_group<kPrefetches>(weights, tokens, first + group, prefetcher, sums);
+      });
     }
     unroll<kStrips>([&](auto s) SHOAL_INLINE {
       const Floats scale = weights[s].scale();
@@ -178,22 +192,29 @@ class QuantizedProduct {
   }
 
   template <int kPrefetches, typename Weights, int kStrips, int kTokens>
-  SHOAL_INLINE static void add_group(const Weights (&weights)[kStrips], const Input* (&tokens)[kTokens],
-                                     int group, Prefetcher<Isa>& prefetcher, Ints (&sums)[kStrips][kTokens]) {
+  SHOAL_INLINE static void add_group(const Weights (&weights)[kStrips],
+                                     const Input* (&tokens)[kTokens], int group,
+                                     Prefetcher<Isa>& prefetcher, Ints (&sums)[kStrips][kTokens]) {
     unroll<kGroupWords / kRunWords>([&](auto run) SHOAL_INLINE {
       Ints dots[kStrips][kTokens];
       unroll<kStrips * kTokens>([&](auto i) SHOAL_INLINE {
         dots[i / kTokens][i % kTokens] =
-            Unpack::kZero == 0 ? Ints{} : V::broadcast_word(&tokens[i % kTokens]->corrections[group]);
+            Unpack::kZero == 0 ? Ints{}
+                               : V::broadcast_word(&tokens[i % kTokens]->corrections[group]);
       });
       unroll<kRunWords>([&](auto step) SHOAL_INLINE {
         constexpr int kWord = decltype(run)::value * kRunWords + decltype(step)::value;
-        prefetcher.template advance<kMemoryBound<kStrips, kTokens>, kPrefetches * (kWord + 1) / kGroupWords - kPrefetches * kWord / kGroupWords>();
+        prefetcher.template advance<kMemoryBound<kStrips, kTokens>,
+                                    kPrefetches*(kWord + 1) / kGroupWords -
+                                        kPrefetches * kWord / kGroupWords>();
         Ints codes[kStrips];
-        unroll<kStrips>([&](auto s) SHOAL_INLINE { codes[s] = reinterpret_cast<Ints>(weights[s].codes(group, kWord)); });
+        unroll<kStrips>([&](auto s) SHOAL_INLINE {
+          codes[s] = reinterpret_cast<Ints>(weights[s].codes(group, kWord));
+        });
         unroll<kTokens>([&](auto t) SHOAL_INLINE {
           const Ints four = V::broadcast_word(&tokens[t]->codes[group * kGroupWords + kWord]);
-          unroll<kStrips>([&](auto s) SHOAL_INLINE { dots[s][t] = Dot::add(dots[s][t], codes[s], four); });
+          unroll<kStrips>([&](auto s)
+                              SHOAL_INLINE { dots[s][t] = Dot::add(dots[s][t], codes[s], four); });
         });
       });
       unroll<kStrips>([&](auto s) SHOAL_INLINE {
@@ -201,7 +222,9 @@ class QuantizedProduct {
           unroll<kTokens>([&](auto t) SHOAL_INLINE { sums[s][t] += Dot::widen(dots[s][t]); });
         } else {
           const Ints factor = weights[s].group_factor(group);
-          unroll<kTokens>([&](auto t) SHOAL_INLINE { sums[s][t] = V::in_order(sums[s][t] + Dot::widen(dots[s][t], factor)); });
+          unroll<kTokens>([&](auto t) SHOAL_INLINE {
+            sums[s][t] = V::in_order(sums[s][t] + Dot::widen(dots[s][t], factor));
+          });
         }
       });
     });

@@ -34,7 +34,8 @@ struct Strip {
   }
 };
 
-template <typename Isa, int kCodeBits, int kZeroCode, int kValuesInGroup, bool kWithMinimums = false>
+template <typename Isa, int kCodeBits, int kZeroCode, int kValuesInGroup,
+          bool kWithMinimums = false>
 struct CodeFormat {
   using Dot = typename Isa::template Dot<kCodeBits, kZeroCode>;
   static constexpr int kZero = kZeroCode;
@@ -74,8 +75,8 @@ struct GroupScalesUnpacker : CodeFormat<Isa, kCodeBits, 0, 32, true> {
   SHOAL_INLINE auto scale() const { return strip.halves(offsetof(GroupScales, scale)); }
   SHOAL_INLINE auto min_scale() const { return strip.halves(offsetof(GroupScales, min_scale)); }
   SHOAL_INLINE auto group_factor(int group) const {
- const Words scales = (four_groups(group / 4, 0) >> (group % 4 * 8)) & 0xff;
- return GroupScalesUnpacker::Dot::factor(reinterpret_cast<typename Isa::Ints>(scales));
+    const Words scales = (four_groups(group / 4, 0) >> (group % 4 * 8)) & 0xff;
+    return GroupScalesUnpacker::Dot::factor(reinterpret_cast<typename Isa::Ints>(scales));
   }
   // Those of groups 2 * pair and 2 * pair + 1, as int16.
   SHOAL_INLINE Words group_mins(int pair) const {
@@ -115,7 +116,8 @@ struct Unpacker<Isa, BlockQ6_K> : CodeFormat<Isa, 6, 32, 16> {
   SHOAL_INLINE auto scale() const { return strip.halves(offsetof(BlockQ6_K, scale)); }
   SHOAL_INLINE auto group_factor(int group) const {
     const auto four = strip.words(offsetof(BlockQ6_K, group_scales) + group / 4 * 4);
-    return Unpacker::Dot::factor(reinterpret_cast<typename Isa::Ints>(four << (24 - group % 4 * 8)) >> 24);
+    return Unpacker::Dot::factor(
+        reinterpret_cast<typename Isa::Ints>(four << (24 - group % 4 * 8)) >> 24);
   }
   SHOAL_INLINE auto codes(int group, int word) const {
     const int half = group / 8;
@@ -140,11 +142,13 @@ class Unpacked {
     scale_ = source.scale();
     unroll<kGroups>([&](auto group) SHOAL_INLINE {
       group_scales_[group] = source.group_factor(group);
-      unroll<Source::kGroupWords>([&](auto word) SHOAL_INLINE { codes_[group][word] = source.codes(group, word); });
+      unroll<Source::kGroupWords>(
+          [&](auto word) SHOAL_INLINE { codes_[group][word] = source.codes(group, word); });
     });
     if constexpr (Source::kHasMinimums) {
       min_scale_ = source.min_scale();
-      unroll<kGroups / 2>([&](auto pair) SHOAL_INLINE { group_mins_[pair] = source.group_mins(pair); });
+      unroll<kGroups / 2>([&](auto pair)
+                              SHOAL_INLINE { group_mins_[pair] = source.group_mins(pair); });
     }
   }
 

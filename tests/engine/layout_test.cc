@@ -1,0 +1,101 @@
+#include "engine/model/layout.h"
+
+#include "tests/support/models.h"
+#include "tests/support/support.h"
+
+namespace shoal::testing {
+namespace {
+
+// A real header, to be changed.
+struct Variant {
+  explicit Variant(const std::string& name)
+      : file(test_model(name)),
+        metadata(file.metadata()),
+        tensors(file.tensors().begin(), file.tensors().end()) {}
+
+  Variant& set(const std::string& key, gguf::Metadata::Value value) {
+    const gguf::Metadata::Value* existing = metadata.lookup(key);
+    if (existing != nullptr) {
+      *const_cast<gguf::Metadata::Value*>(existing) = std::move(value);
+    } else {
+      metadata.add(key, std::move(value));
+    }
+    return *this;
+  }
+  Variant& drop(std::string_view prefix) {
+    std::erase_if(tensors,
+                  [&](const gguf::TensorInfo& each) { return each.name.starts_with(prefix); });
+    return *this;
+  }
+  ModelLayout read() const { return read_layout(metadata, tensors); }
+  auto reading() const {
+    return [this] { read(); };
+  }
+
+  gguf::File file;
+  gguf::Metadata metadata;
+  std::vector<gguf::TensorInfo> tensors;
+};
+
+using Integers = std::vector<int64_t>;
+using namespace std::string_view_literals;
+
+TEST(Layout, SkipsAnMtpLayerWhetherOrNotTheFileKeptIt) {
+  Variant model("tiny-qwen35moe");
+  EXPECT_EQ(model.read().layers.size(), 8U);
+  EXPECT_EQ(model.drop("blk.8.").read().layers.size(), 8U);
+  EXPECT_THAT(model.drop("blk.7.").reading(),
+              fails_with("lacks the tensor blk.7.attn_norm.weight"));
+}
+
+TEST(Layout, TakesRecurrentLayersFromAListOverTheInterval) {
+  Variant model("tiny-qwen35");
+  const std::vector<Mixer> mixers = model.read().config.mixers;
+  model.set("qwen35.full_attention_interval", int64_t{2});
+  EXPECT_THAT(model.reading(), fails_with("blk.1.attn_qkv.weight has the shape"));
+  model.set("qwen35.attention.recurrent_layers", Integers{1, 1, 1, 0, 1, 1, 1, 0});
+  EXPECT_EQ(model.read().config.mixers, mixers);
+}
+
+TEST(Layout, NamesWhatItDoesNotRun) {
+  EXPECT_THAT(Variant("tiny-llama").set("general.architecture", "gemma3"sv).reading(),
+              fails_with("\"gemma3\" is not supported"));
+  EXPECT_THAT(Variant("tiny-llama").set("general.architecture", "clip"sv).drop("").reading(),
+              fails_with("mmproj"));
+  EXPECT_THAT(Variant("tiny-llama").set("llama.expert_count", int64_t{8}).reading(),
+              fails_with("Mixtral"));
+  EXPECT_THAT(Variant("tiny-qwen3")
+                  .set("qwen3.rope.scaling.type", "yarn"sv)
+                  .set("qwen3.rope.scaling.factor", 4.0)
+                  .reading(),
+              fails_with("yarn RoPE scaling"));
+  EXPECT_THAT(
+      Variant("tiny-qwen35").set("qwen35.rope.dimension_sections", Integers{11, 11, 10}).reading(),
+      fails_with("Ollama"));
+  EXPECT_THAT(
+      Variant("tiny-qwen35").set("qwen35.attention.head_count_kv", Integers{0, 0, 0, 1}).reading(),
+      fails_with("Ollama"));
+
+  Variant biased("tiny-llama");
+  biased.tensors.push_back({.name = "blk.2.attn_output.bias"});
+  EXPECT_THAT(biased.reading(), fails_with("blk.2.attn_output.bias belongs to a variant"));
+}
+
+TEST(Layout, NamesAnImpossibleKey) {
+  const auto refuses = [](const std::string& key, const gguf::Metadata::Value& value,
+                          const char* cause) {
+    EXPECT_THAT(Variant("tiny-qwen35moe").set("qwen35moe." + key, value).reading(),
+                fails_with(cause));
+  };
+  refuses("block_count", int64_t{0}, "block_count is 0");
+  refuses("block_count", "eight"sv, "holds a string where an integer belongs");
+  refuses("attention.head_count_kv", int64_t{3}, "3 KV heads do not divide 4");
+  refuses("attention.key_length", int64_t{40}, "multiple of 16");
+  refuses("attention.layer_norm_rms_epsilon", -1.0, "not above zero");
+  refuses("expert_used_count", int64_t{14}, "outside 1 to 13");
+  refuses("ssm.inner_size", int64_t{64}, "ssm.inner_size");
+  refuses("embedding_length", int64_t{64}, "token_embd.weight has the shape [128, 1024]");
+}
+
+}  // namespace
+}  // namespace shoal::testing

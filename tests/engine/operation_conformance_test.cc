@@ -1,0 +1,170 @@
+// The operations on activations and caches, for every instruction set, against the reference.
+#include <numeric>
+
+#include "tests/engine/conformance.h"
+
+namespace shoal::testing {
+namespace {
+
+// Steps in which each sequence adds so many tokens. Their pages are scattered.
+std::vector<Batch> steps_of(const std::vector<std::vector<uint32_t>>& lengths,
+                            uint32_t pages_each) {
+  const size_t sequences = lengths[0].size();
+  std::vector<uint32_t> pages(sequences * pages_each);
+  std::iota(pages.begin(), pages.end(), 0);
+  std::ranges::shuffle(pages, std::mt19937(2));
+  std::vector<uint32_t> positions(sequences);
+  std::vector<Batch> steps;
+  for (const std::vector<uint32_t>& step : lengths) {
+    Batch& batch = steps.emplace_back();
+    for (uint32_t slot = 0; slot < sequences; ++slot) {
+      if (step[slot] == 0) continue;
+      const uint32_t* first = &pages[size_t{slot} * pages_each];
+      batch.segments.push_back({slot, positions[slot], step[slot], 1, {first, first + pages_each}});
+      batch.tokens.resize(batch.tokens.size() + step[slot]);
+      positions[slot] += step[slot];
+    }
+  }
+  return steps;
+}
+
+// What an earlier sequence may have left behind.
+std::unique_ptr<Buffer> poisoned(Rig& rig, size_t bytes) {
+  std::unique_ptr<Buffer> buffer = rig.backend->allocate(bytes);
+  rig.backend->upload(std::vector(bytes, std::byte{0xff}), *buffer);
+  return buffer;
+}
+
+void expect_attention_conforms(const AttentionConfig& config, CacheType key_type,
+                               CacheType value_type,
+                               const std::vector<std::vector<uint32_t>>& lengths,
+                               uint32_t pages_each) {
+  expect_conforms(5 * kRoundingError, [&](Rig& rig) {
+    const uint64_t values = lengths[0].size() * pages_each * kPageTokens * config.kv_width();
+    const KvCache cache{poisoned(rig, cache_bytes(key_type, values)),
+                        poisoned(rig, cache_bytes(value_type, values)), key_type, value_type};
+    Values all;
+    for (const Batch& batch : steps_of(lengths, pages_each)) {
+      const Rows queries = rig.random_rows(batch.rows(), config.gated_query_width());
+      const Rows keys = rig.random_rows(batch.rows(), config.kv_width());
+      const Rows output = rig.random_rows(batch.rows(), config.query_width());
+      rig.backend->begin_step(batch);
+      rig.backend->attend(config, queries, keys, rig.random_rows(batch.rows(), config.kv_width()),
+                          cache, output);
+      append(all, rig.read(output));
+    }
+    return all;
+  });
+}
+
+TEST(OperationConformance, AttendsOverRaggedBatches) {
+  const std::vector<std::vector<uint32_t>> lengths = {
+      {37, 1, 0}, {1, 31, 2}, {1, 1, 1}, {30, 1, 0}};
+  using enum CacheType;
+  expect_attention_conforms({4, 2, 256, true}, kF16, kF16, lengths, 3);
+  expect_attention_conforms({9, 3, 80}, kF32, kF16, lengths, 3);
+  expect_attention_conforms({2, 2, 64}, kF16, kF32, lengths, 3);
+  expect_attention_conforms({35, 1, 16, true}, kF32, kF32, lengths, 3);
+}
+
+TEST(OperationConformance, AttendsAcrossStretchesAndThreads) {
+  expect_attention_conforms({3, 1, 16}, CacheType::kF16, CacheType::kF16,
+                            {{250}, {261}, {1}, {1}, {254}, {3}, {1}}, 25);
+}
+
+const std::vector<std::vector<uint32_t>> kRecurrentSteps = {{70, 1, 0}, {1, 2, 3}, {1, 0, 1}};
+
+TEST(OperationConformance, ConvolvesAcrossSteps) {
+  for (const uint32_t taps : {1, 2, 4}) {
+    expect_conforms(kRoundingError, [taps](Rig& rig) {
+      constexpr uint32_t kWidth = 1072;
+      const Buffer& kernel = rig.buffer(rig.random(size_t{taps} * kWidth));
+      const auto history = poisoned(rig, sizeof(float) * 3 * (taps - 1) * kWidth);
+      Values all;
+      for (const Batch& batch : steps_of(kRecurrentSteps, 3)) {
+        const Rows output = rig.random_rows(batch.rows(), kWidth);
+        rig.backend->begin_step(batch);
+        rig.backend->convolve(rig.random_rows(batch.rows(), kWidth), kernel, taps, *history,
+                              output);
+        append(all, rig.read(output));
+      }
+      return all;
+    });
+  }
+}
+
+TEST(OperationConformance, FollowsTheDeltaRuleAcrossSteps) {
+  for (const DeltaNetConfig config : {DeltaNetConfig{1, 2, 128}, {2, 6, 48}, {2, 2, 16}}) {
+    expect_conforms(10 * kRoundingError, [config](Rig& rig) {
+      Values rates = rig.random(config.value_heads);
+      for (float& rate : rates) rate = -0.1F * std::exp(rate);
+      DeltaRuleInputs inputs{.decay_rate = &rig.buffer(rates),
+                             .alpha_bias = &rig.buffer(rig.random(config.value_heads)),
+                             .head_norm = &rig.buffer(rig.random(config.head_size)),
+                             .epsilon = 1e-3F};
+      const auto states = poisoned(rig, sizeof(float) * 3 * config.state_size());
+      Values all;
+      for (const Batch& batch : steps_of(kRecurrentSteps, 3)) {
+        inputs.mixed = rig.random_rows(batch.rows(), config.conv_width());
+        inputs.alpha = rig.random_rows(batch.rows(), config.value_heads);
+        inputs.beta = rig.random_rows(batch.rows(), config.value_heads);
+        inputs.gate = rig.random_rows(batch.rows(), config.value_width());
+        const Rows output = rig.random_rows(batch.rows(), config.value_width());
+        rig.backend->begin_step(batch);
+        rig.backend->delta_rule(config, inputs, *states, output);
+        append(all, rig.read(output));
+      }
+      return all;
+    });
+  }
+}
+
+TEST(OperationConformance, Normalises) {
+  for (const uint32_t width : {1, 77, 4096}) {
+    expect_conforms(kRoundingError, [width](Rig& rig) {
+      const Rows rows = rig.random_rows(9, width);
+      rig.backend->norm(rows, rig.buffer(rig.random(width)), 0.01F, rows);
+      return rig.read(rows);
+    });
+  }
+}
+
+TEST(OperationConformance, Rotates) {
+  for (const bool adjacent : {false, true}) {
+    expect_conforms(kRoundingError, [adjacent](Rig& rig) {
+      // Either whole heads, or a part of normalised heads that each have a gate after them.
+      const Rows heads = rig.random_rows(5, adjacent ? 3 * 48 : 3 * 96);
+      const Buffer* norm = adjacent ? nullptr : &rig.buffer(rig.random(48));
+      rig.backend->rotate({norm, 1e-6F, rig.random_rows(5, adjacent ? 48 : 12), 3, 48, adjacent},
+                          heads);
+      return rig.read(heads);
+    });
+  }
+}
+
+TEST(OperationConformance, RoutesAndCountsPicks) {
+  for (const auto& [experts, used] : {std::pair(205U, 8U), {3U, 3U}, {13U, 1U}}) {
+    expect_conforms(kRoundingError, [experts, used](Rig& rig) {
+      constexpr uint32_t kRows = 50;
+      Values logits = rig.random(size_t{kRows} * experts);
+      std::fill_n(logits.begin(), experts, 0.5F);  // a tie goes to the lowest
+      const Buffer& choices = rig.buffer(std::vector<ExpertChoice>(size_t{kRows} * used));
+      const Buffer& picks = rig.buffer(std::vector<uint64_t>(experts, 1));
+      rig.backend->route(rig.rows(logits, experts), used, choices, picks);
+      Values all;
+      for (const ExpertChoice& choice : rig.read<ExpertChoice>(choices, size_t{kRows} * used)) {
+        append(all, {static_cast<float>(choice.expert), 100 * choice.weight});
+      }
+      for (const uint64_t count : rig.read<uint64_t>(picks, experts))
+        all.push_back(static_cast<float>(count));
+      return all;
+    });
+  }
+}
+
+TEST(CpuBackend, RefusesAnUnknownInstructionSetByName) {
+  EXPECT_THAT([] { make_cpu_backend({1, "altivec"}); }, fails_with("cannot run \"altivec\""));
+}
+
+}  // namespace
+}  // namespace shoal::testing

@@ -1,0 +1,222 @@
+#include "engine/model/shard.h"
+
+#include <numeric>
+
+#include "engine/backend/host_backend.h"
+#include "tests/engine/conformance.h"
+#include "tests/support/models.h"
+
+namespace shoal::testing {
+namespace {
+
+constexpr Capacity kCapacity{.pages = 64, .slots = 3, .step_tokens = 640, .step_outputs = 8};
+constexpr uint32_t kPagesEach = 20;
+
+struct Model {
+  explicit Model(const std::string& name) : file(test_model(name)), layout(read_layout(file)) {}
+
+  Share whole() const { return share_of_layers(layout.config, 0, layout.config.layers()); }
+  Shard load(Backend& backend, const Share& share) const {
+    return {backend, file, layout, share, kCapacity};
+  }
+
+  gguf::File file;
+  ModelLayout layout;
+};
+
+// Adds tokens [position, position + length) of the text that `slot` stands for.
+Batch with(Batch batch, uint32_t slot, uint32_t position, uint32_t length) {
+  for (uint32_t i = position; i < position + length; ++i) {
+    batch.tokens.push_back(static_cast<Token>((i * i + 37 * i + slot) % 997));
+  }
+  batch.segments.push_back({slot, position, length, 1, std::vector<uint32_t>(kPagesEach)});
+  std::iota(batch.segments.back().pages.begin(), batch.segments.back().pages.end(),
+            slot * kPagesEach);
+  return batch;
+}
+
+Values copy(std::span<const float> values) { return {values.begin(), values.end()}; }
+
+class ShardBits : public ::testing::TestWithParam<const char*> {};
+
+TEST_P(ShardBits, DoNotDependOnBatchingOrThreads) {
+  const Model model(GetParam());
+  for (const std::string& instruction_set : cpu_instruction_sets()) {
+    const auto one_thread = make_cpu_backend({1, instruction_set});
+    const Values expected =
+        copy(model.load(*one_thread, model.whole()).run(with({}, 0, 0, 600), {}));
+
+    const auto three_threads = make_cpu_backend({3, instruction_set});
+    Shard shard = model.load(*three_threads, model.whole());
+    shard.run(with({}, 0, 0, 9), {});  // left behind by an earlier sequence
+    uint32_t position = 0;
+    uint32_t other = 0;
+    for (const uint32_t length : {1, 2, 5, 11, 230, 1, 7, 300, 1, 41}) {
+      shard.run(with(with({}, 1, other++, 1), 0, position, length), {});
+      position += length;
+    }
+    EXPECT_EQ(copy(shard.run(with({}, 0, position, 1), {})), expected) << instruction_set;
+  }
+}
+
+TEST_P(ShardBits, DoNotDependOnWhereLayersAreCut) {
+  const Model model(GetParam());
+  const ModelConfig& config = model.layout.config;
+  const auto backend = make_cpu_backend({2});
+  Shard whole = model.load(*backend, model.whole());
+  Shard first = model.load(*backend, share_of_layers(config, 0, 1));
+  Shard middle = model.load(*backend, share_of_layers(config, 1, 3));
+  Shard last = model.load(*backend, share_of_layers(config, 3, config.layers()));
+  for (const Batch& batch :
+       {with(with({}, 0, 0, 40), 2, 0, 3), with(with({}, 2, 3, 1), 0, 40, 1)}) {
+    const Values expected = copy(whole.run(batch, {}));
+    EXPECT_EQ(expected.size(), size_t{2} * config.vocabulary);
+    EXPECT_EQ(copy(last.run(batch, middle.run(batch, first.run(batch, {})))), expected);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, ShardBits,
+                         ::testing::Values("tiny-qwen35moe", "tiny-llama-q8_0", "tiny-mixed"),
+                         [](const auto& test) { return std::to_string(test.index); });
+
+// Answers from a shard in the same thread.
+class DirectExchange final : public ExpertExchange {
+ public:
+  explicit DirectExchange(Shard& host) : host_(host) {}
+
+  void dispatch(uint32_t layer, std::span<const float> inputs,
+                std::span<const ExpertChoice> choices) override {
+    answer_ = host_.run_experts(layer, inputs, choices);
+  }
+  void collect(std::span<float> sums) override {
+    std::ranges::transform(sums, answer_, sums.begin(), std::plus());
+  }
+  void between_layers() override {}
+
+ private:
+  Shard& host_;
+  std::span<const float> answer_;
+};
+
+TEST(Shard, GetsTheSameAnswerFromExpertsHeldElsewhere) {
+  const Model model("tiny-qwen35moe");
+  const MoeConfig& moe = model.layout.config.moe;
+  Share kept = model.whole();
+  Share given;
+  // The owner keeps none of layer 0's experts, one of layer 1's, and so on.
+  for (auto& [layer, experts] : kept.experts) {
+    given.experts[layer].assign(experts.begin() + layer, experts.end());
+    experts.resize(layer);
+  }
+  const auto backend = make_cpu_backend({2});
+  Shard owner = model.load(*backend, kept);
+  Shard host = model.load(*backend, given);
+  DirectExchange exchange(host);
+  const Batch batch = with({}, 0, 0, 20);
+  const Values expected = copy(model.load(*backend, model.whole()).run(batch, {}));
+
+  EXPECT_LT(relative_error(copy(owner.run(batch, {}, &exchange)), expected), 1e-3);
+  const std::vector<uint64_t> picks = owner.expert_picks(2);
+  EXPECT_EQ(std::reduce(picks.begin(), picks.end()), 20 * moe.experts_used);
+  EXPECT_THAT([&] { owner.run(batch, {}); }, fails_with("layer 0 needs experts"));
+  EXPECT_THAT([&] { host.run(batch, {}); }, fails_with("only hosts experts"));
+
+  const Values row(model.layout.config.width);
+  std::vector<ExpertChoice> choices(moe.experts_used);
+  EXPECT_THAT([&] { host.run_experts(99, row, choices); }, fails_with("no experts of layer 99"));
+  EXPECT_THAT([&] { host.run_experts(0, {row.data(), 5}, choices); }, fails_with("whole rows"));
+  choices[1].expert = moe.experts;
+  EXPECT_THAT([&] { host.run_experts(0, row, choices); }, fails_with("no expert 13"));
+}
+
+TEST(Shard, RefusesAStepThatDoesNotFit) {
+  const Model model("tiny-qwen3");
+  const auto backend = make_cpu_backend({1});
+  Shard shard = model.load(*backend, model.whole());
+  const auto spoilt = [&](void (*spoil)(Batch&)) {
+    return [&shard, spoil] {
+      Batch batch = with(with({}, 0, 0, 40), 1, 0, 10);
+      spoil(batch);
+      shard.run(batch, {});
+    };
+  };
+  EXPECT_THAT(spoilt([](Batch& b) { b = {}; }), fails_with("0 tokens"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.tokens.resize(641); }), fails_with("641 tokens"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.tokens[3] = 1024; }), fails_with("token 1024"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.tokens[3] = -1; }), fails_with("token -1"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.tokens.pop_back(); }), fails_with("cover 50 of its 49"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.segments[1].slot = 3; }), fails_with("slot 3 of 3"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.segments[1].slot = 0; }), fails_with("slot 0 twice"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.segments[0].pages[1] = 64; }), fails_with("page 64 of 64"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.segments[0].pages.resize(1); }), fails_with("too few pages"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.segments[0].position = UINT32_MAX; }),
+              fails_with("too few pages"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.segments[1].outputs = 11; }),
+              fails_with("11 outputs from 10"));
+  EXPECT_THAT(spoilt([](Batch& b) { b.segments[1].outputs = 8; }), fails_with("limit of 8"));
+  EXPECT_THAT([&] { shard.run(with({}, 0, 0, 1), Values(128)); }, fails_with("128 activations"));
+}
+
+TEST(Shard, RefusesAShareThatTheModelLacks) {
+  const Model model("tiny-qwen3moe");
+  const auto backend = make_cpu_backend({1});
+  EXPECT_THAT([&] { model.load(*backend, {2, 5}); }, fails_with("not among the model's 4"));
+  EXPECT_THAT([&] { model.load(*backend, {0, 1, {{4, {0}}}}); }, fails_with("layer 4"));
+  EXPECT_THAT([&] { model.load(*backend, {0, 1, {{0, {8}}}}); }, fails_with("no expert 8"));
+  EXPECT_THAT([&] { model.load(*backend, {0, 1, {{0, {1, 1}}}}); }, fails_with("ascending"));
+}
+
+// Loads nothing and runs nothing, but adds up what it is asked for.
+class CountingBackend final : public HostBackend {
+ public:
+  std::unique_ptr<Buffer> allocate(uint64_t bytes) override {
+    allocated += bytes;
+    return HostBackend::allocate(bytes);
+  }
+  void reserve_workspace(uint64_t bytes) override { allocated += bytes; }
+  std::string name() const override { return "counting"; }
+  DeviceSpeed measure_speed() override { return {}; }
+  void load_rows(const Matrix&, uint32_t, uint32_t, std::span<const std::byte>) override {}
+  void embed(const Matrix&, Rows) override {}
+  void attend(const AttentionConfig&, Rows, Rows, Rows, const KvCache&, Rows) override {}
+  void convolve(Rows, const Buffer&, uint32_t, const Buffer&, Rows) override {}
+  void delta_rule(const DeltaNetConfig&, const DeltaRuleInputs&, const Buffer&, Rows) override {}
+  void norm(Rows, const Buffer&, float, Rows) override {}
+  void project(Rows, std::span<const Projection>) override {}
+  void rotate(const Rotation&, Rows) override {}
+  void feed_forward(const FeedForward&, Rows, const Buffer*, Rows) override {}
+  void route(Rows, uint32_t, const Buffer&, const Buffer&) override {}
+  void run_experts(const ExpertBank&, Rows, uint32_t, const Buffer&, Rows) override {}
+
+  uint64_t allocated = 0;
+};
+
+TEST(Footprint, IsWhatAShardAllocates) {
+  for (const char* name : {"tiny-q4_k_m", "tiny-qwen35moe-fused", "tiny-llama"}) {
+    const Model model(name);
+    const ModelConfig& config = model.layout.config;
+    for (const Share& share : {model.whole(), share_of_layers(config, 0, 1),
+                               share_of_layers(config, 2, config.layers())}) {
+      CountingBackend backend;
+      uint64_t loaded = 0;
+      uint64_t to_load = 0;
+      const Shard shard(backend, model.file, model.layout, share, kCapacity,
+                        [&](uint64_t done, uint64_t total) {
+                          loaded = done;
+                          to_load = total;
+                        });
+      EXPECT_EQ(loaded, to_load) << name;
+      const uint64_t planned = footprint(model.layout, share, kCapacity).total() -
+                               host_copy_bytes(config, kCapacity, share.has_head(config));
+      // Not counted: a few bytes for each expert, to count its picks and to find it.
+      const uint64_t tables =
+          uint64_t{12} * config.moe.experts * (share.end_layer - share.first_layer);
+      EXPECT_EQ(backend.allocated - tables,
+                planned - model.layout.rope_divisors.values() * sizeof(float))
+          << name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shoal::testing
