@@ -6,3 +6,5 @@ shoal_test(text_test
 
 add_executable(text_driver text_driver.cc)
 target_link_libraries(text_driver PRIVATE shoal_text)
+# It is also the benchmark, and the linker would prefer its slow copies of inline functions.
+target_compile_options(text_driver PRIVATE -O2)
