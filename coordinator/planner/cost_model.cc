@@ -12,8 +12,7 @@ namespace {
 constexpr double kSecondsPerStep = 50e-6;
 constexpr double kSecondsPerCall = 25e-6;
 
-// A worker with layers of its own answers calls only between them, so such workers keep each other
-// waiting when several steps are in flight.
+// Owners that host each other keep in step, so the quicker kind of layer waits for the slower.
 constexpr double kMutualHostingSlowdown = 1.1;
 
 // Below this many tokens' work, a chunk loses more in its kernels than a pipeline gains.
@@ -34,12 +33,6 @@ double seconds_of(double bytes, double float_multiply_adds, const DeviceSpeed& s
 
 double seconds_of(double bytes, const Link& link) {
   return link.bytes_per_second > 0 ? bytes / link.bytes_per_second : 0;
-}
-
-// How many of `experts` a step touches, if each of its tokens picks `picks` of them on average.
-double experts_read(uint32_t experts, double picks, double tokens) {
-  if (experts == 0) return 0;
-  return experts * (1 - std::pow(1 - std::min(1.0, picks / experts), tokens));
 }
 
 std::vector<DeviceSpeed> crowded_speeds(std::span<const WorkerDescription> workers,
@@ -128,8 +121,14 @@ Prediction CostModel::predict(std::span<const Stage> stages, const Workload& wor
   const double round = steps.decode_groups > 1
                            ? std::max(decode.latency, steps.decode_groups * decode.period)
                            : decode.latency;
+  double prefill_rate = streams * workload.prompt_tokens / prefill;
+  if (workload.untimed_tokens > 0) {
+    StepShape deep = steps.chunk;
+    deep.depth += workload.untimed_tokens / 2.0;
+    prefill_rate = deep.tokens / step_times(stages, deep).period;
+  }
   // Streams beyond the slots wait their turn.
-  return {.prefill_tokens_per_second = streams * workload.prompt_tokens / prefill,
+  return {.prefill_tokens_per_second = prefill_rate,
           .decode_tokens_per_second = streams / round,
           .seconds = (prefill + workload.answer_tokens * round) * workload.streams / streams};
 }
@@ -139,8 +138,7 @@ CostModel::StepTimes CostModel::step_times(std::span<const Stage> stages,
   StepTimes times{.latency = (workers_[stages.front().owner].link.round_trip_seconds +
                               workers_[stages.back().owner].link.round_trip_seconds) /
                              2};
-  std::vector<double> as_owner(workers_.size());
-  std::vector<double> as_host(workers_.size());
+  std::vector<double> stage_seconds;
   const Stage* previous = nullptr;
   for (const Stage& stage : stages) {
     if (previous != nullptr) {
@@ -151,29 +149,63 @@ CostModel::StepTimes CostModel::step_times(std::span<const Stage> stages,
     }
     previous = &stage;
 
-    double seconds = 0;
-    if (stage.holdings.empty()) {
-      seconds = seconds_alone(stage.owner, stage.first_layer, stage.end_layer, step);
-    } else {
-      seconds = seconds_unshared(stage.owner, stage.first_layer, stage.end_layer, step);
-      as_owner[stage.owner] = seconds + seconds_beside_experts(stage, stage.holdings[0], step);
-      for (const Holding& holding : stage.holdings) {
-        (holding.worker == stage.owner ? as_owner : as_host)[holding.worker] +=
-            seconds_of_experts(stage, holding, step);
-      }
-      seconds += seconds_waiting_for_experts(stage, step);
-    }
-    times.latency += kSecondsPerStep + seconds;
-    times.period = std::max(times.period, kSecondsPerStep + seconds);
+    const double seconds =
+        kSecondsPerStep +
+        (stage.holdings.empty()
+             ? seconds_alone(stage.owner, stage.first_layer, stage.end_layer, step)
+             : seconds_unshared(stage.owner, stage.first_layer, stage.end_layer, step) +
+                   seconds_waiting_for_experts(stage, step));
+    stage_seconds.push_back(seconds);
+    times.latency += seconds;
+    times.period = std::max(times.period, seconds);
   }
-  for (size_t worker = 0; worker < workers_.size(); ++worker) {
-    const double slowdown =
-        as_owner[worker] > 0 && as_host[worker] > 0 ? kMutualHostingSlowdown : 1;
-    times.period = std::max(times.period, slowdown * (as_owner[worker] + as_host[worker]));
+  if (step.overlapped) {
+    times.period = std::max(times.period, period_of_hosting(stages, stage_seconds, step));
   }
   // One stage is given its next step only when it has answered the last.
   if (stages.size() == 1) times.period = times.latency;
   return times;
+}
+
+// With a step in every stage, a host has all their calls to answer. One that owns layers answers
+// only between them, so a caller can go no faster than a layer for each of the host's.
+double CostModel::period_of_hosting(std::span<const Stage> stages,
+                                    std::span<const double> stage_seconds,
+                                    const StepShape& step) const {
+  struct Busy {
+    double per_step = 0;
+    double per_layer = 0;  // while every stage is at work
+    uint32_t own_layers = 0;
+  };
+  std::vector<Busy> busy(workers_.size());
+  for (const Stage& stage : stages) {
+    for (const Holding& holding : stage.holdings) {
+      double seconds = seconds_of_experts(stage, holding, step);
+      if (holding.worker == stage.owner) {
+        seconds += seconds_unshared(stage.owner, stage.first_layer, stage.end_layer, step) +
+                   seconds_beside_experts(stage, holding, step);
+        busy[stage.owner].own_layers = stage.layers();
+      }
+      busy[holding.worker].per_step += seconds;
+      busy[holding.worker].per_layer += seconds / stage.layers();
+    }
+  }
+
+  double period = 0;
+  for (size_t index = 0; index < stages.size(); ++index) {
+    const Stage& stage = stages[index];
+    const double unhindered = stage_seconds[index] / stage.layers();
+    for (const Holding& holding : stage.holdings) {
+      const Busy& holder = busy[holding.worker];
+      period = std::max(period, holder.per_step);
+      if (holding.worker == stage.owner) continue;
+      const uint32_t in_step = std::min(holder.own_layers, stage.layers());
+      const double hindered = kMutualHostingSlowdown *
+                              std::max({unhindered, holder.per_layer, busy[stage.owner].per_layer});
+      period = std::max(period, in_step * hindered + (stage.layers() - in_step) * unhindered);
+    }
+  }
+  return period;
 }
 
 double CostModel::seconds_alone(size_t worker, uint32_t first_layer, uint32_t end_layer,
@@ -228,7 +260,7 @@ double CostModel::chance_of_call(const Holding& holding) const {
 
 double CostModel::seconds_beside_experts(const Stage& stage, const Holding& holding,
                                          const StepShape& step) const {
-  const uint32_t layers = stage.end_layer - stage.first_layer;
+  const uint32_t layers = stage.layers();
   double calls = 0;
   double rows_to_others = 0;
   for (const Holding& host : stage.holdings) {

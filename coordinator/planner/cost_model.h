@@ -58,6 +58,8 @@ class CostModel {
   };
 
   StepTimes step_times(std::span<const Stage> stages, const StepShape& step) const;
+  double period_of_hosting(std::span<const Stage> stages, std::span<const double> stage_seconds,
+                           const StepShape& step) const;
   double seconds_unshared(size_t worker, uint32_t first_layer, uint32_t end_layer,
                           const StepShape& step) const;
   double seconds_waiting_for_experts(const Stage& stage, const StepShape& step) const;

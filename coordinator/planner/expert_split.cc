@@ -151,8 +151,8 @@ class ExpertSplitter {
                         })});
       experts_per_second += 1 / claims.back().seconds_per_unit;
     }
-    // However far away a host is, it gets half of what its speed alone would earn it. Less would
-    // save few round trips, and leave a split that is one only in name.
+    // However far away a host is, it gets half of what its speed alone would earn it, since less
+    // would save few round trips.
     for (Claim& claim : claims) {
       claim.least = whole_units(experts_ / claim.seconds_per_unit / 2, experts_per_second);
     }

@@ -1,5 +1,8 @@
 #include "coordinator/planner/memory_model.h"
 
+#include <algorithm>
+#include <functional>
+
 namespace shoal::planning {
 
 MemoryModel::MemoryModel(const ModelSums& sums, const Capacity& capacity)
@@ -21,6 +24,23 @@ uint64_t MemoryModel::without_experts(uint32_t first_layer, uint32_t end_layer) 
   if (first_layer == end_layer) return of_host_;
   return beside_layers(first_layer == 0, end_layer == sums_.config().layers()) +
          of_layers(first_layer, end_layer);
+}
+
+bool MemoryModel::fits(std::span<const Stage> stages, std::span<const uint64_t> limits) const {
+  std::vector<uint64_t> bytes(limits.size());
+  for (const Stage& stage : stages) {
+    bytes[stage.owner] = stage.holdings.empty()
+                             ? with_experts(stage.first_layer, stage.end_layer)
+                             : without_experts(stage.first_layer, stage.end_layer);
+  }
+  for (const Stage& stage : stages) {
+    const uint64_t expert = sums_.of(stage.first_layer, stage.end_layer).held_by_expert;
+    for (const Holding& holding : stage.holdings) {
+      if (bytes[holding.worker] == 0) bytes[holding.worker] = of_host_;
+      bytes[holding.worker] += holding.experts * expert;
+    }
+  }
+  return std::ranges::equal(bytes, limits, std::less_equal());
 }
 
 uint64_t MemoryModel::of_layers(uint32_t first_layer, uint32_t end_layer) const {

@@ -22,6 +22,9 @@ class MemoryModel {
            sums_.config().moe.experts * sums_.of(first_layer, end_layer).held_by_expert;
   }
 
+  // `limits` has an entry for every worker.
+  bool fits(std::span<const Stage> stages, std::span<const uint64_t> limits) const;
+
   // The two parts of an owner's `without_experts`.
   uint64_t of_layers(uint32_t first_layer, uint32_t end_layer) const;
   uint64_t beside_layers(bool embeds, bool has_head) const {

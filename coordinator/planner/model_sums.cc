@@ -1,5 +1,8 @@
 #include "coordinator/planner/model_sums.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "engine/model/share.h"
 
 namespace shoal::planning {
@@ -22,6 +25,11 @@ Matrices operator-(const Matrices& a, const Matrices& b) {
 }
 
 }  // namespace
+
+double experts_read(uint32_t experts, double picks, double tokens) {
+  if (experts == 0) return 0;
+  return experts * (1 - std::pow(1 - std::min(1.0, picks / experts), tokens));
+}
 
 ModelSums::ModelSums(const ModelLayout& layout) : layout_(layout), before_(1) {
   add(head_, layout.head());

@@ -13,6 +13,8 @@ struct Matrices {
   double bytes = 0;
   double int_multiply_adds = 0;
   double float_multiply_adds = 0;
+
+  double multiply_adds() const { return int_multiply_adds + float_multiply_adds; }
 };
 
 struct LayerSums {
@@ -24,6 +26,9 @@ struct LayerSums {
   uint64_t held_without_experts = 0;
   uint64_t held_by_expert = 0;
 };
+
+// How many of `experts` a step touches, if each of its tokens picks `picks` of them on average.
+double experts_read(uint32_t experts, double picks, double tokens);
 
 // The layout must outlive it.
 class ModelSums {

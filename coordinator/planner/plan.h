@@ -54,12 +54,16 @@ struct Stage {
   uint32_t first_layer = 0;
   uint32_t end_layer = 0;
   std::vector<Holding> holdings;  // the owner's first; empty where it holds every expert
+
+  uint32_t layers() const { return end_layer - first_layer; }
 };
 
 struct Workload {
   uint32_t prompt_tokens = 4096;
   uint32_t answer_tokens = 256;
   uint32_t streams = 1;  // such requests at once
+  // If not zero, the prefill rate is that of the prompt's tokens beyond these, in a full pipeline.
+  uint32_t untimed_tokens = 0;
 };
 
 // Rates are of all streams together.

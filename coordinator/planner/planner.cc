@@ -67,7 +67,7 @@ void add_to_shares(const ModelConfig& config, std::span<const std::vector<double
     for (size_t index = 0; index < hands.size(); ++index) {
       Holding& holding = stage.holdings[index];
       shares[holding.worker].experts[layer] = std::move(hands[index].experts);
-      holding.load += hands[index].load / (stage.end_layer - stage.first_layer);
+      holding.load += hands[index].load / stage.layers();
     }
   }
 }
@@ -104,10 +104,8 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
             .pipeline = {.capacity = capacity}};
   invariant(!plan.stages.empty(), "the capacity was chosen so that a plan fits");
 
-  for (Stage& stage : plan.stages) {
-    add_to_shares(config, popularity, stage, plan.shares);
-    if (!stage.holdings.empty()) plan.split = Split::kExperts;
-  }
+  plan.split = has_hosts(plan.stages) ? Split::kExperts : Split::kLayers;
+  for (Stage& stage : plan.stages) add_to_shares(config, popularity, stage, plan.shares);
   for (const size_t worker : workers_of(plan.stages)) {
     plan.footprints[worker] = footprint(layout, plan.shares[worker], capacity);
   }
@@ -128,6 +126,28 @@ Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription>
   }
   const ModelSums sums(layout);
   return costs_of(sums, workers, plan).predict(plan.stages, workload);
+}
+
+HardwareLimits hardware_limits(const ModelLayout& layout,
+                               std::span<const WorkerDescription> workers, const Plan& plan,
+                               uint32_t streams) {
+  double bytes_per_second = 0;
+  double multiply_adds_per_second = 0;
+  for (const size_t worker : workers_of(plan.stages)) {
+    bytes_per_second += workers[worker].speed.peak_bytes_per_second;
+    multiply_adds_per_second += workers[worker].speed.peak_multiply_adds_per_second;
+  }
+  const ModelSums sums(layout);
+  const LayerSums model = sums.whole();
+  const MoeConfig& moe = layout.config.moe;
+  const double multiply_adds = model.mixer.multiply_adds() + model.ffn.multiply_adds() +
+                               moe.experts_used * model.expert.multiply_adds();
+  const double bytes = model.mixer.bytes + model.ffn.bytes + sums.head().bytes +
+                       experts_read(moe.experts, moe.experts_used, streams) * model.expert.bytes;
+  return {
+      .prefill = multiply_adds_per_second / multiply_adds,
+      .decode = std::min(streams * bytes_per_second / bytes,
+                         multiply_adds_per_second / (multiply_adds + sums.head().multiply_adds()))};
 }
 
 }  // namespace shoal

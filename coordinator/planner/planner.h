@@ -14,6 +14,9 @@ namespace shoal {
 // been counted may be empty.
 using ExpertPicks = std::vector<std::vector<uint64_t>>;
 
+// Unless told, a plan has at least this many slots where memory allows.
+inline constexpr uint32_t kLeastDefaultSlots = 8;
+
 // A zero leaves the choice to the planner.
 struct PlanOptions {
   // kLayers and kExperts use every worker, in order. kAuto may reorder them and leave some spare.
@@ -34,5 +37,17 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
 // `workers` are those that the plan was made for.
 Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,
                    const Plan& plan, const Workload& workload);
+
+// In tokens a second.
+struct HardwareLimits {
+  double prefill = 0;
+  double decode = 0;
+};
+
+// What the plan's workers would reach if they did only the matrix products, all at once and at the
+// peaks that they measured, with the `streams` in one batch.
+HardwareLimits hardware_limits(const ModelLayout& layout,
+                               std::span<const WorkerDescription> workers, const Plan& plan,
+                               uint32_t streams);
 
 }  // namespace shoal

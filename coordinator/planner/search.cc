@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "coordinator/planner/expert_dealing.h"
 #include "coordinator/planner/expert_split.h"
 #include "coordinator/planner/layer_split.h"
+#include "coordinator/planner/refinement.h"
 #include "engine/base/numbers.h"
 
 namespace shoal::planning {
@@ -19,8 +21,26 @@ using Workers = std::vector<size_t>;
 // Up to this many workers, every choice and order of them is tried.
 constexpr size_t kMostWorkersToPermute = 4;
 
-// Simpler plans are tried first, and one with more workers or with hosts must be this much quicker.
+// Simpler plans are tried first. One with more workers must be this much quicker, and an expert
+// split, which depends more on its links' good behaviour, must beat a layer split by more.
 constexpr double kLeastGain = 1.005;
+constexpr double kLeastGainOverLayers = 1.02;
+
+// Expert splits are drafted by rules of thumb, and this many of the best drafts are refined.
+constexpr size_t kDraftsToRefine = 4;
+
+constexpr double kNever = std::numeric_limits<double>::infinity();
+
+// Someone who asks for an expert split wants more than a layer split with a stray expert or two.
+bool spread_as_drafted(std::span<const Stage> stages, std::span<const Stage> draft) {
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    for (size_t host = 1; host < stages[stage].holdings.size(); ++host) {
+      if (2 * stages[stage].holdings[host].experts < draft[stage].holdings[host].experts)
+        return false;
+    }
+  }
+  return true;
+}
 
 class Search {
  public:
@@ -41,12 +61,15 @@ class Search {
       for (size_t teams = 1; teams == 1 || 2 * teams <= all_.size(); ++teams)
         try_teams(all_, teams);
     } else {
-      const std::vector<Workers> choices = choices_of_workers();
-      for (const Workers& choice : choices) try_orders(choice);
-      if (config_.moe.experts != 0 && !problem_.layers_only) {
-        for (const Workers& choice : choices) try_team_counts(choice);
+      const bool may_host = config_.moe.experts != 0 && !problem_.layers_only;
+      for (const Workers& choice : choices_of_workers()) {
+        for (const Workers& order : orders_of(choice)) {
+          try_layers(order);
+          if (may_host) try_team_counts(order);
+        }
       }
     }
+    for (const auto& [seconds, draft] : drafts_) try_refined(draft);
     return std::move(best_);
   }
 
@@ -73,7 +96,8 @@ class Search {
     return workers;
   }
 
-  // Smallest first. Of many workers: the quickest so many, and the quickest with the largest.
+  // Smallest first. Of many workers: the quickest so many, the largest so many, and those
+  // with the quickest one.
   std::vector<Workers> choices_of_workers() const {
     std::set<Workers> choices;
     if (all_.size() <= kMostWorkersToPermute) {
@@ -92,27 +116,31 @@ class Search {
         }
       };
       add_beginnings();
-      std::stable_sort(order.begin() + 1, order.end(), [&](size_t one, size_t other) {
-        return problem_.workers[one].memory_bytes > problem_.workers[other].memory_bytes;
-      });
-      add_beginnings();
+      for (const auto first : {order.begin() + 1, order.begin()}) {
+        std::stable_sort(first, order.end(), [&](size_t one, size_t other) {
+          return problem_.workers[one].memory_bytes > problem_.workers[other].memory_bytes;
+        });
+        add_beginnings();
+      }
     }
     std::vector<Workers> by_size(choices.begin(), choices.end());
     std::ranges::stable_sort(by_size, {}, &Workers::size);
     return by_size;
   }
 
-  void try_orders(Workers order) {
-    try_layers(order);
+  std::vector<Workers> orders_of(Workers order) const {
+    std::vector<Workers> orders = {order};
     if (all_.size() <= kMostWorkersToPermute) {
-      while (std::ranges::next_permutation(order).found) try_layers(order);
-      return;
+      while (std::ranges::next_permutation(order).found) orders.push_back(order);
+      return orders;
     }
     // The head is much of a token's reading, so it may pay to end with the quickest worker.
     const auto quickest = std::ranges::find(order, quickest_first(order).front());
-    if (seconds_[*quickest] == seconds_[order.back()]) return;
-    std::rotate(quickest, quickest + 1, order.end());
-    try_layers(order);
+    if (seconds_[*quickest] < seconds_[order.back()]) {
+      std::rotate(quickest, quickest + 1, order.end());
+      orders.push_back(order);
+    }
+    return orders;
   }
 
   void try_layers(const Workers& owners) {
@@ -140,7 +168,7 @@ class Search {
   void try_teams(const Workers& order, size_t count) {
     if (count > config_.layers() || ceil_div(order.size(), count) > config_.moe.experts) return;
     std::vector<Team> tried;
-    for (const double slowness : {0.0, 2.0, std::numeric_limits<double>::infinity()}) {
+    for (const double slowness : {0.0, 2.0, kNever}) {
       std::vector<Team> teams;
       auto next = order.begin();
       for (size_t left = count; left > 0; --left) {
@@ -169,12 +197,29 @@ class Search {
     size_t stages = 0;
     for (const Team& team : teams) stages += team.owners.size();
     const CostModel costs = costs_of(used, stages);
-    consider(costs, split_experts(costs, memory_, teams, memory_limits(problem_.workers, used)));
+    std::vector<Stage> draft =
+        split_experts(costs, memory_, teams, memory_limits(problem_.workers, used));
+    if (draft.empty()) return;
+    const double seconds = seconds_of(costs, draft);
+    drafts_.emplace(seconds, std::move(draft));
+    if (drafts_.size() > kDraftsToRefine) drafts_.erase(std::prev(drafts_.end()));
   }
 
-  void consider(const CostModel& costs, std::vector<Stage> stages) {
-    if (stages.empty()) return;
-    std::vector<Stage> dealt = stages;
+  void try_refined(const std::vector<Stage>& draft) {
+    const Workers used = workers_of(draft);
+    const CostModel costs = costs_of(used, draft.size());
+    const std::vector<uint64_t> limits = memory_limits(problem_.workers, used);
+    const auto seconds_if_allowed = [&](std::span<const Stage> stages) {
+      const bool allowed = memory_.fits(stages, limits) &&
+                           (problem_.split == Split::kAuto || spread_as_drafted(stages, draft));
+      return allowed ? seconds_of(costs, stages) : kNever;
+    };
+    consider(costs,
+             stop_at_first_ ? draft : refine(draft, config_.moe.experts, seconds_if_allowed));
+  }
+
+  double seconds_of(const CostModel& costs, std::span<const Stage> stages) const {
+    std::vector<Stage> dealt(stages.begin(), stages.end());
     for (Stage& stage : dealt) {
       if (stage.holdings.empty()) continue;
       const std::vector<Hand> hands = deal_experts(stage.holdings, problem_.popularity);
@@ -182,21 +227,28 @@ class Search {
         stage.holdings[index].load = hands[index].load;
       }
     }
-    const double seconds = costs.predict(dealt, {}).seconds;
-    if (best_.empty() || seconds * kLeastGain < best_seconds_) {
+    return costs.predict(dealt, {}).seconds;
+  }
+
+  void consider(const CostModel& costs, std::vector<Stage> stages) {
+    if (stages.empty()) return;
+    const double seconds = seconds_of(costs, stages);
+    const double gain = has_hosts(stages) && !has_hosts(best_) ? kLeastGainOverLayers : kLeastGain;
+    if (best_.empty() || seconds * gain < best_seconds_) {
       best_ = std::move(stages);
       best_seconds_ = seconds;
     }
   }
 
-  bool done() const { return stop_at_first_ && !best_.empty(); }
+  bool done() const { return stop_at_first_ && !(best_.empty() && drafts_.empty()); }
 
   const Problem& problem_;
   const ModelConfig& config_;
   MemoryModel memory_;
   bool stop_at_first_;
   Workers all_;
-  std::vector<double> seconds_;  // by worker
+  std::vector<double> seconds_;                  // by worker
+  std::map<double, std::vector<Stage>> drafts_;  // by their seconds
   std::vector<Stage> best_;
   double best_seconds_ = 0;
 };
@@ -206,6 +258,10 @@ class Search {
 std::vector<Stage> find_quickest(const Problem& problem) { return Search(problem, false).run(); }
 
 bool any_fits(const Problem& problem) { return !Search(problem, true).run().empty(); }
+
+bool has_hosts(std::span<const Stage> stages) {
+  return std::ranges::any_of(stages, [](const Stage& stage) { return !stage.holdings.empty(); });
+}
 
 std::vector<size_t> workers_of(std::span<const Stage> stages) {
   std::set<size_t> workers;

@@ -26,6 +26,8 @@ std::vector<Stage> find_quickest(const Problem& problem);
 // Whether that would find any, told sooner.
 bool any_fits(const Problem& problem);
 
+bool has_hosts(std::span<const Stage> stages);
+
 // Owners and hosts, in ascending order.
 std::vector<size_t> workers_of(std::span<const Stage> stages);
 

@@ -23,7 +23,6 @@ constexpr uint32_t kUsefulContext = 4096;
 // What agents need. Only to reach this much is an expert split taken for the sake of context.
 constexpr uint32_t kAmpleContext = 65536;
 
-constexpr uint32_t kLeastDefaultSlots = 8;
 constexpr uint32_t kDefaultSlotsPerWorker = 2;
 constexpr uint32_t kLeastDefaultStepTokens = 512;
 constexpr uint32_t kMostDefaultStepTokens = 2048;
