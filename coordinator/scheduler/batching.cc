@@ -123,10 +123,12 @@ void Scheduler::add_segment(Step& step, Sequence& sequence, uint32_t length) {
        .length = length,
        .outputs = sequence.sampling ? 1U : 0U,
        .pages = {sequence.pages.begin(), sequence.pages.begin() + ceil_div(end, kPageTokens)}});
-  in_flight_.back().members.push_back(sequence.id);
+  in_flight_.back().members.push_back({sequence.id});
   if (sequence.sampling) {
     step.samples.push_back(next_sample(sequence.request, sequence.tokens));
     in_flight_.back().sampled.push_back(sequence.id);
+  } else if (sequence.request.progress) {
+    in_flight_.back().members.back().prefilled = end;
   }
   sequence.sent = end;
   sequence.last_step = step.number;

@@ -21,6 +21,7 @@ struct GenerationRequest {
   bool logprobs = false;
   uint32_t top_logprobs = 0;
   bool all_logits = false;
+  bool progress = false;  // report each chunk of the prompt but the last
 };
 
 enum class FinishReason : uint8_t { kEndToken, kLength, kCancelled, kFailed };
@@ -29,6 +30,8 @@ enum class FinishReason : uint8_t { kEndToken, kLength, kCancelled, kFailed };
 struct GenerationEvent {
   // The first event says that the request has left the queue, and carries nothing else.
   bool started = false;
+  // If `progress`: how many tokens have been through the model. A replay starts it afresh.
+  std::optional<uint32_t> prefilled;
   std::optional<Sample> sample;  // an end token is reported too, with its finish
   std::optional<FinishReason> finish;
   std::string error;  // the cause, if it failed

@@ -154,8 +154,11 @@ void Scheduler::apply_answers() {
   for (; !in_flight_.empty() && in_flight_.front().answered; in_flight_.pop_front()) {
     StepInFlight& step = in_flight_.front();
     if (step.failure) {
-      for (const RequestId id : step.members) fail_request(id, *step.failure);
+      for (const Member& member : step.members) fail_request(member.id, *step.failure);
       continue;
+    }
+    for (const auto& [id, prefilled] : step.members) {
+      if (prefilled && find(id) != nullptr) events_.push_back({id, {.prefilled = prefilled}});
     }
     for (size_t row = 0; row < step.sampled.size(); ++row) {
       if (Sequence* sequence = find(step.sampled[row]))

@@ -81,9 +81,14 @@ class Scheduler {
   };
   using Sequences = std::map<RequestId, Sequence>;  // eldest first
 
+  struct Member {
+    RequestId id = 0;
+    std::optional<uint32_t> prefilled;  // to report
+  };
+
   struct StepInFlight {
     uint64_t number = 0;
-    std::vector<RequestId> members;
+    std::vector<Member> members;
     std::vector<RequestId> sampled;  // one for each output row
     bool answered = false;
     std::optional<std::string> failure;
