@@ -1,0 +1,172 @@
+// Single events, one at a time.
+#include "coordinator/scheduler/scheduler.h"
+
+#include "tests/coordinator/scheduler/simulation.h"
+#include "tests/support/support.h"
+
+namespace shoal::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::StartsWith;
+
+class SchedulerTest : public ::testing::Test {
+ protected:
+  SchedulerTest() { scheduler_.begin_epoch(1, pipeline_of(1, 8, 4)); }
+
+  Step step() { return scheduler_.next_step().value(); }
+
+  // Such as "2 token 7 length".
+  std::vector<std::string> events() {
+    constexpr const char* kFinishes[] = {" end", " length", " cancelled", " failed: "};
+    std::vector<std::string> lines;
+    for (const auto& [id, event] : scheduler_.take_events()) {
+      lines.push_back(concat(id, event.started ? " started" : "",
+                             event.prefilled ? concat(" prefilled ", *event.prefilled) : "",
+                             event.sample ? concat(" token ", event.sample->token) : "",
+                             event.finish ? kFinishes[static_cast<int>(*event.finish)] : "",
+                             event.error));
+    }
+    return lines;
+  }
+
+  Scheduler scheduler_{kVocabulary};
+};
+
+TEST_F(SchedulerTest, AsksForWhatTheRequestWants) {
+  const SamplingParams sampling{.repeat_penalty = 1.1F, .penalty_window = 2, .seed = 9};
+  scheduler_.submit(1, {.prompt = {4, 5, 6},
+                        .sampling = sampling,
+                        .end_tokens = {8},
+                        .logprobs = true,
+                        .top_logprobs = 3,
+                        .all_logits = true});
+  const Step first = step();
+  EXPECT_EQ(first.batch, (Batch{{4, 5, 6}, {{.length = 3, .outputs = 1, .pages = {0}}}}));
+  EXPECT_THAT(first.samples, ElementsAre(SampleRequest{sampling, 3, {5, 6}, true, 3, true}));
+  EXPECT_FALSE(scheduler_.next_step());
+
+  scheduler_.step_done(1, first.number, {{{7}}});
+  const Step second = step();
+  EXPECT_EQ(second.batch, (Batch{{7}, {{.position = 3, .length = 1, .outputs = 1, .pages = {0}}}}));
+  EXPECT_THAT(second.samples.at(0).recent, ElementsAre(6, 7));
+  scheduler_.step_done(1, second.number, {{{8}}});
+  EXPECT_THAT(events(), ElementsAre("1 started", "1 token 7", "1 token 8 end"));
+}
+
+TEST_F(SchedulerTest, ReportsAPromptsProgressIfAsked) {
+  Pipeline pipeline = pipeline_of(1, 8, 4);
+  pipeline.capacity.step_tokens = 32;
+  scheduler_.begin_epoch(2, pipeline);
+  scheduler_.submit(1, {.prompt = std::vector<Token>(70), .max_tokens = 1, .progress = true});
+  scheduler_.step_done(2, step().number, {});
+  scheduler_.step_done(2, step().number, {});
+  scheduler_.step_done(2, step().number, {{{5}}});
+  EXPECT_THAT(events(),
+              ElementsAre("1 started", "1 prefilled 32", "1 prefilled 64", "1 token 5 length"));
+}
+
+TEST_F(SchedulerTest, RefusesWhatCannotRun) {
+  scheduler_.submit(1, {});
+  scheduler_.submit(2, {.prompt = {1, 1000}});
+  scheduler_.submit(3, {.prompt = {-1}});
+  scheduler_.submit(4, {.prompt = {1}, .sampling = {.temperature = -1}});
+  scheduler_.submit(5, request_of(256, 1));
+  scheduler_.submit(6, request_of(3, 0));
+  EXPECT_FALSE(scheduler_.next_step());
+  EXPECT_THAT(events(), ElementsAre("1 failed: the prompt is empty", HasSubstr("token 1000"),
+                                    HasSubstr("token -1"), HasSubstr("temperature"),
+                                    HasSubstr("no room for an answer in a context of 256"),
+                                    "6 started", "6 length"));
+}
+
+TEST_F(SchedulerTest, ABadRowFailsOnlyItsRequest) {
+  for (RequestId id = 1; id <= 3; ++id) scheduler_.submit(id, request_of(3, 5));
+  const uint64_t number = step().number;
+  events();
+  scheduler_.step_done(1, number, {{.error = "a logit is NaN"}, {{5}}, {{1000}}});
+  EXPECT_THAT(events(), ElementsAre("1 failed: a logit is NaN", "2 token 5",
+                                    AllOf(StartsWith("3 failed"), HasSubstr("vocabulary"))));
+  EXPECT_THAT(step().batch.tokens, ElementsAre(5));
+}
+
+TEST_F(SchedulerTest, AnAnswerWithTheWrongRowsFailsItsStep) {
+  scheduler_.submit(1, request_of(3, 5));
+  const uint64_t number = step().number;
+  scheduler_.submit(2, request_of(3, 5));
+  scheduler_.step_done(1, number, {});
+  EXPECT_THAT(events(), ElementsAre("1 started", HasSubstr("0 rows for a step with 1 outputs")));
+  EXPECT_EQ(step().batch.rows(), 3);
+}
+
+TEST_F(SchedulerTest, ATokenWaitsForItsPromptsEarlierChunks) {
+  scheduler_.begin_epoch(2, pipeline_of(2, 8, 4));
+  scheduler_.submit(1, request_of(64, 5));
+  const Step first = step();
+  const Step last = step();
+  ASSERT_EQ(last.samples.size(), 1);
+  scheduler_.step_done(2, last.number, {{{5}}});
+  scheduler_.step_failed(2, first.number, "out of memory");
+  EXPECT_THAT(events(), ElementsAre("1 started", "1 failed: out of memory"));
+}
+
+TEST_F(SchedulerTest, ACancelledRequestLeavesAtOnce) {
+  scheduler_.submit(1, request_of(3, 5));
+  const uint64_t number = step().number;
+  scheduler_.submit(2, request_of(3, 5));
+  for (const RequestId id : {2, 1, 1, 99}) scheduler_.cancel(id);
+  EXPECT_EQ(scheduler_.stats().used_pages, 0);
+  scheduler_.step_done(1, number, {{{5}}});
+  EXPECT_THAT(events(), ElementsAre("1 started", "2 cancelled", "1 cancelled"));
+  EXPECT_FALSE(scheduler_.next_step());
+}
+
+TEST_F(SchedulerTest, ANewEpochReplaysAndDropsStaleAnswers) {
+  scheduler_.submit(1, {.prompt = {4, 5}});
+  scheduler_.step_done(1, step().number, {{{6}}});
+  step();
+  events();
+  scheduler_.end_epoch();
+  scheduler_.step_done(1, 2, {{{7}}});
+  EXPECT_FALSE(scheduler_.next_step());
+  EXPECT_EQ(scheduler_.stats().waiting_requests, 1);
+
+  scheduler_.begin_epoch(2, pipeline_of(1, 8, 4));
+  const Step replay = step();
+  EXPECT_THAT(replay.batch.tokens, ElementsAre(4, 5, 6));
+  EXPECT_EQ(replay.samples.at(0).position, 3);
+  scheduler_.step_failed(1, replay.number, "stale");
+  EXPECT_THAT(events(), IsEmpty());
+  scheduler_.step_done(2, replay.number, {{{8}}});
+  EXPECT_THAT(events(), ElementsAre("1 token 8"));
+}
+
+TEST_F(SchedulerTest, ASmallerContextEndsWhatItCannotHold) {
+  scheduler_.submit(1, request_of(40, 5));
+  scheduler_.step_done(1, step().number, {{{6}}});
+  scheduler_.submit(2, request_of(40, 5));
+  scheduler_.submit(3, request_of(31, 5));
+  events();
+  scheduler_.begin_epoch(2, pipeline_of(1, 1, 4));
+  scheduler_.step_done(2, step().number, {{{6}}});
+  EXPECT_THAT(events(),
+              ElementsAre("1 length", StartsWith("2 failed"), "3 started", "3 token 6 length"));
+}
+
+TEST_F(SchedulerTest, FailsEveryRequestWithACauseAndGoesOn) {
+  scheduler_.submit(1, request_of(3, 5));
+  const uint64_t number = step().number;
+  scheduler_.submit(2, request_of(3, 5));
+  scheduler_.fail_all("a worker is lost");
+  scheduler_.step_done(1, number, {{{5}}});
+  EXPECT_THAT(events(),
+              ElementsAre("1 started", "1 failed: a worker is lost", "2 failed: a worker is lost"));
+  scheduler_.submit(3, request_of(2, 5));
+  EXPECT_EQ(step().batch.rows(), 2);
+}
+
+}  // namespace
+}  // namespace shoal::testing
