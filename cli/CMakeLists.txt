@@ -14,12 +14,17 @@ shoal_library(shoal_flags
 
 shoal_library(shoal_local_workers SOURCES local_workers.cc PUBLIC shoal_worker)
 shoal_library(shoal_fetch_model SOURCES fetch_model.cc progress_bar.cc PUBLIC shoal_hub)
+shoal_library(shoal_bench SOURCES bench.cc PUBLIC shoal_scheduler)
 
 add_executable(shoal
+  bench_command.cc
   cluster_flags.cc
   convert_command.cc
+  described_workers.cc
   main.cc
   model_flags.cc
+  plan_command.cc
+  plan_report.cc
   pull_command.cc
   sampling_flags.cc
   serve_command.cc
@@ -30,6 +35,7 @@ add_executable(shoal
 target_link_libraries(shoal PRIVATE
   CURL::libcurl
   nlohmann_json::nlohmann_json
+  shoal_bench
   shoal_cluster
   shoal_convert
   shoal_fetch_model

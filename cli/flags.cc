@@ -34,6 +34,10 @@ std::vector<std::string> keys_of(const Flag& flag) {
   return keys;
 }
 
+bool takes_many(const Flag& flag) {
+  return flag.kind == Kind::kList || flag.kind == Kind::kRepeated;
+}
+
 std::string long_name(const Flag& flag) {
   return flag.kind == Kind::kOperand ? flag.value_name : "--" + keys_of(flag).at(0);
 }
@@ -127,7 +131,7 @@ Settings read_command_line(CLI::App& app, const std::vector<Flag>& flags,
   for (const auto& [option, flag] : formatter->flags) {
     if (option->count() == 0) continue;
     Setting& setting = settings[flag] = {option->results(), long_name(*flag)};
-    if (flag->kind != Kind::kList) setting.values = {setting.values.back()};
+    if (!takes_many(*flag)) setting.values = {setting.values.back()};
   }
   return settings;
 }
@@ -168,7 +172,7 @@ Settings read_config(const std::filesystem::path& path, const std::vector<Flag>&
            suggestion(entry.key, keys));
     }
     const Setting setting{entry.values, concat(entry.origin, ": ", entry.key)};
-    if (found->second->kind != Kind::kList && setting.values.size() != 1) {
+    if (!takes_many(*found->second) && setting.values.size() != 1) {
       fail(setting.origin, ": expected one value, not an array");
     }
     if (!settings.emplace(found->second, setting).second) fail(setting.origin, ": set twice");

@@ -29,7 +29,8 @@ class Flags {
   // Throws an Error that says what was expected.
   using Setter = std::function<void(const std::string& text)>;
 
-  enum class Kind : uint8_t { kValue, kList, kSwitch, kOperand };
+  // kRepeated is a list whose items may hold commas, so each is given on its own.
+  enum class Kind : uint8_t { kValue, kList, kRepeated, kSwitch, kOperand };
 
   struct Flag {
     Kind kind = Kind::kValue;

@@ -23,6 +23,8 @@ constexpr Command kCommands[] = {
     {"serve", "Serve a model through the OpenAI API", serve_command},
     {"worker", "Hold a share of a model for a coordinator", worker_command},
     {"pull", "Download a model from huggingface.co, and print its path", pull_command},
+    {"plan", "Show how a model would be placed, and how fast it would run", plan_command},
+    {"bench", "Measure prefill and decode speed", bench_command},
     {"status", "Show a running cluster's plan and workers", status_command},
     {"convert", "Turn a Hugging Face folder of safetensors into a GGUF file", convert_command},
 };

@@ -1,0 +1,78 @@
+// Measuring how fast a Generator prefills and decodes. Times are in seconds.
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "coordinator/scheduler/generation.h"
+
+namespace shoal::cli {
+
+struct BenchTest {
+  enum class Phase : uint8_t { kPrefill, kDecode };
+
+  Phase phase = Phase::kPrefill;
+  uint32_t tokens = 0;  // that are timed, in each request
+  uint32_t depth = 0;   // tokens before those
+  uint32_t concurrency = 1;
+
+  // Decoding needs a token to start from.
+  uint32_t prompt_tokens() const {
+    return phase == Phase::kPrefill ? depth + tokens : depth > 0 ? depth : 1;
+  }
+  // The least context that each request needs.
+  uint32_t sequence_tokens() const {
+    return prompt_tokens() + 1 + (phase == Phase::kDecode ? tokens : 0);
+  }
+};
+
+// When things happened to one request.
+struct Trace {
+  struct Progress {
+    uint32_t tokens = 0;
+    double time = 0;
+  };
+
+  double submitted = 0;
+  std::vector<Progress> prefilled;
+  std::vector<double> tokens;
+};
+
+struct Measurements {
+  std::vector<double> tokens_per_second;  // of all requests together, in each repetition
+  std::vector<double> first_token_seconds;
+  std::vector<double> inter_token_seconds;
+
+  // Of one repetition's requests, which have all they need: see `is_complete`.
+  void add(const BenchTest& test, std::span<const Trace> traces);
+};
+
+// Streams are timed only while all of them decode, so the early ones must go on for longer.
+bool is_complete(const BenchTest& test, std::span<const Trace> traces);
+
+// Of at least one value.
+double mean(std::span<const double> values);
+double standard_deviation(std::span<const double> values);
+double percentile(std::vector<double> values, double percent);
+
+// Sends a different random prompt in every request. The generator must outlive it.
+class Bench {
+ public:
+  Bench(Generator& generator, uint32_t vocabulary)
+      : generator_(generator), vocabulary_(vocabulary) {}
+
+  // Throws an Error if a request fails or runs out of context.
+  Measurements measure(const BenchTest& test, uint32_t repetitions);
+
+ private:
+  GenerationRequest request_for(const BenchTest& test);
+  std::vector<Trace> run(const BenchTest& test);
+
+  Generator& generator_;
+  uint32_t vocabulary_;
+  std::mt19937_64 random_;
+};
+
+}  // namespace shoal::cli

@@ -1,0 +1,47 @@
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/cluster_flags.h"
+#include "cli/commands.h"
+#include "cli/described_workers.h"
+#include "cli/model_flags.h"
+#include "cli/plan_report.h"
+
+namespace shoal::cli {
+
+void plan_command(Flags& flags) {
+  ModelFlags model;
+  ClusterFlags cluster;
+  DescribedWorkers described;
+  bool json = false;
+  model.declare(flags);
+  cluster.declare(flags);
+  described.declare(flags);
+  flags.group("Report");
+  flags.json(json);
+  flags.example("shoal plan -m model.gguf --workers 10.0.0.2:50052,10.0.0.3:50052");
+  flags.example("shoal plan -m model.gguf --node count=2,memory=120G,bandwidth=220G --rtt 0.2ms");
+  flags.parse();
+
+  std::vector<WorkerDescription> workers = described.workers();
+  const bool names_live_workers = !cluster.cluster.workers.empty() || cluster.local.count > 0;
+  if (!workers.empty() && names_live_workers) {
+    fail("--node describes workers in place of --workers and --local-workers; give only one kind");
+  }
+  if (workers.empty() && !names_live_workers && !cluster.cluster.listen.empty()) {
+    fail("a plan does not wait for workers to join; name them with --workers, or use --node");
+  }
+  const gguf::File file(model.resolve());
+  const ModelLayout layout = read_layout(file);
+  if (workers.empty()) workers = survey_workers(OwnWorkers(cluster).cluster_options());
+
+  const Plan plan = make_plan(layout, workers, cluster.plan_options());
+  const PlanReport report{model.name(), workers, plan};
+  if (json) {
+    print_json(std::cout, report.json());
+  } else {
+    report.print(std::cout);
+  }
+}
+
+}  // namespace shoal::cli

@@ -1,0 +1,87 @@
+"""`shoal plan`, for described workers and live ones."""
+
+import json
+
+import pytest
+
+from tests.models import model_path
+
+MODEL = "tiny-qwen35moe"
+LAYERS, EXPERTS = 8, 13
+TWO_NODES = ("--node", "count=2,memory=1G,bandwidth=20G")
+
+
+def plan(shoal, *flags):
+    result = shoal.run("plan", "-m", model_path(MODEL), "--json", *flags)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_described_nodes_of_two_kinds(shoal):
+    report = plan(
+        shoal,
+        *("--node", "memory=1G,bandwidth=30GB/s,compute=300G"),
+        *("--node", "bandwidth=5G,memory=2GB,compute=50G,count=2"),
+        *("--rtt", "50us", "--link-speed", "1Gbit", "--split", "layers", "-c", 1000, "-np", 3),
+    )
+    workers = report["workers"]
+    assert [worker["memory_bytes"] for worker in workers] == [2**30, 2e9, 2e9]
+    assert [worker["speed"]["peak_bytes_per_second"] for worker in workers] == [30e9, 5e9, 5e9]
+    assert workers[0]["link"] == pytest.approx(
+        {"round_trip_seconds": 50e-6, "bytes_per_second": 125e6}
+    )
+    assert (report["context_tokens"], report["slots"]) == (1000, 3)
+    assert [stage["owner"] for stage in report["stages"]] == [0, 1, 2]
+    assert workers[0]["end_layer"] > LAYERS / 2
+    assert workers[2]["end_layer"] == LAYERS
+
+
+def test_an_expert_split_places_every_expert_once(shoal):
+    report = plan(shoal, *TWO_NODES, "--split", "experts")
+    assert report["split"] == "experts"
+    for layer in range(LAYERS):
+        first, second = (worker["experts"][str(layer)] for worker in report["workers"])
+        assert min(len(first), len(second)) > 1
+        assert sorted(first + second) == list(range(EXPERTS))
+
+
+def test_the_text_says_what_the_json_says(shoal):
+    flags = (*TWO_NODES, "--split", "experts")
+    report = plan(shoal, *flags)
+    text = shoal.run("plan", "-m", model_path(MODEL), *flags).stdout
+    assert f"{MODEL}, split by experts" in text
+    assert f"{report['workers'][1]['planned_bytes']['total'] / 2**20:.1f} MiB" in text
+    assert f"decode {report['predicted']['decode_tokens_per_second']:.1f} tokens/s" in text
+
+
+def test_live_workers_are_measured_and_get_what_was_planned(shoal):
+    addresses = [shoal.worker("--memory", "1G").address for _ in range(2)]
+    flags = ("--workers", ",".join(addresses), "--split", "layers", "-c", 512, "-ub", 64)
+    planned = plan(shoal, *flags)["workers"]
+    assert [worker["address"] for worker in planned] == addresses
+    for worker in planned:
+        assert worker["speed"]["decode_bytes_per_second"] > 0
+        assert worker["link"]["round_trip_seconds"] > 0
+
+    served = shoal.serve("-m", model_path(MODEL), *flags).cluster()["workers"]
+    totals = [sum(each["planned_bytes"]["total"] for each in side) for side in (planned, served)]
+    assert totals[0] == totals[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("--node", "count=2,memory=2M,bandwidth=20G"), "MiB short"),
+        (("--node", "memory=40M,bandwidth=20G", "-c", 1000000), "would fit with -c "),
+        (("--node", "memory=1G"), "needs its memory and bandwidth"),
+        (("--node", "memory=1G,bandwidth=0G"), "expected a bandwidth"),
+        (("--node", "memory=1G,speed=1G"), "not 'speed'"),
+        ((*TWO_NODES, "--rtt", "5"), "--rtt: expected a time"),
+        ((*TWO_NODES, "--local-workers", 2), "give only one kind"),
+        (("--cluster-listen", "127.0.0.1:0"), "does not wait for workers to join"),
+    ],
+)
+def test_refusals_name_their_cause(shoal, flags, cause):
+    result = shoal.run("plan", "-m", model_path(MODEL), *flags)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert cause in result.stderr
