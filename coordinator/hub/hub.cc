@@ -138,23 +138,23 @@ std::optional<fs::path> resolve_from_cache(const Reference& reference, const Rep
 
 }  // namespace
 
-fs::path resolve(std::string_view text, const Settings& settings, const Observer& observer) {
-  const Reference reference = parse_reference(text);
-  const RepositoryCache cache(settings.cache, reference.repository);
+fs::path resolve(std::string_view reference, const Settings& settings, const Observer& observer) {
+  const Reference wanted = parse_reference(reference);
+  const RepositoryCache cache(settings.cache, wanted.repository);
   Revision revision;
   try {
     if (settings.offline) throw Unreachable("HF_HUB_OFFLINE is set");
-    revision = fetch_listing(reference.repository, settings, observer);
+    revision = fetch_listing(wanted.repository, settings, observer);
   } catch (const Error& error) {
-    if (const auto path = resolve_from_cache(reference, cache, settings, observer)) {
+    if (const auto path = resolve_from_cache(wanted, cache, settings, observer)) {
       if (!settings.offline) observer.notice(concat("using the cached copy: ", error.what()));
       return *path;
     }
-    const std::string message = concat(text, " is not in the cache, and ", error.what());
+    const std::string message = concat(reference, " is not in the cache, and ", error.what());
     if (dynamic_cast<const Refused*>(&error)) throw Refused(message);
     throw Unreachable(message);
   }
-  fs::path path = Resolver(reference, revision, cache, settings, observer).model();
+  fs::path path = Resolver(wanted, revision, cache, settings, observer).model();
   try {
     cache.set_main(revision.commit);
   } catch (const Error& error) {
