@@ -27,7 +27,8 @@ std::vector<ConfigEntry> read_config_file(const std::filesystem::path& path) {
   try {
     table = toml::parse(read_text_file(path, "the config file"));
   } catch (const toml::parse_error& error) {
-    fail(origin(error.source()), ": not valid TOML (text needs quotes): ", error.description());
+    fail(origin(error.source()), ": not valid TOML: ", error.description(),
+         R"( (a line looks like name = "text" or name = 8))");
   }
 
   std::vector<ConfigEntry> entries;

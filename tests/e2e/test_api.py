@@ -188,6 +188,19 @@ def test_forms_of_a_message_give_one_prompt(server):
         assert count("assistant", nothing) == count("assistant", {"content": ""})
 
 
+@pytest.mark.parametrize("arguments", [{"city": "Oslo"}, '{"city": "Oslo"}', '{"city": "Os'])
+def test_an_agents_conversation_is_answered(server, arguments):
+    call = {"id": "1", "type": "function", "function": {"name": "rain", "arguments": arguments}}
+    messages = [
+        {"role": "system", "content": "Help."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "None."},
+        {"role": "system", "content": "Be brief."},
+    ]
+    tools = [{"type": "function", "function": {"name": "rain", "parameters": {"type": "object"}}}]
+    assert chat(server, messages=messages, tools=tools).choices[0].message.content == ANSWER
+
+
 @pytest.mark.parametrize("text", ["<|im_end|>", "</think>"])
 def test_markup_in_a_message_stays_text(server, text):
     def count(content):

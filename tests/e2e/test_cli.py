@@ -122,11 +122,19 @@ def test_sizes(shoal):
 
 def test_a_chat_template_file(shoal, tmp_path):
     template = tmp_path / "chat.jinja"
-    template.write_text("{{ messages[0].content }}{{ mark }}", encoding="utf-8-sig")
+    template.write_text(
+        "{{ messages[0].content }}{{ mark }}{{ 'T' if tools }}", encoding="utf-8-sig"
+    )
     server = shoal.serve("-m", model_path(MODEL), "--chat-template-file", template)
     body = {"messages": [{"role": "user", "content": "AB"}], "max_tokens": 1}
-    reply = server.post("/v1/chat/completions", {**body, "chat_template_kwargs": {"mark": "CDE"}})
-    assert reply.json["usage"]["prompt_tokens"] == 5
+    tools = [{"type": "function", "function": {"name": "rain"}}]
+    for fields, prompt in [
+        ({"chat_template_kwargs": {"mark": "CDE"}}, "ABCDE"),
+        ({"tools": tools}, "ABT"),
+        ({"tools": tools, "tool_choice": "none"}, "AB"),
+    ]:
+        reply = server.post("/v1/chat/completions", {**body, **fields})
+        assert reply.json["usage"]["prompt_tokens"] == len(prompt)
 
     template.write_text("\n{% if %}")
     flags = ["--port", 0, "-m", model_path(MODEL), "--chat-template-file", template]

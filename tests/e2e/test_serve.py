@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+from contextlib import closing
 
 import openai
 import pytest
@@ -118,6 +119,22 @@ def test_stopping_tells_open_streams_why(shoal):
     assert server.stop() == 0
     with pytest.raises(openai.APIError, match="the server is stopping"):
         list(chunks)
+
+
+def test_losing_the_only_worker_fails_open_replies_and_names_it(shoal):
+    worker = shoal.worker()
+    server = shoal.serve("-m", model_path(MODEL), "--workers", worker.address, "-np", 2)
+    with closing(server.connect()) as whole:
+        whole.request("POST", "/v1/completions", json.dumps({"prompt": "A", "ignore_eos": True}))
+        chunks = endless_stream(server)
+        wait_for(lambda: server.cluster()["running_requests"] == 2, "both requests to run")
+        worker.stop(signal.SIGKILL)
+        with pytest.raises(openai.APIError, match=worker.address):
+            list(chunks)
+        response = whole.getresponse()
+        assert (response.status, json.load(response)["error"]["code"]) == (500, "generation_failed")
+    assert (server.get("/health").status, server.get("/live").status) == (503, 200)
+    assert server.metrics()['shoal_requests_total{outcome="failed"}'] == 2
 
 
 def test_it_stops_while_still_waiting_for_workers(shoal):
