@@ -3,21 +3,19 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/base/numbers.h"
-
 namespace shoal {
 namespace {
 
 // Matrix kernels work on tiles of this many tokens.
-constexpr uint32_t kChunkMultiple = 8;
+constexpr uint32_t kTileTokens = 8;
 
 // Beside streams, a chunk takes about as long as three passes over the weights, so that prefill
 // keeps two thirds of its speed.
 constexpr double kOverheadsBesideStreams = 2;
 constexpr double kLeastWorkBesideStreams = 32;
 
-// Keeps rounding error from adding a chunk or a token.
-constexpr double kSlack = 1e-6;
+// A prompt may pass a whole number of chunks by this part of one, rather than take another.
+constexpr double kOverrun = 0.25;
 
 }  // namespace
 
@@ -26,11 +24,11 @@ double ChunkCosts::work(uint32_t first, uint32_t end) const {
   return (end - first) * (1 + mean_depth / doubling_depth);
 }
 
-uint32_t ChunkCosts::tokens_for(uint32_t first, double work) const {
+double ChunkCosts::tokens_for(uint32_t first, double work) const {
   // The positive root of work(first, first + n) = work.
   const double per_token = 1 + first / doubling_depth;
   const double root = std::sqrt(per_token * per_token + 2 * work / doubling_depth);
-  return static_cast<uint32_t>(std::ceil(2 * work / (per_token + root) - kSlack));
+  return 2 * work / (per_token + root);
 }
 
 // Chunks leave a pipeline after the sum of their times on one stage, plus the longest one's on each
@@ -48,9 +46,11 @@ double Pipeline::step_work_beside_streams() const {
 uint32_t Pipeline::chunk_tokens(uint32_t first, uint32_t end, double most_work,
                                 uint32_t most_tokens) const {
   const double work = costs.work(first, end);
-  const double chunks = std::max(1.0, std::ceil(work / most_work - kSlack));
-  const uint32_t tokens = round_up(costs.tokens_for(first, work / chunks), kChunkMultiple);
-  return std::min({tokens, end - first, most_tokens});
+  const double chunks = std::ceil(work / most_work - kOverrun);
+  if (chunks <= 1) return std::min(end - first, most_tokens);
+  const double tiles = std::round(costs.tokens_for(first, work / chunks) / kTileTokens);
+  return std::min(
+      {std::max(1U, static_cast<uint32_t>(tiles)) * kTileTokens, end - first, most_tokens});
 }
 
 }  // namespace shoal

@@ -17,8 +17,8 @@ struct ChunkCosts {
 
   // Of the tokens from `first` up to `end`, without the overhead.
   double work(uint32_t first, uint32_t end) const;
-  // The fewest tokens from `first` on that come to `work`.
-  uint32_t tokens_for(uint32_t first, double work) const;
+  // How many tokens from `first` on come to `work`.
+  double tokens_for(uint32_t first, double work) const;
 };
 
 struct Pipeline {

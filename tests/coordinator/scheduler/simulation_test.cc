@@ -162,7 +162,7 @@ TEST(Prefill, IsAboutAsQuickAsWithTheBestFixedChunk) {
         }
         best = std::min(best, ends.back());
       }
-      EXPECT_LT(prefill_time(stages, kMoe, tokens), 1.04 * best) << stages << " " << tokens;
+      EXPECT_LT(prefill_time(stages, kMoe, tokens), 1.03 * best) << stages << " " << tokens;
     }
   }
 }
