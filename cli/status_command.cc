@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/table.h"
+#include "engine/base/size_text.h"
 
 namespace shoal::cli {
 namespace {
@@ -50,10 +51,6 @@ std::string cluster_url(std::string url) {
 
 std::string one_decimal(double value, const char* unit) {
   return concat(std::fixed, std::setprecision(1), value, unit);
-}
-
-std::string size_text(double bytes) {
-  return bytes < 0x1p30 ? one_decimal(bytes / 0x1p20, " MiB") : one_decimal(bytes / 0x1p30, " GiB");
 }
 
 std::vector<std::string> worker_row(const Json& worker) {
