@@ -124,13 +124,15 @@ std::vector<WorkerDescription> describe(const RemoteWorkers& workers) {
         .memory_bytes = worker->welcome().memory_bytes(),
         .speed = shoal::from_wire(worker->speed.value()),
         .link = from_wire(worker->link.value()),
-        .machine = describe_machine(worker->welcome().machine_id(), workers)};
+        .machine = describe_machine(worker->welcome().machine_id(), workers),
+        .device = worker->welcome().device()};
     for (size_t index = 0; index < workers.size(); ++index) {
       const auto link = worker->peers.find(workers[index]->welcome().worker_id());
       if (link != worker->peers.end()) description.peers[index] = from_wire(link->second);
     }
     descriptions.push_back(std::move(description));
   }
+  pool_speeds_of_twins(descriptions);
   return descriptions;
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,7 +41,12 @@ struct WorkerDescription {
   // To other workers. Where neither end has a figure, the worse of their own links stands in.
   std::map<size_t, Link> peers;
   Machine machine;
+  std::string device;  // as its back end names it, with the number of threads
 };
+
+// Gives the workers with the same device on the same machine the mean of their speeds, unless those
+// are too far apart for noise. A moment's noise would otherwise unbalance a plan for good.
+void pool_speeds_of_twins(std::span<WorkerDescription> workers);
 
 // One worker's part of the routed experts in each layer of a stage.
 struct Holding {

@@ -61,11 +61,10 @@ class Search {
       for (size_t teams = 1; teams == 1 || 2 * teams <= all_.size(); ++teams)
         try_teams(all_, teams);
     } else {
-      const bool may_host = config_.moe.experts != 0 && !problem_.layers_only;
       for (const Workers& choice : choices_of_workers()) {
         for (const Workers& order : orders_of(choice)) {
           try_layers(order);
-          if (may_host) try_team_counts(order);
+          if (worth_drafting(order, choice)) try_team_counts(order);
         }
       }
     }
@@ -141,6 +140,14 @@ class Search {
       orders.push_back(order);
     }
     return orders;
+  }
+
+  // Drafts for many workers are slow to make, and one worker more or less changes them little.
+  bool worth_drafting(const Workers& order, const Workers& choice) const {
+    if (config_.moe.experts == 0 || problem_.layers_only) return false;
+    const size_t size = choice.size();
+    return size <= kMostWorkersToPermute ||
+           (order == choice && (size == all_.size() || size < 8 || size % 4 == 0));
   }
 
   void try_layers(const Workers& owners) {

@@ -215,6 +215,24 @@ TEST(Machines, WorkersOnOneShareItsMemoryAndBandwidth) {
   EXPECT_THAT(refusal(layout, workers, {}), HasSubstr("does not fit"));
 }
 
+TEST(Machines, TwinsPoolTheirMeasurements) {
+  Workers workers;
+  const auto add = [&](const char* machine, const char* device, double bandwidth) {
+    workers.push_back(cpu(kGiB, bandwidth));
+    workers.back().machine.id = machine;
+    workers.back().device = device;
+  };
+  add("a", "one thread", 8), add("a", "one thread", 12), add("a", "two threads", 15);
+  add("b", "one thread", 9), add("b", "one thread", 3);
+  add("", "one thread", 6), add("", "one thread", 7);
+  pool_speeds_of_twins(workers);
+  std::vector<double> bandwidths;
+  for (const WorkerDescription& worker : workers)
+    bandwidths.push_back(worker.speed.decode_bytes_per_second);
+  EXPECT_THAT(bandwidths, ::testing::ElementsAre(10, 10, 15, 9, 3, 6, 7));
+  EXPECT_EQ(workers[0].speed.prefill_multiply_adds_per_second, 60);
+}
+
 TEST(Context, IsByDefaultAsMuchAsFits) {
   const ModelLayout layout = layout_of(k2B);
   const Workers workers = {cpu(2 * kGiB)};
