@@ -5,8 +5,10 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <netdb.h>
 
 #include "engine/base/error.h"
+#include "engine/base/file_descriptor.h"
 
 namespace shoal {
 namespace {
@@ -14,6 +16,25 @@ namespace {
 // Room for a step's activations, or for all the logits of a step.
 constexpr int kMaxMessageBytes = 1 << 30;
 constexpr int kMaxReconnectMilliseconds = 2000;
+
+// gRPC gives the reason only in its own log, and not in words for a user.
+void check_can_bind(const Address& address) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  const std::string port = std::to_string(address.port);
+  if (const int code = getaddrinfo(address.host.c_str(), port.c_str(), &hints, &first)) {
+    fail("cannot listen on ", address.text(), ": ", gai_strerror(code));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, &freeaddrinfo);
+  // Of a name's several addresses gRPC needs only one.
+  if (first->ai_next != nullptr) return;
+  const FileDescriptor probe(socket(first->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  if (!probe || setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+      bind(probe.get(), first->ai_addr, first->ai_addrlen) != 0) {
+    fail_with_errno("cannot listen on ", address.text());
+  }
+}
 
 }  // namespace
 
@@ -39,6 +60,7 @@ std::unique_ptr<grpc::Server> start_server(grpc::ServerBuilder& builder, Address
          " in plain text, where anyone on the network could connect: pass --insecure if you trust "
          "that network");
   }
+  check_can_bind(address);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // Or two nodes could share a port, each taking some of the other's connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
