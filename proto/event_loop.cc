@@ -319,6 +319,14 @@ void EventLoop::wait(Clock::time_point deadline) {
   }
 }
 
+bool EventLoop::spin(Clock::time_point end) {
+  while (Clock::now() < end) {
+    if (impl_->run_next(gpr_inf_past(GPR_CLOCK_MONOTONIC))) return true;
+    std::this_thread::yield();
+  }
+  return false;
+}
+
 void EventLoop::poll() {
   while (impl_->run_next(gpr_inf_past(GPR_CLOCK_MONOTONIC))) {
   }

@@ -41,6 +41,8 @@ class EventLoop {
 
   // Sleeps until something happens or the deadline passes, and handles that one thing.
   void wait(Clock::time_point deadline = Clock::time_point::max());
+  // The same without sleeping, for what is due at any moment. False if nothing came before `end`.
+  bool spin(Clock::time_point end);
   // Handles all that has happened, without sleeping.
   void poll();
 

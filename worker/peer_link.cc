@@ -23,9 +23,10 @@ void PeerLink::send(v1::PeerMessage& message) {
 }
 
 std::span<const float> PeerLink::receive(uint64_t step, uint32_t layer, size_t values) {
+  const Clock::time_point awake_until = Clock::now() + kStayAwake;
   // Any that come before it are left over from a step that failed.
   do {
-    while (arrived_.empty()) context_.waiter.wait();
+    while (arrived_.empty()) context_.waiter.wait(awake_until);
     current_ = std::move(arrived_.front());
     arrived_.pop_front();
   } while (current_.step() != step || current_.layer() != layer);

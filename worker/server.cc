@@ -65,7 +65,7 @@ class WorkerServer::Impl {
       const Clock::time_point next_join = keep_joined();
       if (session_ && session_->has_work()) {
         session_->work();
-      } else {
+      } else if (!session_ || !loop_.spin(session_->awake_until())) {
         loop_.wait(next_join);
       }
       if (session_ && session_->ended()) session_.reset();

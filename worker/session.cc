@@ -58,6 +58,7 @@ void Session::receive_from_peer(PeerStream& peer, v1::PeerMessage& message) {
     answer_expert_call(*held_->shard, message.expert_call(), *answer_.mutable_sums());
     peer.send(answer_);
     busy_ += Clock::now() - start;
+    awake_until_ = Clock::now() + kStayAwake;
   } else if (message.has_step()) {
     v1::Command& command = queue_.emplace_back();
     command.set_epoch(epoch_);

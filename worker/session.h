@@ -38,6 +38,8 @@ class Session {
 
   bool ended() const { return ended_; }
   bool has_work() const { return !queue_.empty(); }
+  // Until when the next expert call is worth staying awake for.
+  Clock::time_point awake_until() const { return awake_until_; }
   // Carries out the next command. Not for handlers.
   void work();
 
@@ -76,6 +78,7 @@ class Session {
   Capacity capacity_;
   std::unique_ptr<Held> held_;  // of that share and capacity
   std::optional<Stage> stage_;
+  Clock::time_point awake_until_;
 
   // Since the last report.
   uint64_t steps_ = 0;

@@ -6,6 +6,10 @@
 
 namespace shoal::worker {
 
+// How long each side of an exchange stays awake for the other's next message: about a layer's time.
+// Waking a core costs as much as the round trip itself.
+inline constexpr std::chrono::milliseconds kStayAwake{4};
+
 // Unwinds work that nobody wants any more.
 class Abandoned : public std::exception {};
 
@@ -23,8 +27,11 @@ class Waiter {
   void poll() {
     attend([&] { loop_.poll(); });
   }
-  void wait(Clock::time_point deadline = Clock::time_point::max()) {
-    attend([&] { loop_.wait(deadline); });
+  // Sleeps only from `awake_until` on.
+  void wait(Clock::time_point awake_until) {
+    attend([&] {
+      if (!loop_.spin(awake_until)) loop_.wait();
+    });
   }
 
   // A clock that stands still inside `poll` and `wait`.

@@ -53,18 +53,22 @@ def cpu_seconds(pid):
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
+def assert_idle(pids):
+    time.sleep(0.3)
+    before = [cpu_seconds(pid) for pid in pids]
+    time.sleep(1)
+    assert min(before) > 0
+    for pid, start in zip(pids, before, strict=True):
+        assert cpu_seconds(pid) - start < 0.01
+
+
 def test_local_workers_answer_as_one_does_then_rest_and_die_with_their_parent(shoal, model, alone):
     server = shoal.serve("-m", model, *EXACT, "--local-workers", 3, "--split", "layers")
     assert answer(server) == answer(alone)
     children = server.children()
     assert len(children) == 3
 
-    time.sleep(0.3)
-    before = [cpu_seconds(pid) for pid in children]
-    time.sleep(1)
-    assert min(before) > 0
-    for pid, start in zip(children, before, strict=True):
-        assert cpu_seconds(pid) - start < 0.01
+    assert_idle(children)
 
     server.stop(signal.SIGKILL)
     wait_for(lambda: not any(map(is_running, children)), "the workers to end")
@@ -86,6 +90,7 @@ def test_an_expert_split_agrees_and_shows_each_hosts_load(shoal, model, alone):
     wait_for(lambda: sum(picks()) == 57 * 4 * 8, "the counts")
     assert len(picks()) == 2
     assert min(picks()) > 0
+    assert_idle(server.children())
 
 
 def test_two_workers_serve_what_neither_can_hold(shoal, model, alone):

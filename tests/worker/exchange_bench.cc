@@ -45,7 +45,9 @@ void host(int port_pipe) {
   const uint16_t port =
       loop.listen_as_worker({"127.0.0.1", 0}, [](auto) {}, adopt, weights.service()).port;
   if (write(port_pipe, &port, sizeof port) < 0) fail_with_errno("cannot tell the port");
-  while (!ended) loop.wait();
+  while (!ended) {
+    if (!loop.spin(Clock::now() + kStayAwake)) loop.wait();
+  }
 }
 
 void owner(int port_pipe) {
@@ -57,7 +59,7 @@ void owner(int port_pipe) {
   v1::PeerMessage call;
   call.mutable_expert_call()->mutable_inputs()->Resize(kWidth, 1);
 
-  // While the owner computes, the host's core falls asleep.
+  // Back to back, and with a layer's time between them.
   for (const std::chrono::microseconds compute : {0us, 2000us}) {
     std::vector<double> times;
     for (int i = 0; i < kExchanges; ++i) {
