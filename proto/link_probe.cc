@@ -8,8 +8,9 @@ namespace {
 constexpr size_t kRoundTrips = 21;
 constexpr size_t kFirstBallast = size_t{128} << 10;
 constexpr size_t kLastBallast = size_t{4} << 20;
-// A probe that takes this long to pass says enough about a slow link.
-constexpr double kLongEnoughSeconds = 0.025;
+// Probes that take this long to pass say enough about a slow link. One alone may be a hiccup.
+constexpr double kLongSeconds = 0.025;
+constexpr unsigned kEnoughLongProbes = 2;
 
 }  // namespace
 
@@ -24,7 +25,8 @@ std::optional<v1::Probe> LinkProbe::next() {
       // The two largest count: a small one may pass within a shaper's burst.
       const double previous = bytes_per_second_;
       bytes_per_second_ = static_cast<double>(ballast_) / passing;
-      if (passing > kLongEnoughSeconds || ballast_ == kLastBallast) {
+      if (passing > kLongSeconds) ++long_probes_;
+      if (long_probes_ == kEnoughLongProbes || ballast_ == kLastBallast) {
         bytes_per_second_ = std::max(bytes_per_second_, previous);
         return std::nullopt;
       }

@@ -22,6 +22,7 @@ class LinkProbe {
 
   std::optional<Clock::time_point> sent_at_;
   size_t ballast_ = 0;  // of the last probe
+  unsigned long_probes_ = 0;
   std::vector<double> round_trips_;
   double bytes_per_second_ = 0;
 };

@@ -3,6 +3,7 @@
 
 #include "proto/address.h"
 #include "proto/event_loop.h"
+#include "proto/link_probe.h"
 #include "proto/wire.h"
 #include "tests/support/support.h"
 
@@ -71,6 +72,17 @@ TEST(Wire, KeepsEveryFieldOfAShareAndASample) {
   EXPECT_EQ(from_wire(to_wire(share)), share);
   EXPECT_EQ(from_wire(to_wire(capacity)), capacity);
   EXPECT_EQ(from_wire(to_wire(sample)), sample);
+}
+
+TEST(LinkProbe, TakesTwoSlowProbesToCallALinkSlow) {
+  constexpr std::chrono::milliseconds kDelay{60};
+  LinkProbe probe;
+  while (probe.next().value().ballast().empty()) {
+  }
+  std::this_thread::sleep_for(kDelay);
+  ASSERT_TRUE(probe.next());
+  std::this_thread::sleep_for(kDelay);
+  EXPECT_FALSE(probe.next());
 }
 
 TEST(EventLoop, RunsPostedTasksInOrder) {
