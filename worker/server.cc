@@ -33,7 +33,9 @@ class WorkerServer::Impl {
             .speed = options.speed},
         loop_(options.security) {
     if (!options.join.empty()) parse_address(options.join);
-    if (!options.advertise.empty()) parse_address(options.advertise);
+    if (!options.advertise.empty() && parse_address(options.advertise).port == 0) {
+      fail("cannot advertise ", options.advertise, ": name the port to dial");
+    }
     welcome_.set_protocol_version(kProtocolVersion);
     welcome_.set_worker_id(random_id());
     welcome_.set_device(resources_.backend->name());

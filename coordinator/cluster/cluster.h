@@ -30,6 +30,8 @@ struct ClusterOptions {
   std::chrono::milliseconds gather_time{3000};
   // How long requests wait while no plan is possible, before they fail.
   std::chrono::milliseconds recovery_time{10000};
+  // How long a worker that was dropped for a fault is left alone.
+  std::chrono::milliseconds fault_backoff{30000};
   std::chrono::milliseconds resolve_interval{5000};
   Resolver resolve = resolve_host;
 };

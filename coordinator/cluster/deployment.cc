@@ -6,6 +6,12 @@
 #include "proto/wire.h"
 
 namespace shoal::cluster {
+namespace {
+
+// A link breaks once when the worker at its other end dies. This many times, it cannot be made.
+constexpr unsigned kMostSetbacks = 3;
+
+}  // namespace
 
 Deployment::Deployment(const Context& context, uint64_t epoch,
                        std::shared_ptr<const Placement> placement, const RemoteWorkers& workers)
@@ -168,6 +174,7 @@ void Deployment::finish_phase(Member& member) {
   for (Member& each : members_) each.done = false;
   if (phase_ == Phase::kLoading) return warm_up();
   phase_ = Phase::kRunning;
+  for (const Member& each : members_) each.worker->setbacks = 0;
 }
 
 // No sequence has a slot or a page before the scheduler's epoch begins.
@@ -205,6 +212,7 @@ void Deployment::count(Member& member, const v1::Usage& usage) {
 
 void Deployment::give_up(Member& member, const std::string& cause, bool may_pass) {
   if (trouble_) return;
+  may_pass = may_pass && ++member.worker->setbacks < kMostSetbacks;
   trouble_ = {concat("worker ", member.worker->address(), ": ", cause), may_pass};
   if (!may_pass) member.worker->dismiss(cause);
 }

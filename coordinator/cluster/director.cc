@@ -56,6 +56,9 @@ Clock::time_point Director::update(bool steps_in_flight) {
 void Director::watch_deployment() {
   if (const std::optional<Deployment::Trouble> trouble = deployment_->trouble()) {
     deployment_.reset();
+    for (const auto& worker : planned_for_) {
+      if (worker->at_fault()) let_down_by_.insert(worker->welcome().worker_id());
+    }
     planned_for_.clear();
     misfit_.clear();
     next_plan_ = Clock::now() + kPauseAfterTrouble;
@@ -74,8 +77,10 @@ void Director::watch_deployment() {
 }
 
 Clock::time_point Director::plan_when_due(const RemoteWorkers& workers) {
+  // One that would fail again is no reason for the others to reload, and reload again after it.
   const auto is_new = [&](const auto& worker) {
-    return std::ranges::count(planned_for_, worker) == 0;
+    return std::ranges::count(planned_for_, worker) == 0 &&
+           !let_down_by_.contains(worker->welcome().worker_id());
   };
   if (deployment_ && std::ranges::none_of(workers, is_new)) return kNever;
   if (Clock::now() < next_plan_) return next_plan_;

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "coordinator/cluster/deployment.h"
@@ -61,7 +62,8 @@ class Director {
   uint64_t running_epoch_ = 0;  // the latest to have run
   std::shared_ptr<const Placement> placement_;
   RemoteWorkers planned_for_;
-  std::string misfit_;  // why there is no plan for those
+  std::string misfit_;              // why there is no plan for those
+  std::set<uint64_t> let_down_by_;  // the ids of workers that could not do their part
   std::optional<Clock::time_point> gathered_at_;
   Clock::time_point next_plan_;
   std::optional<Clock::time_point> down_since_ = Clock::now();

@@ -44,6 +44,8 @@ class RemoteWorker {
   std::map<uint64_t, v1::LinkSpeed> peers;  // by worker id
   bool surveyed = false;
 
+  unsigned setbacks = 0;  // epochs that it has ended since one last ran
+
  private:
   void receive(v1::Report& report);
   void lose(const std::string& cause);

@@ -14,8 +14,6 @@ using namespace std::chrono_literals;
 
 constexpr Clock::duration kFirstBackoff = 50ms;
 constexpr Clock::duration kLongestBackoff = 1s;
-// Each return costs the others a pause and a new plan.
-constexpr Clock::duration kBackoffAfterFault = 30s;
 
 }  // namespace
 
@@ -117,7 +115,7 @@ Clock::time_point Roster::update() {
       seat.backoff = worker.was_accepted()
                          ? kFirstBackoff
                          : std::clamp(2 * seat.backoff, kFirstBackoff, kLongestBackoff);
-      seat.next_dial = Clock::now() + (worker.at_fault() ? kBackoffAfterFault : seat.backoff);
+      seat.next_dial = Clock::now() + (worker.at_fault() ? options_.fault_backoff : seat.backoff);
     }
     if (Clock::now() >= *seat.next_dial) {
       dial(seat, worker.status);

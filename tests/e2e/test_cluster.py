@@ -119,7 +119,11 @@ def test_a_stream_outlives_a_join_and_a_kill(shoal, model, alone):
     pieces = stream(server)
     text = next(pieces)
 
+    # Or the stream might end while the newcomer starts.
+    first.popen.send_signal(signal.SIGSTOP)
     shoal.worker("--join", door)
+    wait_for(lambda: states(server) == ["ready", "spare"], "the newcomer")
+    first.popen.send_signal(signal.SIGCONT)
     wait_for(lambda: states(server) == ["ready", "ready"], "the join")
     assert server.cluster()["running_requests"] + server.cluster()["waiting_requests"] == 1
     first.stop(signal.SIGKILL)

@@ -7,7 +7,6 @@ namespace shoal::testing {
 namespace {
 
 using namespace std::chrono_literals;
-using ::testing::AllOf;
 using ::testing::HasSubstr;
 
 std::filesystem::path model() { return test_model("tiny-qwen35moe"); }
@@ -64,12 +63,12 @@ TEST(Membership, AStreamGoesOnUnchangedWhenAWorkerJoins) {
   rig.options.listen = "127.0.0.1:0";
   const Answer expected = ask(rig.ready(), long_request());
 
-  Asking asking(*rig.cluster, long_request());
+  Asking asking(*rig.cluster, long_request(), Pace::kSlow);
   asking.wait_for_tokens(2);
   rig.add_worker({.join = rig.cluster->listen_address()});
+  wait_until([&] { return rig.cluster->status().epoch == 2; });
+  EXPECT_FALSE(asking.finished());
   const Answer actual = asking.answer();
-  const ClusterStatus status = rig.cluster->status();
-  EXPECT_EQ(status.epoch, 2U) << "the stream ended before the new plan began";
   EXPECT_EQ(count_ready(*rig.cluster), 2U);
   EXPECT_EQ(actual.tokens, expected.tokens);
   EXPECT_TRUE(actual.logits == expected.logits);
@@ -83,6 +82,50 @@ TEST(Membership, AJoinedWorkerFindsTheNextCoordinator) {
   rig.add_worker({.join = rig.options.listen});
   EXPECT_TRUE(rig.cluster->wait_until_ready(kPatience));
   EXPECT_EQ(ask(rig.ready(), request(5, 3)).tokens.size(), 3U);
+}
+
+TEST(Membership, AJoinerIsDialledWhereItAdvertises) {
+  Rig rig(model(), 1);
+  const std::string advertised = std::exchange(rig.options.workers, {}).front();
+  rig.options.listen = "127.0.0.1:0";
+  rig.add_worker({.join = rig.start().listen_address(), .advertise = advertised});
+  ASSERT_TRUE(rig.cluster->wait_until_ready(kPatience));
+  const std::vector<WorkerStatus> workers = rig.cluster->status().workers;
+  ASSERT_EQ(workers.size(), 1U);
+  EXPECT_EQ(workers[0].address, advertised);
+
+  EXPECT_THAT([&] { rig.add_worker({.advertise = "127.0.0.1:0"}); }, fails_with("name the port"));
+}
+
+TEST(Membership, AWildcardStandsForTheAddressThatTheJoinCameFrom) {
+  Rig rig(model(), 1);
+  const std::string address = std::exchange(rig.options.workers, {}).front();
+  rig.options.listen = "127.0.0.1:0";
+  rig.add_worker({.join = rig.start().listen_address(),
+                  .advertise = concat("0.0.0.0:", parse_address(address).port)});
+  ASSERT_TRUE(rig.cluster->wait_until_ready(kPatience));
+  EXPECT_EQ(rig.cluster->status().workers.at(0).address, address);
+}
+
+TEST(Membership, AWorkerThatCouldNotTakeItsShareForcesNoNewPlanUntilItRestarts) {
+  const TempDir empty;
+  Rig rig(model(), 1);
+  rig.options.listen = "127.0.0.1:0";
+  rig.options.fault_backoff = 500ms;
+  const std::string door = rig.ready().listen_address();
+  rig.add_worker({.model_dir = empty.path(), .cache_size = 1000, .join = door});
+  ClusterStatus status;
+  wait_until([&] {
+    status = rig.cluster->status();
+    return status.ready && status.epoch > 1 && status.workers.at(1).state == WorkerState::kSpare;
+  });
+  // No step runs until it has been measured and considered.
+  EXPECT_EQ(ask(*rig.cluster, request(5, 3)).tokens.size(), 3U);
+  EXPECT_EQ(rig.cluster->status().epoch, status.epoch);
+
+  rig.workers[1].reset();
+  rig.add_worker({.join = door});
+  wait_until([&] { return count_ready(*rig.cluster) == 2; });
 }
 
 TEST(Membership, ANewcomerThatIsOfNoUseChangesNothing) {
@@ -132,7 +175,7 @@ TEST(Loss, AStreamGoesOnUnchangedOverTheSurvivors) {
   const Answer expected = ask(Rig(model(), 1).ready(), long_request());
   for (const size_t victim : {0, 1, 2}) {
     Rig rig(model(), 3);
-    Asking asking(rig.ready(), long_request());
+    Asking asking(rig.ready(), long_request(), Pace::kSlow);
     asking.wait_for_tokens(5);
     rig.workers[victim].reset();
     EXPECT_EQ(asking.answer().tokens, expected.tokens) << victim;
@@ -144,7 +187,7 @@ TEST(Loss, AStreamGoesOnUnchangedOverTheSurvivors) {
 TEST(Loss, OfAnExpertHostEndsNoStream) {
   Rig rig(model(), 3);
   rig.options.plan.split = Split::kExperts;
-  Asking asking(rig.ready(), long_request());
+  Asking asking(rig.ready(), long_request(), Pace::kSlow);
   asking.wait_for_tokens(5);
   rig.workers[rig.cluster->placement()->plan.stages[0].holdings.back().worker].reset();
   EXPECT_EQ(asking.answer().tokens.size(), 400U) << asking.answer().error;
@@ -167,7 +210,7 @@ class LossOfANeededWorker : public ::testing::Test {
 
 TEST_F(LossOfANeededWorker, IsReplayedWhenItReturnsAndTheOtherDoesNotReload) {
   const Answer expected = ask(rig_.ready(), long_request());
-  Asking asking(*rig_.cluster, long_request());
+  Asking asking(*rig_.cluster, long_request(), Pace::kSlow);
   asking.wait_for_tokens(5);
   rig_.workers[1].reset();
   wait_for_detail(*rig_.cluster, "does not fit");
@@ -181,11 +224,11 @@ TEST_F(LossOfANeededWorker, IsReplayedWhenItReturnsAndTheOtherDoesNotReload) {
 }
 
 TEST_F(LossOfANeededWorker, FailsRequestsByNameAndHealsLater) {
-  rig_.options.recovery_time = 400ms;
-  Asking asking(rig_.ready(), long_request());
+  rig_.options.recovery_time = 1s;
+  Asking asking(rig_.ready(), long_request(), Pace::kSlow);
   asking.wait_for_tokens(5);
   rig_.workers[1].reset();
-  EXPECT_THAT(asking.answer().error, AllOf(HasSubstr(options_.listen), HasSubstr("lost")));
+  EXPECT_THAT(asking.answer().error, HasSubstr("waiting for worker " + options_.listen));
   EXPECT_THAT(ask(*rig_.cluster, request(5, 3)).error, HasSubstr(options_.listen));
 
   rig_.workers[1] = start_worker(options_, rig_.cache);

@@ -8,9 +8,10 @@
 
 namespace shoal::testing {
 
-Asking::Asking(Generator& generator, const GenerationRequest& request) {
+Asking::Asking(Generator& generator, const GenerationRequest& request, Pace pace) {
+  state_->pace = pace;
   id = generator.submit(request, [state = state_](GenerationEvent event) {
-    const std::scoped_lock lock(state->mutex);
+    std::unique_lock lock(state->mutex);
     if (event.sample) {
       state->answer.tokens.push_back(event.sample->token);
       state->answer.logits.push_back(std::move(event.sample->logits));
@@ -18,6 +19,8 @@ Asking::Asking(Generator& generator, const GenerationRequest& request) {
     state->answer.finish = event.finish;
     state->answer.error = event.error;
     state->changed.notify_all();
+    state->changed.wait_for(lock, std::chrono::milliseconds(50),
+                            [&] { return state->pace == Pace::kFull; });
   });
 }
 
@@ -28,6 +31,11 @@ void Asking::wait_for_tokens(size_t count) {
 }
 
 Answer Asking::answer() {
+  {
+    const std::scoped_lock lock(state_->mutex);
+    state_->pace = Pace::kFull;
+    state_->changed.notify_all();
+  }
   wait_for_tokens(SIZE_MAX);
   return state_->answer;
 }
@@ -83,7 +91,8 @@ Rig::Rig(const std::filesystem::path& model, size_t worker_count)
                        .step_tokens = 32,
                        .key_type = CacheType::kF32,
                        .value_type = CacheType::kF32},
-              .cache_dir = cache.path()} {
+              .cache_dir = cache.path(),
+              .recovery_time = kPatience} {
   for (size_t i = 0; i < worker_count; ++i) add_worker();
 }
 

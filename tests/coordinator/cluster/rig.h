@@ -24,10 +24,14 @@ struct Answer {
   std::string error;
 };
 
+// A slow request holds up its cluster at every token until its `answer` is asked for, so that it is
+// still going when the test has made its move, however long that takes on a busy machine.
+enum class Pace : uint8_t { kFull, kSlow };
+
 // A request under way.
 class Asking {
  public:
-  Asking(Generator& generator, const GenerationRequest& request);
+  Asking(Generator& generator, const GenerationRequest& request, Pace pace = Pace::kFull);
 
   void wait_for_tokens(size_t count);
   Answer answer();
@@ -40,6 +44,7 @@ class Asking {
     std::mutex mutex;
     std::condition_variable changed;
     Answer answer;
+    Pace pace = Pace::kFull;
   };
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };

@@ -151,8 +151,8 @@ TEST(NotANumber, FailsOnlyItsRequestAndNamesTheStage) {
 
 TEST(Requests, EndWhenCancelledAndWhenTheClusterDoes) {
   Rig rig(test_model("tiny-qwen3"), 2);
-  Asking cancelled(rig.ready(), request(5, 900));
-  Asking cut_off(*rig.cluster, request(5, 900));
+  Asking cancelled(rig.ready(), request(5, 900), Pace::kSlow);
+  Asking cut_off(*rig.cluster, request(5, 900), Pace::kSlow);
   cancelled.wait_for_tokens(1);
   rig.cluster->cancel(cancelled.id);
   EXPECT_EQ(cancelled.answer().finish, FinishReason::kCancelled);
