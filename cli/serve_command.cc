@@ -9,6 +9,7 @@
 #include "cli/stop_signal.h"
 #include "cli/text_file.h"
 #include "coordinator/gateway/gateway.h"
+#include "engine/model/layout.h"
 
 namespace shoal::cli {
 namespace {
@@ -41,12 +42,19 @@ struct ServeFlags {
 };
 
 std::unique_ptr<const gateway::ServedModel> describe_model(const ServeFlags& serve,
-                                                           const gguf::Metadata& metadata) {
+                                                           const gguf::File& file) {
+  // First, for a file of another kind is better refused for its architecture than its tokenizer.
+  const uint32_t vocabulary = read_layout(file).config.vocabulary;
+  const gguf::Metadata& metadata = file.metadata();
   const std::string source = serve.template_file.empty()
                                  ? std::string(chat_template_source(metadata))
                                  : read_text_file(serve.template_file, "the chat template");
   auto model = std::make_unique<gateway::ServedModel>(
       serve.alias.empty() ? serve.model.name() : serve.alias, metadata, source);
+  if (model->tokenizer.size() > vocabulary) {
+    fail("the tokenizer has ", model->tokenizer.size(), " tokens, but the weights only ",
+         vocabulary);
+  }
   serve.sampling.apply(model->sampling);
   model->seed = serve.sampling.seed();
   return model;
@@ -89,7 +97,7 @@ void serve_command(Flags& flags) {
   }
 
   file.emplace(serve.model.resolve());
-  model = describe_model(serve, file->metadata());
+  model = describe_model(serve, *file);
   catch_stop_signals();
   Cluster& cluster = started.emplace(*file, serve.cluster).cluster;
   gateway.attach({*model, cluster, [&cluster] { return cluster.status(); }});

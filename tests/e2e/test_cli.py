@@ -1,7 +1,9 @@
 """Flags, the environment and config files."""
 
 import re
+import shutil
 
+import gguf
 import pytest
 
 from tests.models import model_path
@@ -62,6 +64,22 @@ def test_the_manual_has_every_flag(shoal, command):
 )
 def test_a_bad_command_line(shoal, arguments, cause):
     assert_refused(shoal.run(*arguments.split()), cause)
+
+
+@pytest.mark.parametrize(("architecture", "cause"), [("clip", "mmproj"), ("gemma3", "gemma3")])
+def test_a_file_of_another_kind_is_refused_for_what_it_is(shoal, tmp_path, architecture, cause):
+    out = gguf.GGUFWriter(tmp_path / "other.gguf", architecture)
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.close()
+    assert_refused(shoal.run("serve", "--port", 0, "-m", tmp_path / "other.gguf"), cause)
+
+
+def test_a_tokenizer_that_outgrows_the_weights_is_refused(shoal, tmp_path):
+    path = shutil.copy(model_path(MODEL), tmp_path)
+    [embedding] = [t for t in gguf.GGUFReader(path, "r+").tensors if t.name == "token_embd.weight"]
+    embedding.shape[1] = 1000
+    assert_refused(shoal.run("serve", "--port", 0, "-m", path), "but the weights only 1000")
 
 
 def test_a_bad_variable_is_named(shoal):
