@@ -193,6 +193,7 @@ ModelLayout read_layout(const gguf::Metadata& metadata,
   layout.embedding = tensors.take(embedding, config.width, config.vocabulary);
   layout.output_norm = tensors.take("output_norm.weight", config.width);
   layout.output = tensors.take_if_present("output.weight", config.width, config.vocabulary);
+  tensors.refuse_leftovers("output");
   layout.rope_divisors =
       tensors.take_if_present("rope_freqs.weight", config.attention.rotary_size / 2);
   for (uint32_t index = 0; index < config.layers(); ++index) {

@@ -76,9 +76,11 @@ TEST(Layout, NamesWhatItDoesNotRun) {
       Variant("tiny-qwen35").set("qwen35.attention.head_count_kv", Integers{0, 0, 0, 1}).reading(),
       fails_with("Ollama"));
 
-  Variant biased("tiny-llama");
-  biased.tensors.push_back({.name = "blk.2.attn_output.bias"});
-  EXPECT_THAT(biased.reading(), fails_with("blk.2.attn_output.bias belongs to a variant"));
+  for (const std::string bias : {"blk.2.attn_output.bias", "output.bias"}) {
+    Variant biased("tiny-llama");
+    biased.tensors.push_back({.name = bias});
+    EXPECT_THAT(biased.reading(), fails_with(bias + " belongs to a variant"));
+  }
 }
 
 TEST(Layout, NamesAnImpossibleKey) {
