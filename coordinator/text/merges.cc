@@ -16,26 +16,21 @@ constexpr uint64_t kNoMerge = uint64_t{MergeTable::kNever} << 32;
 
 MergeTable::MergeTable(const Vocabulary& vocabulary, std::span<const std::string_view> merges)
     : slots_(std::bit_ceil(2 * merges.size() + 1)), results_(merges.size(), kNoToken) {
+  const auto find = [&](std::string_view text) {
+    return vocabulary.find_ordinary(text).value_or(kNoToken);
+  };
   for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
-    const std::string text(1, static_cast<char>(byte));
-    byte_tokens_[byte] = vocabulary.find_ordinary(text).value_or(kNoToken);
+    byte_tokens_[byte] = find(std::string(1, static_cast<char>(byte)));
   }
 
   std::string joined;
   for (uint32_t rank = 0; rank < merges.size(); ++rank) {
     const std::string_view merge = merges[rank];
-    const auto refuse = [&](const char* fault) {
-      fail("merge ", rank, " of the vocabulary, '", utf8::repair(merge.substr(0, 80)), "', ",
-           fault);
-    };
-    const auto find = [&](std::string_view text) {
-      if (const std::optional<Token> token = vocabulary.find_ordinary(text)) return *token;
-      if (!vocabulary.find_special(text)) refuse("needs a token that is not there");
-      return kNoToken;
-    };
-
     const size_t space = merge.find(' ');
-    if (space == std::string_view::npos) refuse("is not two tokens");
+    if (space == std::string_view::npos) {
+      fail("merge ", rank, " of the vocabulary, '", utf8::repair(merge.substr(0, 80)),
+           "', is not two tokens");
+    }
     joined.clear();
     append_spelt_bytes(merge.substr(0, space), joined);
     const size_t left_size = joined.size();
@@ -43,7 +38,8 @@ MergeTable::MergeTable(const Vocabulary& vocabulary, std::span<const std::string
     const Token left = find(std::string_view(joined).substr(0, left_size));
     const Token right = find(std::string_view(joined).substr(left_size));
     results_[rank] = find(joined);
-    // A client's text must not be able to merge its way to a special token.
+    // A trimmed vocabulary may keep the merges of tokens that it dropped. And a client's text must
+    // not be able to merge its way to a special token.
     if (left == kNoToken || right == kNoToken || results_[rank] == kNoToken) continue;
 
     Slot& slot = slots_[slot_of(left, right)];

@@ -7,6 +7,7 @@
 #include <array>
 #include <new>
 #include <string>
+#include <utility>
 
 #include "coordinator/text/utf8.h"
 #include "engine/base/error.h"
@@ -34,6 +35,17 @@ constexpr auto kRules = std::to_array<Rule>({
     {"gpt-2", R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+)"
               R"(| ?[^\s\p{L}\p{N}]+|[\s]+(?![^\s])|[\s]+)"},
 });
+
+// Other names that published files give to those rules.
+constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
+    {"llama3", "llama-bpe"}, {"llama-v3", "llama-bpe"}, {"deepseek-r1-qwen", "qwen2"}};
+
+std::string_view usual_name(std::string_view name) {
+  for (const auto& [alias, usual] : kAliases) {
+    if (alias == name) return usual;
+  }
+  return name;
+}
 
 std::string_view pattern_named(std::string_view name) {
   std::string known;
@@ -64,9 +76,9 @@ void PreTokenizer::Free::operator()(pcre2_match_context* context) const {
 void PreTokenizer::Free::operator()(pcre2_match_data* match) const { pcre2_match_data_free(match); }
 
 PreTokenizer::PreTokenizer(std::string_view name)
-    : context_(pcre2_match_context_create(nullptr)), is_llama3_(name == "llama-bpe") {
+    : context_(pcre2_match_context_create(nullptr)), is_llama3_(usual_name(name) == "llama-bpe") {
   if (!context_) throw std::bad_alloc();
-  const std::string pattern = with_unicode_spaces(pattern_named(name));
+  const std::string pattern = with_unicode_spaces(pattern_named(usual_name(name)));
   int error = 0;
   PCRE2_SIZE offset = 0;
   code_.reset(pcre2_compile(code_units(pattern), pattern.size(), PCRE2_UTF | PCRE2_ANCHORED, &error,

@@ -83,6 +83,17 @@ TEST_F(TokenizerTest, OnlyLlama3TakesAWholeWordThatNoMergeMakes) {
   EXPECT_THAT(tokenizer().encode("xyz"), ElementsAre(word));
 }
 
+TEST_F(TokenizerTest, KnowsRulesByTheirOtherNames) {
+  const Token number = add("123", kNormal);
+  keys["add_bos_token"] = false;
+  for (const std::string_view name : {"llama3", "llama-v3"}) {
+    keys["pre"] = name;
+    EXPECT_THAT(tokenizer().encode("1234"), ElementsAre(number, '4'));
+  }
+  keys["pre"] = "deepseek-r1-qwen"sv;
+  EXPECT_THAT(tokenizer().encode("1234"), ElementsAre('1', '2', '3', '4'));
+}
+
 TEST_F(TokenizerTest, FindsEndTokensByIdAndByText) {
   const Token by_text = add("<|endoftext|>", kNormal);
   const Token by_id = add("<stop>", kUserDefined);
@@ -141,14 +152,14 @@ TEST_F(TokenizerTest, RefusesOtherKindsByName) {
   expect_refusal("tokenizer model 'llama' is not supported");
 }
 
-TEST_F(TokenizerTest, RefusesBadMerges) {
-  for (const auto& [merge, fault] : {std::pair("ab", "not two tokens"),
-                                     {"x y", "not there"},
-                                     {"a ", "not there"},
-                                     {"\xff \xfe\xfe", "not there"}}) {
-    merges = {merge};
-    expect_refusal(fault);
-  }
+TEST_F(TokenizerTest, RefusesAMergeThatIsNoPair) {
+  merges = {"ab"};
+  expect_refusal("not two tokens");
+}
+
+TEST_F(TokenizerTest, PassesOverMergesOfTokensThatAreNotThere) {
+  merges = {"x a", "xa b", "a ", "\xff \xfe\xfe", "a b"};
+  EXPECT_THAT(tokenizer().encode("xab"), ElementsAre('x', id("ab")));
 }
 
 TEST_F(TokenizerTest, RefusesBadIdsAndTypes) {
