@@ -29,13 +29,17 @@ constexpr std::pair<const char*, double> kAbsentSamplers[] = {
 };
 
 // OpenAI's {"ID": BIAS}, or llama-server's [[ID, BIAS]]. A bias of false bans the token.
-std::vector<LogitBias> read_logit_bias(const Fields& fields) {
+std::vector<LogitBias> read_logit_bias(const Fields& fields, uint32_t vocabulary) {
   const Json* entries = fields.find("logit_bias");
   if (entries == nullptr) return {};
   const auto require = [&](bool holds) {
     if (!holds) fields.expected("logit_bias", R"(a map from token ids to numbers, as {"15": -2})");
   };
   require(entries->is_structured());
+  // They travel with every step, so millions of repeats would slow every other request.
+  if (entries->size() > vocabulary) {
+    fields.refuse("logit_bias", concat("has more entries than the ", vocabulary, " tokens"));
+  }
 
   std::vector<LogitBias> biases;
   for (const auto& [key, entry] : entries->items()) {
@@ -85,7 +89,7 @@ void read_sampling(const Fields& fields, const ServedModel& model, GenerationReq
     params.penalty_window = static_cast<uint32_t>(*window);
   }
   params.seed = read_seed(fields, model);
-  params.logit_bias = read_logit_bias(fields);
+  params.logit_bias = read_logit_bias(fields, model.tokenizer.size());
   check("logit_bias");
 
   for (const auto& [name, off] : kAbsentSamplers) {

@@ -258,6 +258,7 @@ def test_the_longest_prompt_leaves_room_for_one_token(server):
         ("top_logprobs", 101, "0 to 100"),
         ("logit_bias", {"word": 1}, "token ids"),
         ("logit_bias", {"999999": 1}, "outside the vocabulary"),
+        ("logit_bias", [[65, 1]] * 1281, "more entries than the 1280 tokens"),
         ("chat_template_kwargs", "{}", "an object"),
         ("tools", {}, "an array"),
         ("n", 2, "does not support"),
