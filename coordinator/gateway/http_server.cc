@@ -4,7 +4,6 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <cctype>
 #include <chrono>
 #include <set>
 #include <thread>
@@ -22,6 +21,7 @@
 #include <boost/beast/http.hpp>
 
 #include "engine/base/error.h"
+#include "engine/base/lower_case.h"
 
 namespace shoal::gateway {
 namespace {
@@ -156,9 +156,8 @@ HttpRequest to_request(http::request<http::string_body> message) {
                       .path = target.substr(0, target.find('?')),
                       .body = std::move(message.body())};
   for (const auto& field : message) {
-    std::string name(field.name_string());
-    for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
-    request.headers.emplace(std::move(name), std::string(field.value()));
+    request.headers.emplace(lower_case(std::string(field.name_string())),
+                            std::string(field.value()));
   }
   return request;
 }

@@ -9,6 +9,7 @@
 #include "coordinator/hub/http.h"
 #include "coordinator/hub/listing.h"
 #include "coordinator/hub/repository_cache.h"
+#include "engine/base/lower_case.h"
 
 namespace shoal::hub {
 namespace {
@@ -74,7 +75,8 @@ class Resolver {
 
   const Conversion& conversion() const {
     for (const Conversion& conversion : kConversions) {
-      if (reference_.quant.empty() || to_lower(reference_.quant) == to_lower(conversion.quant)) {
+      if (reference_.quant.empty() ||
+          lower_case(reference_.quant) == lower_case(conversion.quant)) {
         return conversion;
       }
     }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "coordinator/hub/hub.h"
+#include "engine/base/lower_case.h"
 #include "engine/gguf/file.h"
 
 namespace shoal::hub {
@@ -54,7 +55,7 @@ std::vector<Model> list_models(std::span<const RepositoryFile> files) {
   for (const RepositoryFile& file : files) {
     if (!file.path.ends_with(".gguf")) continue;
     const std::string path = gguf::part_paths(file.path).front().string();
-    const std::string lower = to_lower(path);
+    const std::string lower = lower_case(path);
     Model model{path, lower, std::filesystem::path(lower).filename().string()};
     if (!is_accessory(model)) models.push_back(std::move(model));
   }
@@ -79,7 +80,7 @@ const Model* find_quant(const std::vector<Model>& models, std::string_view quant
 
 std::string choose_first_part(const Reference& reference, std::span<const RepositoryFile> files) {
   std::vector<Model> models = list_models(files);
-  const std::string quant = to_lower(reference.quant);
+  const std::string quant = lower_case(reference.quant);
   if (!quant.ends_with(".gguf")) drop_draft_heads(models);
   if (quant.empty()) {
     for (const std::string_view usual : kDefaultQuants) {
@@ -100,14 +101,6 @@ std::string choose_first_part(const Reference& reference, std::span<const Reposi
 
 }  // namespace
 
-std::string to_lower(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  return lower;
-}
-
 Reference parse_reference(std::string_view text) {
   std::string_view rest = text;
   for (const std::string_view prefix : {"https://", "huggingface.co/", "hf.co/"}) {
@@ -120,7 +113,7 @@ Reference parse_reference(std::string_view text) {
     fail("'", text, "' does not name a model on the hub; write OWNER/REPO or OWNER/REPO:QUANT");
   }
   rest.remove_prefix(std::min(repository.size() + 1, rest.size()));
-  return {std::string(repository), to_lower(rest) == "latest" ? "" : std::string(rest)};
+  return {std::string(repository), lower_case(rest) == "latest" ? "" : std::string(rest)};
 }
 
 bool has_gguf_model(std::span<const RepositoryFile> files) { return !list_models(files).empty(); }

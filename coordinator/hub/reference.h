@@ -37,6 +37,4 @@ bool has_gguf_model(std::span<const RepositoryFile> files);
 std::vector<RepositoryFile> choose_gguf(const Reference& reference,
                                         std::span<const RepositoryFile> files);
 
-std::string to_lower(std::string_view text);
-
 }  // namespace shoal::hub

@@ -1,8 +1,8 @@
 #include <cstdlib>
 
 #include "coordinator/hub/hub.h"
-#include "coordinator/hub/reference.h"
 #include "engine/base/disk_file.h"
+#include "engine/base/lower_case.h"
 
 namespace shoal::hub {
 namespace {
@@ -39,7 +39,7 @@ Settings Settings::from_environment() {
 
   settings.ca_bundle =
       variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}).value_or("");
-  const std::string offline = to_lower(variable({"HF_HUB_OFFLINE"}).value_or(""));
+  const std::string offline = lower_case(variable({"HF_HUB_OFFLINE"}).value_or(""));
   settings.offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true";
   const std::string timeout = variable({"HF_HUB_DOWNLOAD_TIMEOUT"}).value_or("");
   if (const long seconds = std::strtol(timeout.c_str(), nullptr, 10); seconds > 0) {
