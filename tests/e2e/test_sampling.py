@@ -1,8 +1,11 @@
 """Each sampling field reaches the sampler. The model's weights are random, so it is never sure."""
 
+import json
+import shutil
+
 import pytest
 
-from tests.models import model_path
+from tests.models import checkpoint_path, model_path
 
 MODEL = "tiny-qwen3"
 
@@ -58,3 +61,16 @@ def test_flags_set_the_defaults_and_requests_override_them(server, shoal):
     seeded = shoal.serve("-m", model_path(MODEL), "--temp", 2, "--top-k", 5, "--seed", 3)
     assert tokens(seeded) == tokens(server, temperature=2, top_k=5, seed=3)
     assert tokens(seeded, temperature=0) == tokens(server, temperature=0)
+
+
+def test_the_models_defaults_hold_where_no_flag_is_given(shoal, tmp_path):
+    folder = shutil.copytree(checkpoint_path("qwen3"), tmp_path / "checkpoint")
+    advice = {"temperature": 50, "top_k": 1, "top_p": 1, "min_p": 0}
+    (folder / "generation_config.json").write_text(json.dumps(advice))
+    assert shoal.run("convert", folder, "-o", tmp_path / "advised.gguf").returncode == 0
+
+    advised = shoal.serve("-m", tmp_path / "advised.gguf", "--seed", 3)
+    assert tokens(advised) == tokens(advised, temperature=0)
+    wild = tokens(advised, **{**advice, "top_k": 0})
+    assert wild != tokens(advised, top_k=0, temperature=0.8)
+    assert tokens(shoal.serve("-m", tmp_path / "advised.gguf", "--seed", 3, "--top-k", 0)) == wild
