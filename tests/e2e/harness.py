@@ -157,6 +157,10 @@ class Server(Process):
     def cluster(self) -> Any:
         return self.get("/cluster").json
 
+    def live_requests(self) -> int:
+        cluster = self.cluster()
+        return int(cluster["running_requests"] + cluster["waiting_requests"])
+
     def metrics(self) -> dict[str, float]:
         """Each sample by its name and labels, such as 'shoal_requests_total{outcome="stop"}'."""
         lines = self.get("/metrics").text.splitlines()

@@ -137,16 +137,12 @@ def test_limits_and_malformed_requests(server):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_clients_that_leave_are_cancelled_whether_running_or_queued(server, worker, stream):
-    def live_requests():
-        cluster = server.cluster()
-        return cluster["running_requests"] + cluster["waiting_requests"]
-
     before = server.metrics()[CANCELLED]
     with paused(worker):
         links = [dial(server) for _ in range(3)]
         for link in links:
             link.sendall(post_bytes({**ENDLESS, "stream": stream}))
-        wait_for(lambda: live_requests() == 3, "the requests to arrive")
+        wait_for(lambda: server.live_requests() == 3, "the requests to arrive")
         staying = server.connect()
         staying.request("POST", COMPLETIONS, json.dumps(SHORT))
         for link in links:
@@ -154,7 +150,7 @@ def test_clients_that_leave_are_cancelled_whether_running_or_queued(server, work
         wait_for(lambda: server.metrics()[CANCELLED] == before + 3, "the cancellations")
     with closing(staying):
         assert b"Hello there." in staying.getresponse().read()
-    wait_for(lambda: live_requests() == 0, "the cluster to go idle")
+    wait_for(lambda: server.live_requests() == 0, "the cluster to go idle")
 
 
 def test_a_silent_stream_is_kept_alive_with_empty_deltas(server, worker):

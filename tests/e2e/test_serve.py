@@ -81,8 +81,10 @@ def test_status_and_metrics_show_each_worker(shoal):
 
         assert metric("state", 'state="ready",') == 1
         assert metric("state", 'state="lost",') == 0
-        wait_for(lambda: metric("busy_seconds_total") > 0, "the worker's report")
-        assert metric("expert_picks_total") == 3 * 4 * (end - begin)
+        picks = 3 * 4 * (end - begin)
+        wait_for(lambda picks=picks: metric("expert_picks_total") >= picks, "the worker's report")
+        assert metric("expert_picks_total") == picks
+        assert metric("busy_seconds_total") > 0
 
 
 def test_status_says_when_nothing_answers(shoal):
@@ -124,10 +126,11 @@ def test_stopping_tells_open_streams_why(shoal):
 def test_losing_the_only_worker_fails_open_replies_and_names_it(shoal):
     worker = shoal.worker()
     server = shoal.serve("-m", model_path(MODEL), "--workers", worker.address, "-np", 2)
+    chunks = endless_stream(server)
+    worker.popen.send_signal(signal.SIGSTOP)  # or a reply might fill the context and end
     with closing(server.connect()) as whole:
         whole.request("POST", "/v1/completions", json.dumps({"prompt": "A", "ignore_eos": True}))
-        chunks = endless_stream(server)
-        wait_for(lambda: server.cluster()["running_requests"] == 2, "both requests to run")
+        wait_for(lambda: server.live_requests() == 2, "both requests to arrive")
         worker.stop(signal.SIGKILL)
         with pytest.raises(openai.APIError, match=worker.address):
             list(chunks)
