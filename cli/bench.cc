@@ -152,12 +152,14 @@ double percentile(std::vector<double> values, double percent) {
   return values.at(static_cast<size_t>(std::max(rank, 1.0)) - 1);
 }
 
-Measurements Bench::measure(const BenchTest& test, uint32_t repetitions) {
+Measurements Bench::measure(const BenchTest& test, uint32_t repetitions,
+                            const std::function<void()>& before_each) {
   Measurements measurements;
   for (uint32_t repetition = 0; repetition < repetitions; ++repetition) {
+    before_each();
+    measurements.add(test, run(test));
     // Steps keep their order, so this waits out those that cancelled streams have left in flight.
     run({.tokens = 1});
-    measurements.add(test, run(test));
   }
   return measurements;
 }

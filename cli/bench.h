@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <random>
 #include <span>
 #include <vector>
@@ -64,7 +65,9 @@ class Bench {
       : generator_(generator), vocabulary_(vocabulary) {}
 
   // Throws an Error if a request fails or runs out of context.
-  Measurements measure(const BenchTest& test, uint32_t repetitions);
+  Measurements measure(
+      const BenchTest& test, uint32_t repetitions,
+      const std::function<void()>& before_each = [] {});
 
  private:
   GenerationRequest request_for(const BenchTest& test);

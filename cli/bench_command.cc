@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iostream>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "cli/bench.h"
@@ -24,6 +25,7 @@ struct BenchFlags {
   std::vector<uint32_t> depths;
   std::vector<uint32_t> concurrencies;
   uint32_t repetitions = 5;
+  bool take_turns = false;
   bool json = false;
 
   void declare(Flags& flags) {
@@ -45,6 +47,9 @@ struct BenchFlags {
     list("-d,--n-depth", depths, 0, "0", "Tokens in the context before those");
     list("--concurrency", concurrencies, 1, "1", "Requests at once");
     flags.count("-r,--repetitions", repetitions, 1, "Times to run each test");
+    flags.toggle("--take-turns", take_turns,
+                 "Before each repetition print \"ready\" and read a line, so that a script can "
+                 "alternate runs");
     flags.json(json);
   }
 
@@ -196,12 +201,17 @@ void bench_command(Flags& flags) {
 
   Bench bench(cluster, layout.config.vocabulary);
   bench.measure({.tokens = std::min(kWarmUpTokens, tests.front().prompt_tokens())}, 1);
+  const auto wait_for_turn = [&] {
+    if (!bench_flags.take_turns) return;
+    std::cout << "ready" << std::endl;
+    std::cin.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  };
   std::vector<Result> results;
   for (const BenchTest& test : tests) {
     const HardwareLimits limits =
         hardware_limits(layout, placement->workers, placement->plan, test.concurrency);
     results.push_back({.test = test,
-                       .measured = bench.measure(test, bench_flags.repetitions),
+                       .measured = bench.measure(test, bench_flags.repetitions, wait_for_turn),
                        .predicted = predicted_rate(layout, *placement, test),
                        .limit = test.phase == Phase::kPrefill ? limits.prefill : limits.decode});
   }

@@ -19,6 +19,8 @@ void worker_command(Flags& flags) {
               "The address that --join asks it to dial (default: --listen)");
   flags.group("Device");
   flags.count("-t,--threads", cpu.threads, 0, "Threads (default: the physical cores)");
+  flags.value("--instruction-set", "NAME", cpu.instruction_set,
+              "avx512, avx2 or portable (default: the best that this processor has)");
   flags.size("--memory", options.memory_bytes,
              "The most memory to plan for, such as 24G (default: what is usable)");
   flags.group("Weights");

@@ -8,6 +8,26 @@ namespace {
 
 // Between two measurements of one device, on a busy host.
 constexpr double kMostNoise = 2;
+// Devices of one name on different machines may really differ, so less is put down to noise.
+constexpr double kMostNoiseAcrossMachines = 1.2;
+
+// By machine and device.
+using Groups = std::map<std::pair<std::string, std::string>, std::vector<DeviceSpeed*>>;
+
+void pool_speeds(const Groups& groups, double most_ratio) {
+  for (const auto& [key, twins] : groups) {
+    for (const auto rate :
+         {&DeviceSpeed::peak_bytes_per_second, &DeviceSpeed::peak_multiply_adds_per_second,
+          &DeviceSpeed::decode_bytes_per_second, &DeviceSpeed::prefill_multiply_adds_per_second,
+          &DeviceSpeed::float_multiply_adds_per_second}) {
+      const auto [slowest, fastest] = std::ranges::minmax(twins, {}, rate);
+      if (fastest->*rate > most_ratio * slowest->*rate) continue;
+      double sum = 0;
+      for (const DeviceSpeed* speed : twins) sum += speed->*rate;
+      for (DeviceSpeed* speed : twins) speed->*rate = sum / static_cast<double>(twins.size());
+    }
+  }
+}
 
 }  // namespace
 
@@ -24,23 +44,15 @@ std::string_view split_name(Split split) {
 }
 
 void pool_speeds_of_twins(std::span<WorkerDescription> workers) {
-  std::map<std::pair<std::string, std::string>, std::vector<DeviceSpeed*>> groups;
+  Groups on_one_machine;
+  Groups anywhere;
   for (WorkerDescription& worker : workers) {
-    if (!worker.machine.id.empty())
-      groups[{worker.machine.id, worker.device}].push_back(&worker.speed);
+    anywhere[{"", worker.device}].push_back(&worker.speed);
+    if (worker.machine.id.empty()) continue;
+    on_one_machine[{worker.machine.id, worker.device}].push_back(&worker.speed);
   }
-  for (const auto& [key, twins] : groups) {
-    for (const auto rate :
-         {&DeviceSpeed::peak_bytes_per_second, &DeviceSpeed::peak_multiply_adds_per_second,
-          &DeviceSpeed::decode_bytes_per_second, &DeviceSpeed::prefill_multiply_adds_per_second,
-          &DeviceSpeed::float_multiply_adds_per_second}) {
-      const auto [slowest, fastest] = std::ranges::minmax(twins, {}, rate);
-      if (fastest->*rate > kMostNoise * slowest->*rate) continue;
-      double sum = 0;
-      for (const DeviceSpeed* speed : twins) sum += speed->*rate;
-      for (DeviceSpeed* speed : twins) speed->*rate = sum / static_cast<double>(twins.size());
-    }
-  }
+  pool_speeds(on_one_machine, kMostNoise);
+  pool_speeds(anywhere, kMostNoiseAcrossMachines);
 }
 
 }  // namespace shoal

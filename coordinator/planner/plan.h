@@ -44,7 +44,7 @@ struct WorkerDescription {
   std::string device;  // as its back end names it, with the number of threads
 };
 
-// Gives the workers with the same device on the same machine the mean of their speeds, unless those
+// Gives the workers with the same device the mean of their speeds, unless those
 // are too far apart for noise. A moment's noise would otherwise unbalance a plan for good.
 void pool_speeds_of_twins(std::span<WorkerDescription> workers);
 

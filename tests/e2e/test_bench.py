@@ -6,6 +6,7 @@ import statistics
 
 import pytest
 
+from tests.bench.turns import SHOAL, Contestant
 from tests.models import model_path
 
 MODEL = "tiny-qwen35moe"
@@ -68,3 +69,13 @@ def test_refusals_name_their_cause(shoal, flags, cause):
     result = bench(shoal, *flags)
     assert (result.returncode, result.stdout) == (1, "")
     assert cause in result.stderr
+
+
+def test_taking_turns_waits_before_each_repetition():
+    command = [SHOAL, "bench", "-m", model_path(MODEL), *"-t 1 -p 8 -n 2 -r 2 --json".split()]
+    with Contestant("one", command) as contestant:
+        for _ in range(4):
+            assert contestant.wants_turn
+            contestant.take_turn()
+        assert not contestant.wants_turn
+        assert [len(test["samples"]) for test in contestant.report()["tests"]] == [2, 2]

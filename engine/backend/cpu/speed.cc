@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <numeric>
 
 namespace shoal::cpu {
@@ -11,22 +12,36 @@ constexpr uint32_t kWidth = 2048;
 // 170 MB of Q4_K: past any cache that a core can reach.
 constexpr uint32_t kLargeRows = 144 << 10;
 
-// The median of several tries of `work`, which does `amount` each time.
-template <typename Work>
-double per_second(double amount, const Work& work) {
-  using Clock = std::chrono::steady_clock;
-  const auto deadline = Clock::now() + std::chrono::milliseconds(70);
+struct Trial {
+  double DeviceSpeed::* rate;
+  double amount;  // that `work` does each time
+  std::function<void()> work;
   std::vector<double> seconds;
-  while (seconds.size() < 3 || Clock::now() < deadline) {
-    const auto start = Clock::now();
-    work();
-    seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+};
+
+// Trials take turns, so that a moment's disturbance spoils a few tries of each and not all of one.
+DeviceSpeed median_rates(std::span<Trial> trials) {
+  using Clock = std::chrono::steady_clock;
+  constexpr int kTurns = 5;
+  constexpr std::chrono::milliseconds kTurn{15};
+  for (int turn = 0; turn < kTurns; ++turn) {
+    for (Trial& trial : trials) {
+      const Clock::time_point end = Clock::now() + kTurn;
+      for (Clock::time_point start = end - kTurn; start < end; start = Clock::now()) {
+        trial.work();
+        trial.seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+      }
+    }
   }
-  std::ranges::sort(seconds);
-  return amount / seconds[seconds.size() / 2];
+  DeviceSpeed speed;
+  for (Trial& trial : trials) {
+    std::ranges::sort(trial.seconds);
+    speed.*trial.rate = trial.amount / trial.seconds[trial.seconds.size() / 2];
+  }
+  return speed;
 }
 
-// The operations take as long whatever the values are, so those of untouched buffers will do.
+// Owns what the trials work on. Operations take as long whatever the values are.
 class Bench {
  public:
   explicit Bench(Backend& backend) : backend_(backend) { backend.reserve_workspace(10 << 20); }
@@ -42,28 +57,29 @@ class Bench {
     return encoded_size(matrix.shape.type, size_t{matrix.shape.rows} * kWidth);
   }
 
-  double projections_per_second(const Matrix& matrix, uint32_t tokens) {
+  std::function<void()> projection(const Matrix& matrix, uint32_t tokens) {
     const Rows input = rows(tokens, kWidth);
     const Projection projection{&matrix, rows(tokens, matrix.shape.rows)};
-    return per_second(1, [&] { backend_.project(input, {&projection, 1}); });
+    return [=, this] { backend_.project(input, {&projection, 1}); };
   }
 
-  double attention_multiply_adds_per_second() {
-    constexpr AttentionConfig kShape{.heads = 16, .kv_heads = 2, .head_size = 256};
-    constexpr uint32_t kTokens = 32;
+  Trial attention() {
+    static constexpr AttentionConfig kShape{.heads = 16, .kv_heads = 2, .head_size = 256};
+    constexpr uint32_t kTokens = 16;
     constexpr uint32_t kContext = 1024;
-    Batch batch{std::vector<Token>(kTokens), {{.position = kContext - kTokens, .length = kTokens}}};
-    batch.segments[0].pages.resize(kContext / kPageTokens);
-    std::iota(batch.segments[0].pages.begin(), batch.segments[0].pages.end(), 0);
+    batch_ = {std::vector<Token>(kTokens), {{.position = kContext - kTokens, .length = kTokens}}};
+    batch_.segments[0].pages.resize(kContext / kPageTokens);
+    std::iota(batch_.segments[0].pages.begin(), batch_.segments[0].pages.end(), 0);
     const uint64_t pool_bytes =
         cache_bytes(CacheType::kF16, uint64_t{kContext} * kShape.kv_width());
-    const KvCache cache{backend_.allocate(pool_bytes), backend_.allocate(pool_bytes)};
+    cache_ = {backend_.allocate(pool_bytes), backend_.allocate(pool_bytes)};
     const Rows queries = rows(kTokens, kShape.query_width());
     const Rows keys = rows(kTokens, kShape.kv_width());
     const Rows output = rows(kTokens, kShape.query_width());
-    backend_.begin_step(batch);
-    return per_second(2.0 * kTokens * kContext * kShape.query_width(),
-                      [&] { backend_.attend(kShape, queries, keys, keys, cache, output); });
+    backend_.begin_step(batch_);
+    return {&DeviceSpeed::float_multiply_adds_per_second,
+            2.0 * kTokens * kContext * kShape.query_width(),
+            [=, this] { backend_.attend(kShape, queries, keys, keys, cache_, output); }};
   }
 
  private:
@@ -74,36 +90,41 @@ class Bench {
 
   Backend& backend_;
   std::vector<std::unique_ptr<Buffer>> buffers_;
+  Batch batch_;
+  KvCache cache_;
 };
 
 }  // namespace
 
 DeviceSpeed measure_speed(Backend& backend, const Kernels& kernels, ThreadPool& pool) {
   Bench bench(backend);
-  DeviceSpeed speed;
-
   const Matrix large = bench.matrix(kLargeRows);
   const size_t bytes = Bench::bytes(large);
-  speed.decode_bytes_per_second =
-      static_cast<double>(bytes) * bench.projections_per_second(large, 1);
-  const double plain_read = per_second(static_cast<double>(bytes), [&] {
+  const auto read = [&] {
     pool.run_in_pieces(bytes, 2 << 20, [&](size_t begin, size_t end) {
       kernels.read_memory(large.storage->as<std::byte>() + begin, end - begin);
     });
-  });
-  speed.peak_bytes_per_second = std::max(plain_read, speed.decode_bytes_per_second);
+  };
 
   constexpr uint32_t kRounds = 20'000;
   const size_t tasks = size_t{16} * pool.threads();
-  speed.peak_multiply_adds_per_second = per_second(
-      static_cast<double>(tasks * kernels.multiply_in_registers(kRounds)),
-      [&] { pool.run(tasks, [&](size_t /*task*/) { kernels.multiply_in_registers(kRounds); }); });
+  const auto multiply = [&] {
+    pool.run(tasks, [&](size_t /*task*/) { kernels.multiply_in_registers(kRounds); });
+  };
 
-  constexpr uint32_t kTokens = 192;
-  constexpr uint32_t kRows = 4096;
-  speed.prefill_multiply_adds_per_second =
-      1.0 * kTokens * kRows * kWidth * bench.projections_per_second(bench.matrix(kRows), kTokens);
-  speed.float_multiply_adds_per_second = bench.attention_multiply_adds_per_second();
+  constexpr uint32_t kTokens = 96;
+  const Matrix small = bench.matrix(4096);
+  Trial trials[] = {{&DeviceSpeed::peak_bytes_per_second, static_cast<double>(bytes), read},
+                    {&DeviceSpeed::decode_bytes_per_second, static_cast<double>(bytes),
+                     bench.projection(large, 1)},
+                    {&DeviceSpeed::peak_multiply_adds_per_second,
+                     static_cast<double>(tasks * kernels.multiply_in_registers(kRounds)), multiply},
+                    {&DeviceSpeed::prefill_multiply_adds_per_second,
+                     1.0 * kTokens * small.shape.rows * kWidth, bench.projection(small, kTokens)},
+                    bench.attention()};
+  DeviceSpeed speed = median_rates(trials);
+  speed.peak_bytes_per_second =
+      std::max(speed.peak_bytes_per_second, speed.decode_bytes_per_second);
   return speed;
 }
 

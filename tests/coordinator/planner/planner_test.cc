@@ -225,11 +225,12 @@ TEST(Machines, TwinsPoolTheirMeasurements) {
   add("a", "one thread", 8), add("a", "one thread", 12), add("a", "two threads", 15);
   add("b", "one thread", 9), add("b", "one thread", 3);
   add("", "one thread", 6), add("", "one thread", 7);
+  add("c", "a card", 20), add("d", "a card", 22);
   pool_speeds_of_twins(workers);
   std::vector<double> bandwidths;
   for (const WorkerDescription& worker : workers)
     bandwidths.push_back(worker.speed.decode_bytes_per_second);
-  EXPECT_THAT(bandwidths, ::testing::ElementsAre(10, 10, 15, 9, 3, 6, 7));
+  EXPECT_THAT(bandwidths, ::testing::ElementsAre(10, 10, 15, 9, 3, 6, 7, 21, 21));
   EXPECT_EQ(workers[0].speed.prefill_multiply_adds_per_second, 60);
 }
 

@@ -8,7 +8,7 @@
 namespace shoal::cpu {
 
 // Far enough ahead to cover the latency of memory, which the hardware's own prefetcher does not.
-inline constexpr size_t kPrefetchDistance = 4096;
+inline constexpr size_t kPrefetchDistance = 8192;
 
 // Fetches weights a little at a time, so that memory is read at an even pace beside the arithmetic.
 template <typename Isa>

@@ -1,0 +1,38 @@
+"""Two hosts on one machine: network namespaces joined by a rate-limited link. Needs root."""
+
+import contextlib
+import os
+import subprocess
+from dataclasses import dataclass
+
+
+@dataclass
+class Host:
+    namespace: str
+    address: str
+
+    @property
+    def prefix(self):
+        return ["ip", "netns", "exec", self.namespace]
+
+
+def run(command):
+    subprocess.run(command.split(), check=True)
+
+
+@contextlib.contextmanager
+def gigabit_pair():
+    hosts = [Host(f"shoal-bench-{os.getpid()}-{i}", f"10.213.0.{i}") for i in (1, 2)]
+    with contextlib.ExitStack() as stack:
+        for host in hosts:
+            run(f"ip netns add {host.namespace}")
+            stack.callback(run, f"ip netns delete {host.namespace}")
+        first, second = (host.namespace for host in hosts)
+        run(f"ip link add wire netns {first} type veth peer name wire netns {second}")
+        for host in hosts:
+            inside = f"-n {host.namespace}"
+            run(f"ip {inside} address add {host.address}/24 dev wire")
+            run(f"ip {inside} link set lo up")
+            run(f"ip {inside} link set wire up")
+            run(f"tc {inside} qdisc add dev wire root tbf rate 1gbit burst 128kb latency 50ms")
+        yield hosts

@@ -1,0 +1,54 @@
+"""Runs several `shoal bench` at once, a repetition each in turn, so that noise hits all alike."""
+
+import contextlib
+import json
+import subprocess
+from pathlib import Path
+
+SHOAL = Path(__file__).parents[2] / "build" / "shoal"
+
+
+class Contestant(contextlib.AbstractContextManager):
+    """A `shoal bench --json`, loaded and idle until it is given a turn."""
+
+    def __init__(self, name, command):
+        self.name = name
+        self.process = subprocess.Popen(
+            [*map(str, command), "--take-turns", "--log-level", "error"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.line = self.process.stdout.readline()
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+
+    @property
+    def wants_turn(self):
+        return self.line == "ready\n"
+
+    def take_turn(self):
+        print(file=self.process.stdin, flush=True)
+        self.line = self.process.stdout.readline()
+
+    def report(self):
+        text = self.line + self.process.stdout.read()
+        if self.process.wait() != 0:
+            raise SystemExit(f"the benchmark of {self.name} failed")
+        return json.loads(text)
+
+
+def compete(commands):
+    """Each one's report, by name. All must have the same tests and repetitions."""
+    with contextlib.ExitStack() as stack:
+        field = [stack.enter_context(Contestant(*entry)) for entry in commands.items()]
+        reports = {}
+        while field[0].wants_turn:
+            for contestant in field:
+                contestant.take_turn()
+                # It frees gigabytes as it ends, which must not disturb the next turn.
+                if not contestant.wants_turn:
+                    reports[contestant.name] = contestant.report()
+        return reports

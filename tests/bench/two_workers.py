@@ -1,0 +1,83 @@
+"""Two one-thread workers against one, each pinned to a core, and the planner against both.
+
+python -m tests.bench.two_workers MODEL.gguf layers experts -- -p 0 -n 16 -r 30
+
+The flags after `--` go to `shoal bench`. `gigabit` makes network namespaces, so it needs root.
+"""
+
+import argparse
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+
+from tests.bench.network import gigabit_pair
+from tests.bench.turns import SHOAL, compete
+
+
+def start_worker(stack, core, *flags, host=None):
+    prefix, address = (host.prefix, host.address) if host else ([], "127.0.0.1")
+    command = [*prefix, "taskset", "-c", core, SHOAL, "worker", "-t", 1, "--insecure", *flags]
+    command += ["--listen", f"{address}:0", "--log-level", "error"]
+    command += ["--cache-dir", stack.enter_context(tempfile.TemporaryDirectory())]
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+    stack.enter_context(process)
+    stack.callback(process.terminate)
+    return process.stdout.readline().split()[-1]
+
+
+def bench_command(stack, setup, model):
+    command = [SHOAL, "bench", "-m", model, "-c", 8192, "--json"]
+    if setup == "one":
+        workers = [start_worker(stack, 0)]
+    elif setup == "unequal":
+        workers = [start_worker(stack, 0), start_worker(stack, 1, "--instruction-set", "avx2")]
+    elif setup == "gigabit":
+        hosts = stack.enter_context(gigabit_pair())
+        folder = os.path.dirname(os.path.abspath(model))
+        workers = [start_worker(stack, i, "--model-dir", folder, host=hosts[i]) for i in (0, 1)]
+        command = [*hosts[0].prefix, *command]
+    else:
+        workers = [start_worker(stack, 0), start_worker(stack, 1)]
+    split = "experts" if setup == "experts" else "layers"
+    return [*command, "--workers", ",".join(workers), "--split", split]
+
+
+def print_comparison(reports, file_bytes):
+    for index, alone in enumerate(reports["one"]["tests"]):
+        print(alone["name"])
+        for name, report in reports.items():
+            test = report["tests"][index]
+            ratios = [ours / base for ours, base in zip(test["samples"], alone["samples"])]
+            error = test["predicted_tokens_per_second"] / test["tokens_per_second"] - 1
+            low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
+            print(
+                f"  {name:8} {test['tokens_per_second']:6.1f} tokens/s, predicted {error:+4.0%};"
+                f" {middle:.3f}x one worker (quartiles {low:.2f} to {high:.2f})"
+            )
+    for name, report in reports.items():
+        for worker in report["plan"]["workers"]:
+            print(
+                f"{name}: layers {worker['first_layer']} to {worker['end_layer']},"
+                f" peak memory {worker['peak_resident_bytes'] / file_bytes:.0%} of the file"
+            )
+
+
+def main():
+    cut = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("setups", nargs="+", choices=["layers", "experts", "unequal", "gigabit"])
+    args = parser.parse_args(sys.argv[1:cut])
+    with contextlib.ExitStack() as stack:
+        commands = {
+            setup: bench_command(stack, setup, args.model) + sys.argv[cut + 1 :]
+            for setup in ["one", *args.setups]
+        }
+        print_comparison(compete(commands), os.path.getsize(args.model))
+
+
+if __name__ == "__main__":
+    main()
