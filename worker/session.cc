@@ -193,6 +193,7 @@ void Session::run_step(v1::Step& step) {
   std::optional<v1::StepResult> result = stage_->run(std::move(step));
   busy_ += waiter_.work_time() - start;
   ++steps_;
+  awake_until_ = Clock::now() + kStayAwake;
   if (!result) return;
   v1::Report report;
   *report.mutable_step_result() = std::move(*result);

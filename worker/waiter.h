@@ -6,9 +6,9 @@
 
 namespace shoal::worker {
 
-// How long each side of an exchange stays awake for the other's next message: about a layer's time.
-// Waking a core costs as much as the round trip itself.
-inline constexpr std::chrono::milliseconds kStayAwake{4};
+// How long a worker stays awake for its next message: about a token's time. Waking a core costs
+// more than the round trip itself, and leaves it with cold caches.
+inline constexpr std::chrono::milliseconds kStayAwake{50};
 
 // Unwinds work that nobody wants any more.
 class Abandoned : public std::exception {};

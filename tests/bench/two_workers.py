@@ -59,9 +59,13 @@ def print_comparison(reports, file_bytes):
             )
     for name, report in reports.items():
         for worker in report["plan"]["workers"]:
+            speed = worker["speed"]
             print(
                 f"{name}: layers {worker['first_layer']} to {worker['end_layer']},"
-                f" peak memory {worker['peak_resident_bytes'] / file_bytes:.0%} of the file"
+                f" peak memory {worker['peak_resident_bytes'] / file_bytes:.0%} of the file;"
+                f" measured {speed['decode_bytes_per_second'] / 1e9:.1f} GB/s,"
+                f" {speed['prefill_multiply_adds_per_second'] / 1e9:.0f} G multiply-adds/s,"
+                f" {worker['link']['round_trip_seconds'] * 1e6:.0f} µs away"
             )
 
 

@@ -116,7 +116,7 @@ class QuantizedProduct {
 
   // Such passes want a short loop: unrolled whole, one ran at half the memory's speed on Zen 4.
   template <int kStrips, int kTokens>
-  static constexpr bool kMemoryBound = kStrips * kTokens <= 3;
+  static constexpr bool kMemoryBound = kStrips * kTokens <= 4;
 
   // For each group: enough that even a single pass touches every line.
   template <int kStrips>
