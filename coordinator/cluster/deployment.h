@@ -43,7 +43,7 @@ class Deployment {
   bool running() const { return phase_ == Phase::kRunning; }
   std::optional<Trouble> trouble() const;
   // Whether another plan would give the same work to the same workers.
-  bool carries_out(const Plan& plan, const RemoteWorkers& workers) const;
+  bool carries_out(const Plan& other, const RemoteWorkers& workers) const;
 
   // While it is running. The results come to whoever handles the workers' reports.
   void send(const Step& step);

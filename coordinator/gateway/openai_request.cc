@@ -22,7 +22,7 @@ void refuse_unsupported(const Fields& fields) {
   };
   const auto given = [&](const char* name) {
     const Json* value = fields.find(name);
-    return value != nullptr && *value != "" && *value != Json::array();
+    return value != nullptr && *value != Json("") && !(value->is_array() && value->empty());
   };
   for (const char* name : {"n", "best_of"}) {
     refuse_if(fields.integer(name, 1, INT32_MAX).value_or(1) > 1, name, "several choices");

@@ -83,7 +83,8 @@ struct ModelLayout {
 };
 
 // Throws an Error that names whatever is missing, misshapen or unsupported.
-ModelLayout read_layout(const gguf::Metadata& metadata, std::span<const gguf::TensorInfo> tensors);
+ModelLayout read_layout(const gguf::Metadata& metadata,
+                        std::span<const gguf::TensorInfo> tensor_infos);
 
 inline ModelLayout read_layout(const gguf::File& file) {
   return read_layout(file.metadata(), file.tensors());

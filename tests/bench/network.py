@@ -6,14 +6,19 @@ import subprocess
 from dataclasses import dataclass
 
 
-@dataclass
+@dataclass(frozen=True)
 class Host:
-    namespace: str
-    address: str
+    """By default, this machine's loopback."""
+
+    namespace: str = ""
+    address: str = "127.0.0.1"
 
     @property
     def prefix(self):
-        return ["ip", "netns", "exec", self.namespace]
+        return ["ip", "netns", "exec", self.namespace] if self.namespace else []
+
+
+LOOPBACK = Host()
 
 
 def run(command):

@@ -4,19 +4,10 @@ python -m tests.bench.one_machine MODEL.gguf --peer 'llama.cpp=PATH/llama-bench 
 """
 
 import argparse
-import json
 import shlex
 import statistics
-import subprocess
 
-from tests.bench.turns import SHOAL
-
-
-def run_json(*command):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    if done.returncode != 0:
-        raise SystemExit(done.stderr)
-    return json.loads(done.stdout)
+from tests.bench.turns import SHOAL, run_json
 
 
 def main():

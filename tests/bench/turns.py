@@ -8,6 +8,13 @@ from pathlib import Path
 SHOAL = Path(__file__).parents[2] / "build" / "shoal"
 
 
+def run_json(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode != 0:
+        raise SystemExit(done.stderr)
+    return json.loads(done.stdout)
+
+
 class Contestant(contextlib.AbstractContextManager):
     """A `shoal bench --json`, loaded and idle until it is given a turn."""
 

@@ -13,14 +13,13 @@ import subprocess
 import sys
 import tempfile
 
-from tests.bench.network import gigabit_pair
+from tests.bench.network import LOOPBACK, gigabit_pair
 from tests.bench.turns import SHOAL, compete
 
 
-def start_worker(stack, core, *flags, host=None):
-    prefix, address = (host.prefix, host.address) if host else ([], "127.0.0.1")
-    command = [*prefix, "taskset", "-c", core, SHOAL, "worker", "-t", 1, "--insecure", *flags]
-    command += ["--listen", f"{address}:0", "--log-level", "error"]
+def start_worker(stack, core, *flags, host=LOOPBACK):
+    command = [*host.prefix, "taskset", "-c", core, SHOAL, "worker", "-t", 1, "--insecure", *flags]
+    command += ["--listen", f"{host.address}:0", "--log-level", "error"]
     command += ["--cache-dir", stack.enter_context(tempfile.TemporaryDirectory())]
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
     stack.enter_context(process)

@@ -72,7 +72,13 @@ def test_refusals_name_their_cause(shoal, flags, cause):
 
 
 def test_taking_turns_waits_before_each_repetition():
-    command = [SHOAL, "bench", "-m", model_path(MODEL), *"-t 1 -p 8 -n 2 -r 2 --json".split()]
+    command = [
+        SHOAL,
+        "bench",
+        "-m",
+        model_path(MODEL),
+        *["-t", "1", "-p", "8", "-n", "2", "-r", "2", "--json"],
+    ]
     with Contestant("one", command) as contestant:
         for _ in range(4):
             assert contestant.wants_turn

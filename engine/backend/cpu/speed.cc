@@ -12,6 +12,10 @@ constexpr uint32_t kWidth = 2048;
 // 170 MB of Q4_K: past any cache that a core can reach.
 constexpr uint32_t kLargeRows = 144 << 10;
 
+// A real step reads many short streams out of gigabytes, with small operations between them. This
+// is the share of one long product's rate that it was measured to keep.
+constexpr double kShareInWholeSteps = 0.87;
+
 struct Trial {
   double DeviceSpeed::* rate;
   double amount;  // that `work` does each time
@@ -47,8 +51,8 @@ class Bench {
   explicit Bench(Backend& backend) : backend_(backend) { backend.reserve_workspace(10 << 20); }
 
   // Written to, or every page would be the system's one page of zeros.
-  Matrix matrix(uint32_t rows) const {
-    Matrix made = backend_.allocate_matrix({WeightType::kQ4_K, rows, kWidth});
+  Matrix matrix(WeightType type, uint32_t rows) const {
+    Matrix made = backend_.allocate_matrix({type, rows, kWidth});
     std::fill_n(made.storage->as<std::byte>(), bytes(made), std::byte{0x11});
     return made;
   }
@@ -57,10 +61,21 @@ class Bench {
     return encoded_size(matrix.shape.type, size_t{matrix.shape.rows} * kWidth);
   }
 
-  std::function<void()> projection(const Matrix& matrix, uint32_t tokens) {
-    const Rows input = rows(tokens, kWidth);
-    const Projection projection{&matrix, rows(tokens, matrix.shape.rows)};
+  std::function<void()> projection(const Matrix& matrix) {
+    const Rows input = rows(1, kWidth);
+    const Projection projection{&matrix, rows(1, matrix.shape.rows)};
     return [=, this] { backend_.project(input, {&projection, 1}); };
+  }
+
+  // Of Q4_K_M's types, with the quantizing and the activation that real products come with.
+  Trial feed_forward() {
+    constexpr uint32_t kTokens = 48;
+    network_ = {matrix(WeightType::kQ4_K, kWidth), matrix(WeightType::kQ4_K, kWidth),
+                matrix(WeightType::kQ6_K, kWidth)};
+    const Rows input = rows(kTokens, kWidth);
+    const Rows sum = rows(kTokens, kWidth);
+    return {&DeviceSpeed::prefill_multiply_adds_per_second, 3.0 * kTokens * kWidth * kWidth,
+            [=, this] { backend_.feed_forward(network_, input, nullptr, sum); }};
   }
 
   Trial attention() {
@@ -90,6 +105,7 @@ class Bench {
 
   Backend& backend_;
   std::vector<std::unique_ptr<Buffer>> buffers_;
+  FeedForward network_;
   Batch batch_;
   KvCache cache_;
 };
@@ -98,7 +114,7 @@ class Bench {
 
 DeviceSpeed measure_speed(Backend& backend, const Kernels& kernels, ThreadPool& pool) {
   Bench bench(backend);
-  const Matrix large = bench.matrix(kLargeRows);
+  const Matrix large = bench.matrix(WeightType::kQ4_K, kLargeRows);
   const size_t bytes = Bench::bytes(large);
   const auto read = [&] {
     pool.run_in_pieces(bytes, 2 << 20, [&](size_t begin, size_t end) {
@@ -112,19 +128,17 @@ DeviceSpeed measure_speed(Backend& backend, const Kernels& kernels, ThreadPool& 
     pool.run(tasks, [&](size_t /*task*/) { kernels.multiply_in_registers(kRounds); });
   };
 
-  constexpr uint32_t kTokens = 96;
-  const Matrix small = bench.matrix(4096);
-  Trial trials[] = {{&DeviceSpeed::peak_bytes_per_second, static_cast<double>(bytes), read},
-                    {&DeviceSpeed::decode_bytes_per_second, static_cast<double>(bytes),
-                     bench.projection(large, 1)},
-                    {&DeviceSpeed::peak_multiply_adds_per_second,
-                     static_cast<double>(tasks * kernels.multiply_in_registers(kRounds)), multiply},
-                    {&DeviceSpeed::prefill_multiply_adds_per_second,
-                     1.0 * kTokens * small.shape.rows * kWidth, bench.projection(small, kTokens)},
-                    bench.attention()};
+  Trial trials[] = {
+      {&DeviceSpeed::peak_bytes_per_second, static_cast<double>(bytes), read},
+      {&DeviceSpeed::decode_bytes_per_second, static_cast<double>(bytes), bench.projection(large)},
+      {&DeviceSpeed::peak_multiply_adds_per_second,
+       static_cast<double>(tasks * kernels.multiply_in_registers(kRounds)), multiply},
+      bench.feed_forward(),
+      bench.attention()};
   DeviceSpeed speed = median_rates(trials);
   speed.peak_bytes_per_second =
       std::max(speed.peak_bytes_per_second, speed.decode_bytes_per_second);
+  speed.decode_bytes_per_second *= kShareInWholeSteps;
   return speed;
 }
 

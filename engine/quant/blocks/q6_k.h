@@ -18,11 +18,12 @@ struct BlockQ6_K {
   Half scale;
 
   constexpr float value(int index) const {
+    const int group = index / 16;
     const int half = index / 128;
     const int quarter = index / 32 % 4;
     const int low = (nibbles[half * 64 + index % 64] >> (quarter / 2 * 4)) & 15;
     const int high = (high_pairs[half * 32 + index % 32] >> (quarter * 2)) & 3;
-    return half_to_float(scale) * static_cast<float>(group_scales[index / 16]) *
+    return half_to_float(scale) * static_cast<float>(group_scales[group]) *
            static_cast<float>((low | high << 4) - 32);
   }
 };
