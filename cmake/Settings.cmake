@@ -43,3 +43,5 @@ function(shoal_library name)
   target_include_directories(${name} PUBLIC ${SHOAL_ROOT})
   target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
+
+include(${CMAKE_CURRENT_LIST_DIR}/Gpu.cmake)

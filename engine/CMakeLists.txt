@@ -37,3 +37,10 @@ shoal_library(shoal_engine
           backend/reference/reference_backend.cc model/forward.cc model/shard.cc model/weights.cc
   PUBLIC shoal_model_types shoal_sampling
   PRIVATE shoal_cpu_kernels Threads::Threads)
+
+# In the whole project, a build with no GPU toolkit makes these only for what links them.
+if(NOT SHOAL_GPU AND NOT PROJECT_NAME STREQUAL "shoal_engine")
+  set(only_if_linked EXCLUDE_FROM_ALL)
+endif()
+add_subdirectory(backend/gpu ${only_if_linked})
+add_subdirectory(check ${only_if_linked})

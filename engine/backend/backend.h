@@ -112,6 +112,10 @@ class Backend {
   // Makes the room that operations work in at least `workspace_bytes(...)` large.
   virtual void reserve_workspace(uint64_t bytes) = 0;
 
+  // A device may hold operations back until a download. These start them, and also wait for them.
+  virtual void submit() {}
+  virtual void finish() {}
+
   // Names the batch that the operations below mean. It must stay alive while they are called.
   virtual void begin_step(const Batch& batch) = 0;
 

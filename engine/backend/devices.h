@@ -26,4 +26,33 @@ struct CpuOptions {
 // Its threads sleep while it is idle. Throws an Error for an instruction set that cannot run.
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options = {});
 
+// What follows is in the library shoal_gpu.
+
+struct GpuInfo {
+  std::string name;
+  std::string architecture;  // such as "sm_120" or "gfx1151"
+  std::string pci_address;   // as sysfs spells it
+  // As the driver reports them. An integrated GPU shares this memory with the processor.
+  uint64_t total_bytes = 0;
+  uint64_t free_bytes = 0;
+  bool integrated = false;
+  unsigned processors = 0;
+  unsigned lanes = 0;
+};
+
+struct GpuList {
+  std::vector<GpuInfo> gpus;
+  std::string why_none;  // such as a missing driver
+};
+
+GpuList list_gpus();
+
+struct GpuOptions {
+  unsigned index = 0;  // in `list_gpus()`
+  bool matrix_cores = true;
+};
+
+// Throws an Error if there is no such GPU. To serve, open it through engine/check/self_check.h.
+std::unique_ptr<Backend> make_gpu_backend(const GpuOptions& options = {});
+
 }  // namespace shoal

@@ -6,6 +6,22 @@
 
 namespace shoal {
 
+LayerState allocate_state(Backend& backend, const ModelConfig& config, const Capacity& capacity,
+                          Mixer mixer) {
+  LayerState state{.expert_picks = backend.allocate(config.moe.experts * sizeof(uint64_t))};
+  if (mixer == Mixer::kAttention) {
+    const uint64_t values = uint64_t{capacity.pages} * kPageTokens * config.attention.kv_width();
+    state.cache = {backend.allocate(cache_bytes(capacity.key_type, values)),
+                   backend.allocate(cache_bytes(capacity.value_type, values)), capacity.key_type,
+                   capacity.value_type};
+  } else {
+    const DeltaNetConfig& net = config.delta_net;
+    state.conv_history = backend.allocate(capacity.slots * net.history_size() * sizeof(float));
+    state.delta_states = backend.allocate(capacity.slots * net.state_size() * sizeof(float));
+  }
+  return state;
+}
+
 void Forward::layer(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,
                     const LayerState& state) const {
   backend.norm(residual(), *weights.mixer_norm, config.epsilon, normed());
@@ -102,6 +118,7 @@ void Forward::dispatch(uint32_t index) const {
 }
 
 void Forward::collect() const {
+  backend.submit();
   std::ranges::fill(host.rows, 0.0F);
   exchange->collect(host.rows);
   backend.upload(std::as_bytes(std::span(host.rows)), *scratch.remote_sums);

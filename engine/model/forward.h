@@ -20,6 +20,9 @@ struct LayerState {
   std::unique_ptr<Buffer> expert_picks;
 };
 
+LayerState allocate_state(Backend& backend, const ModelConfig& config, const Capacity& capacity,
+                          Mixer mixer);
+
 // The host's side of an expert exchange.
 struct ExchangeBuffers {
   std::vector<float> rows;

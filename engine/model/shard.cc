@@ -7,25 +7,6 @@
 #include "engine/model/forward.h"
 
 namespace shoal {
-namespace {
-
-LayerState allocate_state(Backend& backend, const ModelConfig& config, const Capacity& capacity,
-                          Mixer mixer) {
-  LayerState state{.expert_picks = backend.allocate(config.moe.experts * sizeof(uint64_t))};
-  if (mixer == Mixer::kAttention) {
-    const uint64_t values = uint64_t{capacity.pages} * kPageTokens * config.attention.kv_width();
-    state.cache = {backend.allocate(cache_bytes(capacity.key_type, values)),
-                   backend.allocate(cache_bytes(capacity.value_type, values)), capacity.key_type,
-                   capacity.value_type};
-  } else {
-    const DeltaNetConfig& net = config.delta_net;
-    state.conv_history = backend.allocate(capacity.slots * net.history_size() * sizeof(float));
-    state.delta_states = backend.allocate(capacity.slots * net.state_size() * sizeof(float));
-  }
-  return state;
-}
-
-}  // namespace
 
 class Shard::Impl {
  public:
@@ -65,7 +46,10 @@ class Shard::Impl {
       if (exchange != nullptr) exchange->between_layers();
     }
     if (!share_.has_head(config_)) return download(*scratch_.residual, activations, result_);
-    if (batch.outputs() == 0) return {};
+    if (batch.outputs() == 0) {
+      backend_.finish();
+      return {};
+    }
     forward.head(weights_, batch.outputs());
     return download(*scratch_.logits, size_t{batch.outputs()} * config_.vocabulary, result_);
   }

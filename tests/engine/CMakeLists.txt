@@ -2,10 +2,13 @@ shoal_test(model_accuracy_test SOURCES model_accuracy_test.cc weight_codec_test.
            LIBRARIES shoal_test_accuracy)
 
 shoal_test(engine_test
-  SOURCES gguf_file_test.cc layout_test.cc operation_conformance_test.cc sampler_test.cc
+  SOURCES cpu_backend_test.cc
+          gguf_file_test.cc layout_test.cc operation_conformance_test.cc sampler_test.cc
           shard_test.cc thread_pool_test.cc weight_conformance_test.cc
   LIBRARIES shoal_engine)
 
 add_test(NAME Kernels.ShareNoFunctionWithOtherFiles
   COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:shoal_cpu_kernels>"
           -P ${CMAKE_CURRENT_SOURCE_DIR}/kernel_symbols.cmake)
+
+add_subdirectory(gpu)

@@ -1,140 +1,41 @@
-// What the conformance tests share: random inputs, and running the same calls on a back end and on
-// the reference.
+// What the conformance tests share: running the same calls on each back end and on the reference.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-#include <cstring>
-#include <random>
+#include <functional>
+#include <string>
 #include <vector>
 
 #include "engine/backend/devices.h"
-#include "engine/quant/blocks.h"
+#include "engine/check/rig.h"
 #include "tests/support/support.h"
 
 namespace shoal::testing {
 
-using Values = std::vector<float>;
+using check::append;
+using check::Errors;
+using check::exact_activations;
+using check::kRoundingError;
+using check::relative_error;
+using check::Rig;
+using check::Values;
 
-// Owns a back end's buffers, and a random stream that is the same in every rig.
-class Rig {
- public:
-  explicit Rig(std::unique_ptr<Backend> owned) : backend(std::move(owned)) {
-    backend->reserve_workspace(32 << 20);
-  }
-
-  Values random(size_t count, float deviation = 1) {
-    std::normal_distribution<float> normal(0, deviation);
-    Values values(count);
-    for (float& value : values) value = normal(engine);
-    return values;
-  }
-
-  template <typename T>
-  const Buffer& buffer(const std::vector<T>& values) {
-    buffers_.push_back(backend->allocate(values.size() * sizeof(T)));
-    backend->upload(std::as_bytes(std::span(values)), *buffers_.back());
-    return *buffers_.back();
-  }
-
-  Rows rows(const Values& values, uint32_t width) {
-    return {&buffer(values), static_cast<uint32_t>(values.size() / width), width};
-  }
-  Rows random_rows(uint32_t count, uint32_t width) {
-    return rows(random(size_t{count} * width), width);
-  }
-
-  template <typename T>
-  std::vector<T> read(const Buffer& from, size_t count) {
-    std::vector<T> values(count);
-    backend->download(from, std::as_writable_bytes(std::span(values)));
-    return values;
-  }
-  Values read(Rows from) { return read<float>(*from.buffer, size_t{from.count} * from.width); }
-
-  // Every bit of a quantized block is random, or is `fill`, but for its 16-bit scales.
-  Matrix matrix(const MatrixShape& shape, std::optional<uint8_t> fill = std::nullopt) {
-    Matrix made = backend->allocate_matrix(shape);
-    std::vector<std::byte> blocks(encoded_size(shape.type, size_t{shape.rows} * shape.columns));
-    for (uint32_t place = 0; place < shape.stacked; ++place) {
-      SupportedBlocks::dispatch(shape.type, [&]<typename Block>() {
-        for (size_t at = 0; at < blocks.size(); at += sizeof(Block)) {
-          const Block block = make_block<Block>(fill);
-          std::memcpy(&blocks[at], &block, sizeof(block));
-        }
-      });
-      backend->load_rows(made, place, 0, blocks);
-    }
-    return made;
-  }
-
-  std::unique_ptr<Backend> backend;
-  std::mt19937 engine{1};
-
- private:
-  template <typename Block>
-  Block make_block(std::optional<uint8_t> fill) {
-    const float number = std::uniform_real_distribution<float>(-0.1F, 0.1F)(engine);
-    if constexpr (std::is_same_v<Block, BlockF32>) {
-      return {number};
-    } else if constexpr (std::is_same_v<Block, BlockF16>) {
-      return {float_to_half(number)};
-    } else if constexpr (std::is_same_v<Block, BlockBF16>) {
-      return {static_cast<uint16_t>(std::bit_cast<uint32_t>(number) >> 16)};
-    } else {
-      std::array<uint8_t, sizeof(Block)> bytes{};
-      for (uint8_t& byte : bytes) byte = fill.value_or(engine());
-      auto block = std::bit_cast<Block>(bytes);
-      if constexpr (requires { block.scales; }) {
-        block.scales.scale = float_to_half(number / 400);
-        block.scales.min_scale = float_to_half(number / 50);
-      } else {
-        block.scale = float_to_half(number / (Block::kValues == 32 ? 50 : 1000));
-      }
-      return block;
-    }
-  }
-
-  std::vector<std::unique_ptr<Buffer>> buffers_;
+struct Subject {
+  std::string name;
+  std::function<std::unique_ptr<Backend>()> open;
 };
 
-// Rounding to floats bounds every error; the noise of int8 activations, only their average.
-enum class Errors : uint8_t { kLargest, kRootMeanSquare };
+// The back ends under test. Each program that holds the suite defines its own.
+std::vector<Subject> subjects();
 
-// As a share of the root mean square of what was expected.
-inline double relative_error(const Values& actual, const Values& expected,
-                             Errors measure = Errors::kLargest) {
-  if (actual.size() != expected.size() || expected.empty()) return INFINITY;
-  double largest = 0;
-  double error_squares = 0;
-  double squares = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (!std::isfinite(actual[i])) return INFINITY;
-    const double error = std::abs(actual[i] - expected[i]);
-    largest = std::max(largest, error);
-    error_squares += error * error;
-    squares += expected[i] * expected[i];
-  }
-  if (measure == Errors::kRootMeanSquare) return std::sqrt(error_squares / squares);
-  return largest / std::sqrt(squares / static_cast<double>(expected.size()));
-}
-
-// A few hundred roundings of a float.
-inline constexpr double kRoundingError = 2e-5;
-
-// `compute(rig)` returns Values. Three threads share work out unevenly.
+// `compute(rig)` returns Values.
 template <typename Compute>
 void expect_conforms(double tolerance, Compute compute, Errors measure = Errors::kLargest) {
   Rig reference(make_reference_backend());
   const Values expected = compute(reference);
-  for (const std::string& instruction_set : cpu_instruction_sets()) {
-    Rig rig(make_cpu_backend({3, instruction_set}));
-    EXPECT_LE(relative_error(compute(rig), expected, measure), tolerance) << instruction_set;
+  for (const Subject& subject : subjects()) {
+    Rig rig(subject.open());
+    EXPECT_LE(relative_error(compute(rig), expected, measure), tolerance) << subject.name;
   }
-}
-
-inline void append(Values& all, const Values& more) {
-  all.insert(all.end(), more.begin(), more.end());
 }
 
 }  // namespace shoal::testing

@@ -1,4 +1,4 @@
-// The operations on activations and caches, for every instruction set, against the reference.
+// The operations on activations and caches, on every back end, against the reference.
 #include <numeric>
 
 #include "tests/engine/conformance.h"
@@ -72,6 +72,30 @@ TEST(OperationConformance, AttendsAcrossStretchesAndThreads) {
                             {{250}, {261}, {1}, {1}, {254}, {3}, {1}}, 25);
 }
 
+TEST(OperationConformance, AttendsOverLongContextsAndWideHeads) {
+  using enum CacheType;
+  expect_conforms(5 * kRoundingError, [](Rig& rig) {
+    // The layout of a page is the back end's own, so all but the newest keys are left zero.
+    const AttentionConfig config{2, 1, 16};
+    Batch batch = steps_of({{40}}, 140)[0];
+    const uint64_t bytes = cache_bytes(kF16, uint64_t{140} * kPageTokens * config.kv_width());
+    const KvCache cache{rig.backend->allocate(bytes), rig.backend->allocate(bytes)};
+    Values all;
+    for (const auto& [position, length] : {std::pair(0U, 40U), {4090U, 40U}, {4400U, 2U}}) {
+      batch.segments[0].position = position;
+      batch.tokens.resize(batch.segments[0].length = length);
+      const Rows queries = rig.random_rows(length, config.query_width());
+      const Rows keys = rig.rows(rig.random(size_t{length} * 16, 3), 16);
+      const Rows output = rig.random_rows(length, config.query_width());
+      rig.backend->begin_step(batch);
+      rig.backend->attend(config, queries, keys, keys, cache, output);
+      append(all, rig.read(output));
+    }
+    return all;
+  });
+  expect_attention_conforms({2, 1, 400, true}, kF16, kF16, {{35}, {1}}, 2);
+}
+
 const std::vector<std::vector<uint32_t>> kRecurrentSteps = {{70, 1, 0}, {1, 2, 3}, {1, 0, 1}};
 
 TEST(OperationConformance, ConvolvesAcrossSteps) {
@@ -94,7 +118,8 @@ TEST(OperationConformance, ConvolvesAcrossSteps) {
 }
 
 TEST(OperationConformance, FollowsTheDeltaRuleAcrossSteps) {
-  for (const DeltaNetConfig config : {DeltaNetConfig{1, 2, 128}, {2, 6, 48}, {2, 2, 16}}) {
+  for (const DeltaNetConfig config :
+       {DeltaNetConfig{1, 2, 128}, {2, 6, 48}, {2, 2, 16}, {1, 1, 144}}) {
     expect_conforms(10 * kRoundingError, [config](Rig& rig) {
       Values rates = rig.random(config.value_heads);
       for (float& rate : rates) rate = -0.1F * std::exp(rate);
@@ -160,10 +185,6 @@ TEST(OperationConformance, RoutesAndCountsPicks) {
       return all;
     });
   }
-}
-
-TEST(CpuBackend, RefusesAnUnknownInstructionSetByName) {
-  EXPECT_THAT([] { make_cpu_backend({1, "altivec"}); }, fails_with("cannot run \"altivec\""));
 }
 
 }  // namespace

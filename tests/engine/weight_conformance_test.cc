@@ -1,4 +1,4 @@
-// The operations that read weights, for every type and instruction set, against the reference.
+// The operations that read weights, for every type and back end, against the reference.
 #include "tests/engine/conformance.h"
 
 namespace shoal::testing {
@@ -27,20 +27,6 @@ class WeightConformance : public ::testing::TestWithParam<WeightType> {
             rig.matrix({GetParam(), width, inner, stacked})};
   }
 };
-
-// Values that int8 holds exactly, at a scale that changes from one long block to the next. With
-// these a quantized product must be as exact as a float one.
-Values exact_activations(Rig& rig, uint32_t tokens, uint32_t columns) {
-  Values values;
-  for (uint32_t token = 0; token < tokens; ++token) {
-    for (uint32_t i = 0; i < columns; ++i) {
-      const int code = i % 32 == token % 32 ? 127 : static_cast<int>(rig.engine() % 255) - 127;
-      values.push_back(
-          std::ldexp(static_cast<float>(code), -6 - static_cast<int>((token + i / 256) % 3)));
-    }
-  }
-  return values;
-}
 
 TEST_P(WeightConformance, ProjectsEveryCountOfTokens) {
   expect_conforms(kRoundingError, [](Rig& rig) {
@@ -127,8 +113,8 @@ TEST_P(WeightConformance, RunsOnlyTheExpertsThatItHolds) {
 }
 
 TEST_P(WeightConformance, KeepsANanToItsOwnRow) {
-  for (const std::string& instruction_set : cpu_instruction_sets()) {
-    Rig rig(make_cpu_backend({1, instruction_set}));
+  for (const Subject& subject : subjects()) {
+    Rig rig(subject.open());
     const Matrix matrix = rig.matrix({GetParam(), 16, columns()});
     Values input = rig.random(size_t{2} * columns());
     input[5] = NAN;
@@ -136,7 +122,7 @@ TEST_P(WeightConformance, KeepsANanToItsOwnRow) {
     rig.backend->project(rig.rows(input, columns()), {{{&matrix, output}}});
     const Values result = rig.read(output);
     for (size_t i = 0; i < result.size(); ++i)
-      EXPECT_EQ(std::isnan(result[i]), i < 16) << instruction_set;
+      EXPECT_EQ(std::isnan(result[i]), i < 16) << subject.name;
   }
 }
 

@@ -1,0 +1,13 @@
+# The host's side is plain C++. Only runtime.cu, which holds every kernel, needs a GPU compiler.
+shoal_library(shoal_gpu SOURCES gpu_backend.cc multiplier.cc queue.cc speed.cc PUBLIC shoal_engine)
+if(SHOAL_GPU)
+  add_library(shoal_gpu_runtime OBJECT runtime.cu)
+  set_source_files_properties(runtime.cu PROPERTIES LANGUAGE ${SHOAL_GPU})
+  target_include_directories(shoal_gpu_runtime PRIVATE ${SHOAL_ROOT})
+  # In place of the project's options, which are the host compiler's.
+  set_target_properties(shoal_gpu_runtime PROPERTIES COMPILE_OPTIONS "${SHOAL_GPU_OPTIONS}")
+  target_sources(shoal_gpu PRIVATE $<TARGET_OBJECTS:shoal_gpu_runtime>)
+  target_link_libraries(shoal_gpu PRIVATE shoal_gpu_runtime)
+else()
+  target_sources(shoal_gpu PRIVATE no_runtime.cc)
+endif()

@@ -1,0 +1,345 @@
+// What the host asks of a GPU. Each command is the whole argument of one kernel, so two equal
+// lists of commands do the same work, and one can be replayed in place of the other.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <variant>
+
+#include "engine/base/numbers.h"
+#include "engine/model/batch.h"
+
+namespace shoal::gpu {
+
+inline constexpr uint32_t kBlockThreads = 256;
+// Threads that exchange values with each other: a warp, or half of a 64-lane wavefront.
+inline constexpr uint32_t kTeamThreads = 32;
+inline constexpr uint32_t kBlockTeams = kBlockThreads / kTeamThreads;
+
+// A count of blocks, or the place of one.
+struct Grid {
+  uint32_t x = 1, y = 1, z = 1;
+};
+
+constexpr uint32_t blocks_for(uint64_t threads) {
+  return static_cast<uint32_t>(ceil_div<uint64_t>(threads, kBlockThreads));
+}
+
+// Values that move in one load.
+template <typename T, uint32_t kCount>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
+  T at[kCount];
+};
+
+// Activations as the quantized products read them: value = scale * code.
+struct InputGroup {
+  static constexpr uint32_t kValues = 32;
+
+  Pack<uint32_t, 8> codes;
+  float scale;
+  float sum;  // of the values
+};
+
+// One token of the step.
+struct StepRow {
+  Token token;
+  uint32_t position;
+  uint32_t slot;
+  uint32_t before, after;  // tokens of the same segment
+  uint32_t first_page;     // where the sequence's pages start in `Step::pages`
+};
+
+// The batch, in device memory: a decode step's commands do not change as its sequences grow.
+struct Step {
+  const StepRow* rows = nullptr;
+  const uint32_t* first_rows = nullptr;  // of each segment
+  const uint32_t* output_rows = nullptr;
+  const uint32_t* pages = nullptr;
+  uint32_t row_count = 0, segment_count = 0;
+
+  bool operator==(const Step&) const = default;
+};
+
+// Between device memory and pinned memory. With no source it writes zeros.
+struct Copy {
+  void* to;
+  const void* from;
+  uint64_t bytes;
+
+  bool operator==(const Copy&) const = default;
+};
+
+// Reorders rows, as a file has them, into tiles.
+struct PackTiles {
+  WeightType type;
+  const std::byte* blocks;
+  std::byte* tiles;
+  uint32_t rows, columns, row_blocks;
+
+  Grid grid() const { return {blocks_for(uint64_t{rows} * row_blocks)}; }
+  bool operator==(const PackTiles&) const = default;
+};
+
+struct Embed {
+  WeightType type;
+  Step step;
+  const std::byte* table;
+  float* output;
+  uint32_t columns, row_bytes;
+
+  Grid grid() const { return {step.row_count}; }
+  bool operator==(const Embed&) const = default;
+};
+
+struct SelectOutputs {
+  Step step;
+  const float* input;
+  float* output;
+  uint32_t count, width;
+
+  Grid grid() const { return {count, blocks_for(width)}; }
+  bool operator==(const SelectOutputs&) const = default;
+};
+
+struct Add {
+  const float* addend;
+  float* sum;
+  uint64_t count;
+
+  Grid grid() const { return {blocks_for(count)}; }
+  bool operator==(const Add&) const = default;
+};
+
+struct Norm {
+  const float *input, *weights;
+  float* output;
+  uint32_t count, width;
+  float epsilon;
+
+  Grid grid() const { return {count}; }
+  bool operator==(const Norm&) const = default;
+};
+
+struct Rotate {
+  float* values;
+  const float *norm, *angles;
+  uint32_t count, heads, head_stride, head_size, pairs;
+  float epsilon;
+  bool adjacent;
+
+  Grid grid() const { return {count, ceil_div(heads, kBlockTeams)}; }
+  bool operator==(const Rotate&) const = default;
+};
+
+struct Quantize {
+  const float* input;
+  InputGroup* output;
+  uint64_t groups;
+
+  Grid grid() const { return {blocks_for(groups)}; }
+  bool operator==(const Quantize&) const = default;
+};
+
+// The tokens that one block multiplies by one matrix of a stack.
+struct Job {
+  uint32_t place, first, count;
+};
+
+// Matrices of one type times the same tokens.
+struct Product {
+  enum class Method : uint8_t { kOneToken, kFewTokens, kDotTiles, kMatrixTiles };
+  enum class Ending : uint8_t { kStore, kAdd, kTimesSiluOfOutput };
+  static constexpr uint32_t kMaxParts = 4;
+  static constexpr uint32_t kFewTokens = 4;
+  static constexpr uint32_t kTiledTokens = 64;
+  static constexpr uint32_t kTiledRows = 128;
+
+  struct Part {
+    const std::byte* weights = nullptr;
+    const float* bias = nullptr;
+    float* output = nullptr;
+    uint32_t rows = 0;
+    Ending ending = Ending::kStore;
+
+    bool operator==(const Part&) const = default;
+  };
+
+  // Which expert each token meets. Without `choices` there is only one matrix.
+  struct Routing {
+    const ExpertChoice* choices = nullptr;
+    const int32_t* places = nullptr;
+    // If the choices were grouped by expert: each job names a stretch of `members`.
+    const Job* jobs = nullptr;
+    const uint32_t* members = nullptr;
+    uint32_t job_count = 0;
+    uint32_t tokens_per_input = 1;
+
+    bool operator==(const Routing&) const = default;
+  };
+
+  WeightType type = WeightType::kF32;
+  Method method = Method::kOneToken;
+  Part parts[kMaxParts];
+  const std::byte* gate = nullptr;     // if set, the result is times the SiLU of this matrix's
+  const float* token_gates = nullptr;  // if set, the result is times the logistic of these
+  const void* inputs = nullptr;        // InputGroups for quantized weights, or else floats
+  uint32_t tokens = 0, columns = 0, row_bytes = 0;
+  uint64_t place_bytes = 0;
+  Routing routing;
+
+  constexpr bool tiled() const { return method >= Method::kDotTiles; }
+  constexpr uint32_t block_tokens() const {
+    if (tiled()) return kTiledTokens;
+    return method == Method::kOneToken ? 1 : kFewTokens;
+  }
+  Grid grid() const {
+    uint32_t blocks = 0;
+    for (const Part& part : parts)
+      blocks += ceil_div(part.rows, tiled() ? +kTiledRows : +kTileRows);
+    return {blocks, routing.jobs != nullptr ? routing.job_count : ceil_div(tokens, block_tokens())};
+  }
+  bool operator==(const Product&) const = default;
+};
+
+struct Route {
+  const float* logits;
+  ExpertChoice* choices;
+  uint64_t* picks;
+  uint32_t count, experts, used;
+
+  Grid grid() const { return {ceil_div(count, kBlockTeams)}; }
+  bool operator==(const Route&) const = default;
+};
+
+// Sorts choices by expert, into jobs of at most `job_size`. Jobs left over are empty.
+struct GroupChoices {
+  const ExpertChoice* choices;
+  const int32_t* places;
+  Job* jobs;
+  uint32_t *members, *cursors;
+  uint32_t count, stacked, job_count, job_size;
+
+  Grid grid() const { return {}; }
+  bool operator==(const GroupChoices&) const = default;
+};
+
+// Adds each row's weighted results, `columns` of them for each choice, to its sum.
+struct MixExperts {
+  const ExpertChoice* choices;
+  const int32_t* places;
+  const float* results;
+  float* sums;
+  uint32_t count, used, columns, width;
+
+  Grid grid() const { return {count, blocks_for(columns)}; }
+  bool operator==(const MixExperts&) const = default;
+};
+
+struct PagedCache {
+  void *keys, *values;
+  CacheType key_type, value_type;
+  uint32_t heads, head_size;
+
+  bool operator==(const PagedCache&) const = default;
+};
+
+struct CacheTokens {
+  Step step;
+  PagedCache cache;
+  const float *keys, *values;
+
+  Grid grid() const {
+    return {step.row_count, blocks_for(uint64_t{cache.heads} * cache.head_size)};
+  }
+  bool operator==(const CacheTokens&) const = default;
+};
+
+// A context is cut into stretches, which are dealt in turn to `kSplits` splits. With `partials`
+// each split has its own block, and MergeSplits ends the work; without, one block takes them all.
+struct Attend {
+  static constexpr uint32_t kSplits = 32;
+  static constexpr uint32_t kBlockQueries = 16;
+  static constexpr uint32_t kBlockValues = 256;
+
+  Step step;
+  PagedCache cache;
+  const float* queries;
+  float *output, *partials;
+  uint32_t heads;
+  bool gated;
+
+  // The values, the largest score and the sum of the weights, padded for wide loads.
+  constexpr uint32_t partial_size() const { return cache.head_size + 4; }
+  constexpr uint32_t group() const { return heads / cache.heads; }
+  constexpr uint32_t group_blocks() const { return ceil_div(group(), kBlockQueries); }
+  constexpr uint32_t value_blocks() const { return ceil_div(cache.head_size, kBlockValues); }
+  Grid grid() const {
+    return {step.row_count, cache.heads * group_blocks() * value_blocks(),
+            partials != nullptr ? kSplits : 1};
+  }
+  bool operator==(const Attend&) const = default;
+};
+
+struct MergeSplits {
+  Attend attend;
+
+  Grid grid() const {
+    return {attend.step.row_count, blocks_for(uint64_t{attend.heads} * attend.cache.head_size)};
+  }
+  bool operator==(const MergeSplits&) const = default;
+};
+
+struct Convolve {
+  Step step;
+  const float *input, *kernel;
+  float *history, *output;
+  uint32_t width, taps;
+
+  Grid grid() const { return {step.row_count, blocks_for(width)}; }
+  bool operator==(const Convolve&) const = default;
+};
+
+// What one token does to one head, worked out ahead of the sequential part.
+struct alignas(16) DeltaFactors {
+  float decay, beta, key_scale, query_scale;
+};
+
+struct DeltaRule {
+  enum class Phase : uint8_t { kFactors, kRecurrence, kGate };
+  static constexpr uint32_t kThreadValues = 16;
+
+  Phase phase;
+  Step step;
+  const float *mixed, *alpha, *beta, *gate, *decay_rate, *alpha_bias, *head_norm;
+  DeltaFactors* factors;
+  float *states, *output;
+  uint32_t key_heads, value_heads, size;
+  float epsilon;
+
+  // The threads that share one row of a head's state.
+  constexpr uint32_t row_threads() const { return size <= 8 * kThreadValues ? 8 : kTeamThreads; }
+  Grid grid() const {
+    if (phase != Phase::kRecurrence) return {step.row_count, ceil_div(value_heads, kBlockTeams)};
+    return {step.segment_count, value_heads, blocks_for(uint64_t{size} * row_threads())};
+  }
+  bool operator==(const DeltaRule&) const = default;
+};
+
+// Meets the hardware's limits: reads `count` packs, then each warp multiplies `rounds` times
+// `kChains` pairs of 16 x 16 tiles.
+struct Probe {
+  static constexpr uint32_t kChains = 4;
+
+  Pack<uint32_t, 4>* data;
+  uint64_t count;
+  uint32_t blocks, rounds;
+
+  Grid grid() const { return {blocks}; }
+  bool operator==(const Probe&) const = default;
+};
+
+using Command = std::variant<Copy, PackTiles, Embed, SelectOutputs, Add, Norm, Rotate, Quantize,
+                             Product, Route, GroupChoices, MixExperts, CacheTokens, Attend,
+                             MergeSplits, Convolve, DeltaRule, Probe>;
+
+}  // namespace shoal::gpu

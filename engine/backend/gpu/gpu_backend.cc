@@ -1,0 +1,228 @@
+// The back end's operations as commands. Plain C++: the same code drives CUDA, HIP and the
+// emulator.
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "engine/backend/gpu/device.h"
+#include "engine/backend/gpu/multiplier.h"
+#include "engine/backend/gpu/queue.h"
+#include "engine/backend/gpu/speed.h"
+#include "engine/base/error.h"
+
+namespace shoal::gpu {
+namespace {
+
+// The part of the workspace that describes the step: the longest one, and eight million tokens'
+// worth of pages.
+constexpr uint64_t kStepBytes = 3 << 20;
+// Longer steps are prefill, whose shapes seldom recur and whose launches hide behind their work.
+constexpr uint32_t kMostReplayedRows = 32;
+// With more rows than this, attention has blocks enough without splitting contexts.
+constexpr uint32_t kMostSplitRows = 32;
+
+const float* floats(const Buffer* buffer) {
+  return buffer != nullptr ? buffer->as<float>() : nullptr;
+}
+
+class GpuBackend final : public Backend {
+ public:
+  GpuBackend(std::unique_ptr<Device> device, bool matrix_cores)
+      : device_(std::move(device)),
+        queue_(*device_),
+        matrix_cores_(matrix_cores),
+        step_memory_(queue_.allocate(kStepBytes)) {}
+
+  std::string name() const override {
+    return concat(device_->info().name, " (", device_->info().architecture,
+                  matrix_cores_ ? ")" : ", without matrix cores)");
+  }
+  DeviceSpeed measure_speed() override {
+    return gpu::measure_speed(*this, queue_, device_->info());
+  }
+
+  std::unique_ptr<Buffer> allocate(uint64_t bytes) override { return queue_.allocate(bytes); }
+  void upload(std::span<const std::byte> from, const Buffer& to) override {
+    queue_.upload(from, to.address());
+  }
+  void download(const Buffer& from, std::span<std::byte> to) override {
+    queue_.download(from.address(), to);
+  }
+  void submit() override { queue_.submit(); }
+  void finish() override { queue_.finish(); }
+
+  Matrix allocate_matrix(const MatrixShape& shape) override {
+    return {shape, allocate(shape.stacked * place_bytes(shape))};
+  }
+
+  void load_rows(const Matrix& matrix, uint32_t place, uint32_t first_row,
+                 std::span<const std::byte> blocks) override {
+    const MatrixShape& shape = matrix.shape;
+    const size_t stride = row_bytes(shape);
+    const size_t tile_bytes = kTileRows * stride;
+    const size_t at_once = std::max<size_t>(workspace_.room() / tile_bytes, 1) * tile_bytes;
+    auto* staged = Workspace(workspace_).take<std::byte>(at_once);
+    std::byte* tiles =
+        matrix.storage->as<std::byte>() + place * place_bytes(shape) + first_row * stride;
+    for (size_t done = 0; done < blocks.size(); done += at_once) {
+      const size_t bytes = std::min(at_once, blocks.size() - done);
+      queue_.upload(blocks.subspan(done, bytes), staged);
+      queue_.push(PackTiles{shape.type, staged, tiles + done, static_cast<uint32_t>(bytes / stride),
+                            shape.columns, shape.columns / type_info(shape.type).block_values});
+      queue_.submit();
+    }
+  }
+
+  void reserve_workspace(uint64_t bytes) override {
+    if (bytes <= kStepBytes + workspace_.room()) return;
+    workspace_ = {};
+    workspace_memory_.reset();
+    const uint64_t room = round_up(bytes - kStepBytes, Workspace::kAlignment);
+    workspace_memory_ = queue_.allocate(room);
+    workspace_ = {workspace_memory_->as<std::byte>(), room};
+  }
+
+  void begin_step(const Batch& batch) override {
+    constexpr size_t kRowWords = sizeof(StepRow) / sizeof(uint32_t);
+    const size_t first_rows_at = kRowWords * batch.rows();
+    const size_t output_rows_at = first_rows_at + batch.segments.size();
+    const size_t pages_at = output_rows_at + batch.outputs();
+    std::vector<uint32_t>& words = step_words_;
+    words.resize(pages_at);
+    uint32_t row = 0;
+    size_t next_first = first_rows_at;
+    size_t next_output = output_rows_at;
+    for (const Segment& segment : batch.segments) {
+      words[next_first++] = row;
+      const auto first_page = static_cast<uint32_t>(words.size() - pages_at);
+      for (uint32_t i = 0; i < segment.length; ++i, ++row) {
+        const uint32_t after = segment.length - 1 - i;
+        const StepRow entry{batch.tokens[row], segment.position + i, segment.slot, i, after,
+                            first_page};
+        std::ranges::copy(std::bit_cast<std::array<uint32_t, kRowWords>>(entry),
+                          &words[kRowWords * row]);
+        if (after < segment.outputs) words[next_output++] = row;
+      }
+      const size_t used = std::min<size_t>(
+          segment.pages.size(), ceil_div(segment.position + segment.length, kPageTokens));
+      words.insert(words.end(), segment.pages.data(), segment.pages.data() + used);
+    }
+
+    constexpr size_t kMostWords = kStepBytes / sizeof(uint32_t);
+    if (words.size() > kMostWords) fail("a step's sequences have more pages than a GPU can list");
+    // The copy's size is part of a graph, so it seldom changes.
+    words.resize(std::clamp<size_t>(std::bit_ceil(words.size()), 1024, kMostWords));
+    const auto* base = step_memory_->as<uint32_t>();
+    step_ = {step_memory_->as<StepRow>(),
+             base + first_rows_at,
+             base + output_rows_at,
+             base + pages_at,
+             batch.rows(),
+             static_cast<uint32_t>(batch.segments.size())};
+    queue_.expect_repeats(batch.rows() <= kMostReplayedRows);
+    upload(std::as_bytes(std::span(words)), *step_memory_);
+  }
+
+  void embed(const Matrix& table, Rows output) override {
+    queue_.push(Embed{table.shape.type, step_, table.storage->as<std::byte>(), output.row(0),
+                      table.shape.columns, row_bytes(table.shape)});
+  }
+
+  void select_outputs(Rows input, Rows output) override {
+    queue_.push(SelectOutputs{step_, input.row(0), output.row(0), output.count, output.width});
+  }
+
+  void attend(const AttentionConfig& config, Rows queries, Rows keys, Rows values,
+              const KvCache& cache, Rows output) override {
+    const PagedCache paged{cache.keys->address(), cache.values->address(), cache.key_type,
+                           cache.value_type,      config.kv_heads,         config.head_size};
+    queue_.push(CacheTokens{step_, paged, keys.row(0), values.row(0)});
+    Attend command{step_,   paged,        queries.row(0), output.row(0),
+                   nullptr, config.heads, config.gated};
+    const uint64_t partials =
+        uint64_t{queries.count} * config.heads * Attend::kSplits * command.partial_size();
+    if (queries.count > kMostSplitRows || partials * sizeof(float) > workspace_.room()) {
+      return queue_.push(command);
+    }
+    command.partials = Workspace(workspace_).take<float>(partials);
+    queue_.push(command);
+    queue_.push(MergeSplits{command});
+  }
+
+  void convolve(Rows input, const Buffer& kernel, uint32_t taps, const Buffer& history,
+                Rows output) override {
+    queue_.push(Convolve{step_, input.row(0), kernel.as<float>(), history.as<float>(),
+                         output.row(0), input.width, taps});
+  }
+
+  void delta_rule(const DeltaNetConfig& config, const DeltaRuleInputs& in, const Buffer& states,
+                  Rows output) override {
+    auto* factors =
+        Workspace(workspace_).take<DeltaFactors>(uint64_t{output.count} * config.value_heads);
+    using enum DeltaRule::Phase;
+    for (const DeltaRule::Phase phase : {kFactors, kRecurrence, kGate}) {
+      queue_.push(DeltaRule{phase, step_, in.mixed.row(0), in.alpha.row(0), in.beta.row(0),
+                            in.gate.row(0), floats(in.decay_rate), floats(in.alpha_bias),
+                            floats(in.head_norm), factors, states.as<float>(), output.row(0),
+                            config.key_heads, config.value_heads, config.head_size, in.epsilon});
+    }
+  }
+
+  void norm(Rows input, const Buffer& weights, float epsilon, Rows output) override {
+    queue_.push(
+        Norm{input.row(0), weights.as<float>(), output.row(0), input.count, input.width, epsilon});
+  }
+
+  void add(Rows addend, Rows sum) override {
+    queue_.push(Add{addend.row(0), sum.row(0), uint64_t{sum.count} * sum.width});
+  }
+
+  void rotate(const Rotation& rotation, Rows heads) override {
+    queue_.push(Rotate{heads.row(0), floats(rotation.norm), rotation.angles.row(0), heads.count,
+                       rotation.heads, heads.width / rotation.heads, rotation.head_size,
+                       rotation.angles.width / 2, rotation.epsilon, rotation.adjacent});
+  }
+
+  void route(Rows logits, uint32_t used, const Buffer& choices, const Buffer& picks) override {
+    queue_.push(Route{logits.row(0), choices.as<ExpertChoice>(), picks.as<uint64_t>(), logits.count,
+                      logits.width, used});
+  }
+
+  void project(Rows input, std::span<const Projection> projections) override {
+    multiplier().project(input, projections);
+  }
+  void feed_forward(const FeedForward& weights, Rows input, const Buffer* gate, Rows sum) override {
+    multiplier().feed_forward(weights, input, gate, sum);
+  }
+  void run_experts(const ExpertBank& bank, Rows input, uint32_t used, const Buffer& choices,
+                   Rows sum) override {
+    multiplier().run_experts(bank, input, used, choices, sum);
+  }
+
+ private:
+  Multiplier multiplier() { return {queue_, workspace_, matrix_cores_}; }
+
+  std::unique_ptr<Device> device_;
+  Queue queue_;
+  bool matrix_cores_;
+  std::unique_ptr<Buffer> step_memory_, workspace_memory_;
+  Workspace workspace_;
+  std::vector<uint32_t> step_words_;
+  Step step_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(std::unique_ptr<Device> device, bool matrix_cores) {
+  return std::make_unique<GpuBackend>(std::move(device), matrix_cores);
+}
+
+}  // namespace shoal::gpu
+
+namespace shoal {
+
+std::unique_ptr<Backend> make_gpu_backend(const GpuOptions& options) {
+  return gpu::make_backend(gpu::open_device(options.index), options.matrix_cores);
+}
+
+}  // namespace shoal

@@ -1,0 +1,101 @@
+// Routing tokens to experts and mixing the results. Only integers are added atomically, and they
+// decide where a token is computed, never what it comes to.
+#pragma once
+
+#include "engine/backend/backend.h"
+#include "engine/backend/gpu/kernels/common.h"
+
+namespace shoal::gpu {
+
+// A team for each row.
+struct RouteKernel : NoSharedMemory {
+  struct Candidate {
+    float logit;
+    uint32_t expert;
+
+    SHOAL_DEVICE bool beats(Candidate other) const {
+      return logit > other.logit || (logit == other.logit && expert < other.expert);
+    }
+  };
+
+  static SHOAL_DEVICE void run(const Route& c, Shared& /*shared*/) {
+    const size_t row = block_index().x * kBlockTeams + team_index();
+    if (row >= c.count) return;
+    ExpertChoice* choices = c.choices + row * c.used;
+    Candidate last{};
+    float top = 0;
+    float total = 0;
+    for (uint32_t rank = 0; rank < c.used; ++rank) {
+      Candidate best{-INFINITY, UINT32_MAX};
+      for (uint32_t expert = team_lane(); expert < c.experts; expert += kTeamThreads) {
+        // A NaN ranks last, so that the choices are real experts whatever the logits.
+        const Candidate each{fmaxf(c.logits[row * c.experts + expert], -INFINITY), expert};
+        if ((rank == 0 || last.beats(each)) && each.beats(best)) best = each;
+      }
+      for (uint32_t mask = kTeamThreads / 2; mask > 0; mask /= 2) {
+        const Candidate other{shuffle_float(best.logit, mask), shuffle_xor(best.expert, mask)};
+        if (other.beats(best)) best = other;
+      }
+      last = best;
+      if (rank == 0) top = best.logit;
+      const float weight = expf(best.logit - top);
+      total += weight;
+      if (rank % kTeamThreads == team_lane()) choices[rank] = {best.expert, weight};
+    }
+    for (uint32_t rank = team_lane(); rank < c.used; rank += kTeamThreads) {
+      choices[rank].weight /= total;
+      increment(c.picks + choices[rank].expert);
+    }
+  }
+};
+
+// A counting sort by one block.
+struct GroupChoicesKernel {
+  struct Shared {
+    uint32_t members, jobs;
+  };
+
+  static SHOAL_DEVICE void run(const GroupChoices& c, Shared& shared) {
+    const uint32_t thread = thread_index();
+    if (thread == 0) shared = {};
+    for (uint32_t i = thread; i < c.stacked; i += kBlockThreads) c.cursors[i] = 0;
+    for (uint32_t i = thread; i < c.job_count; i += kBlockThreads) c.jobs[i] = {};
+    sync_block();
+    for (uint32_t i = thread; i < c.count; i += kBlockThreads) {
+      const int32_t place = c.places[c.choices[i].expert];
+      if (place != ExpertBank::kNotHeld) fetch_add(c.cursors + place, 1);
+    }
+    sync_block();
+    for (uint32_t place = thread; place < c.stacked; place += kBlockThreads) {
+      const uint32_t count = c.cursors[place];
+      const uint32_t first = fetch_add(&shared.members, count);
+      Job* job = c.jobs + fetch_add(&shared.jobs, ceil_div(count, c.job_size));
+      for (uint32_t done = 0; done < count; done += c.job_size) {
+        *job++ = {place, first + done, smaller(c.job_size, count - done)};
+      }
+      c.cursors[place] = first;
+    }
+    sync_block();
+    for (uint32_t i = thread; i < c.count; i += kBlockThreads) {
+      const int32_t place = c.places[c.choices[i].expert];
+      if (place != ExpertBank::kNotHeld) c.members[fetch_add(c.cursors + place, 1)] = i;
+    }
+  }
+};
+
+struct MixExpertsKernel : NoSharedMemory {
+  static SHOAL_DEVICE void run(const MixExperts& c, Shared& /*shared*/) {
+    const size_t row = block_index().x;
+    const uint32_t column = thread_in_y();
+    if (column >= c.columns) return;
+    float sum = c.sums[row * c.width + column];
+    for (size_t i = row * c.used; i < (row + 1) * c.used; ++i) {
+      const ExpertChoice choice = c.choices[i];
+      if (c.places[choice.expert] == ExpertBank::kNotHeld) continue;
+      sum = fmaf(choice.weight, c.results[i * c.columns + column], sum);
+    }
+    c.sums[row * c.width + column] = sum;
+  }
+};
+
+}  // namespace shoal::gpu

@@ -1,0 +1,178 @@
+// Every weight type as the kernels see it: a row is a run of groups, and a product adds up one
+// term for each. `tiles` is where the 16 rows that include `row` begin.
+#pragma once
+
+#include <type_traits>
+
+#include "engine/backend/gpu/kernels/tiles.h"
+
+namespace shoal::gpu {
+
+template <typename Block>
+struct QuantizedFormat {
+  using Weights = WeightGroup;
+  using Inputs = InputGroup;
+  using Packed = Tile<Block>;
+  static constexpr uint32_t kValues = InputGroup::kValues;
+  static constexpr uint32_t kBlockGroups = Block::kValues / kValues;
+  static_assert(sizeof(Packed) == kTileRows * sizeof(Block));
+
+  static SHOAL_DEVICE void put(std::byte* tiles, uint32_t /*columns*/, uint32_t row, uint32_t index,
+                               const Block& block) {
+    reinterpret_cast<Packed*>(tiles)[index].put(row, block);
+  }
+  static SHOAL_DEVICE Weights weights(const std::byte* tiles, uint32_t /*columns*/, uint32_t row,
+                                      uint32_t group) {
+    return reinterpret_cast<const Packed*>(tiles)[group / kBlockGroups].get(row,
+                                                                            group % kBlockGroups);
+  }
+  static SHOAL_DEVICE Inputs inputs(const void* all, uint32_t columns, size_t token,
+                                    uint32_t group) {
+    return static_cast<const Inputs*>(all)[token * (columns / kValues) + group];
+  }
+
+  static SHOAL_DEVICE float value(const Weights& w, uint32_t index) {
+    int32_t code = static_cast<int8_t>(w.codes.at[index / 4] >> (index % 4 * 8));
+    if constexpr (Packed::kHasHalfScales) code *= w.half_scales[index / 16];
+    return w.scale * static_cast<float>(code) - w.min;
+  }
+
+  // From the integer products of the group's halves, which may be summed in `high` alone if the
+  // type has no half scales.
+  static SHOAL_DEVICE float add_term(const Weights& w, const Inputs& x, int32_t low, int32_t high,
+                                     float sum) {
+    const int32_t dot =
+        Packed::kHasHalfScales ? low * w.half_scales[0] + high * w.half_scales[1] : high;
+    sum = fmaf(w.scale * x.scale, static_cast<float>(dot), sum);
+    return Packed::kHasMin ? fmaf(-w.min, x.sum, sum) : sum;
+  }
+  static SHOAL_DEVICE float accumulate(const Weights& w, const Inputs& x, float sum) {
+    int32_t low = 0;
+    for (uint32_t i = 0; i < 4; ++i) low = dot4(w.codes.at[i], x.codes.at[i], low);
+    int32_t high = Packed::kHasHalfScales ? 0 : low;
+    for (uint32_t i = 4; i < 8; ++i) high = dot4(w.codes.at[i], x.codes.at[i], high);
+    return add_term(w, x, low, high, sum);
+  }
+};
+
+// The 16 rows take turns, a group each. Rows that are not whole groups stay as the file has them.
+template <typename Block>
+struct FloatFormat {
+  using Weights = Float8;
+  using Inputs = Float8;
+  static constexpr uint32_t kValues = 8;
+
+  static SHOAL_DEVICE void put(std::byte* tiles, uint32_t columns, uint32_t row, uint32_t index,
+                               const Block& block) {
+    const uint32_t at = columns % kValues == 0
+                            ? (index / kValues * kTileRows + row) * kValues + index % kValues
+                            : row * columns + index;
+    reinterpret_cast<Block*>(tiles)[at] = block;
+  }
+  static SHOAL_DEVICE Weights weights(const std::byte* tiles, uint32_t columns, uint32_t row,
+                                      uint32_t group) {
+    const auto* blocks = reinterpret_cast<const Block*>(tiles);
+    return read(blocks + (columns % kValues == 0 ? (group * kTileRows + row) * kValues
+                                                 : row * columns + group * kValues),
+                columns, group);
+  }
+  static SHOAL_DEVICE Inputs inputs(const void* all, uint32_t columns, size_t token,
+                                    uint32_t group) {
+    return read(static_cast<const BlockF32*>(all) + token * columns + group * kValues, columns,
+                group);
+  }
+
+  static SHOAL_DEVICE float value(const Weights& w, uint32_t index) { return w.at[index]; }
+
+  static SHOAL_DEVICE float accumulate(const Weights& w, const Inputs& x, float sum) {
+    for (uint32_t i = 0; i < kValues; ++i) sum = fmaf(w.at[i], x.at[i], sum);
+    return sum;
+  }
+
+ private:
+  template <typename Number>
+  static SHOAL_DEVICE float widen(Number number) {
+    if constexpr (std::is_same_v<Number, BlockF16>) {
+      return widen_half(number.bits);
+    } else {
+      return number.value(0);
+    }
+  }
+
+  template <typename Number>
+  static SHOAL_DEVICE Float8 read(const Number* from, uint32_t columns, uint32_t group) {
+    Float8 values;
+    if (columns % kValues == 0) {
+      const auto numbers = load_numbers<Number, kValues>(from);
+      for (uint32_t i = 0; i < kValues; ++i) values.at[i] = widen(numbers.at[i]);
+    } else {
+      SHOAL_UNROLL
+      for (uint32_t i = 0; i < kValues; ++i) {
+        values.at[i] = group * kValues + i < columns ? widen(from[i]) : 0;
+      }
+    }
+    return values;
+  }
+};
+
+template <typename Block>
+using Format = std::conditional_t<Block::kValues == 1, FloatFormat<Block>, QuantizedFormat<Block>>;
+
+template <typename Block>
+struct PackTilesKernel : NoSharedMemory {
+  static SHOAL_DEVICE void run(const PackTiles& c, Shared& /*shared*/) {
+    const auto index = static_cast<uint32_t>(thread_in_x());
+    const uint32_t row = index / c.row_blocks;
+    if (row >= c.rows) return;
+    std::byte* tiles = c.tiles + size_t{row - row % kTileRows} * c.row_blocks * sizeof(Block);
+    Format<Block>::put(tiles, c.columns, row % kTileRows, index % c.row_blocks,
+                       reinterpret_cast<const Block*>(c.blocks)[index]);
+  }
+};
+
+template <typename Block>
+struct EmbedKernel : NoSharedMemory {
+  static SHOAL_DEVICE void run(const Embed& c, Shared& /*shared*/) {
+    using F = Format<Block>;
+    const auto row = static_cast<uint32_t>(c.step.rows[block_index().x].token);
+    const std::byte* tiles = c.table + size_t{row - row % kTileRows} * c.row_bytes;
+    float* output = c.output + size_t{block_index().x} * c.columns;
+    for (uint32_t group = thread_index(); group * F::kValues < c.columns; group += kBlockThreads) {
+      const typename F::Weights weights = F::weights(tiles, c.columns, row % kTileRows, group);
+      SHOAL_UNROLL
+      for (uint32_t i = 0; i < F::kValues; ++i) {
+        const uint32_t column = group * F::kValues + i;
+        if (column < c.columns) output[column] = F::value(weights, i);
+      }
+    }
+  }
+};
+
+struct QuantizeKernel : NoSharedMemory {
+  static SHOAL_DEVICE void run(const Quantize& c, Shared& /*shared*/) {
+    constexpr uint32_t kValues = InputGroup::kValues;
+    const uint64_t index = thread_in_x();
+    if (index >= c.groups) return;
+    const auto values = load<Pack<float, kValues>>(c.input + index * kValues);
+    float largest = 0;
+    float poison = 0;  // NaN if any value is not finite, so that the product is too
+    SHOAL_UNROLL
+    for (const float value : values.at) {
+      largest = fmaxf(largest, fabsf(value));
+      poison = fmaf(value, 0.0F, poison);
+    }
+    InputGroup group{{}, largest / 127 + poison};
+    const float inverse = group.scale > 1e-36F ? 1 / group.scale : 0;
+    int32_t sum = 0;
+    SHOAL_UNROLL
+    for (uint32_t i = 0; i < kValues; ++i) {
+      const auto code = static_cast<int32_t>(rintf(fmaxf(values.at[i] * inverse, -127.0F)));
+      group.codes.at[i / 4] |= static_cast<uint32_t>(code & 255) << (i % 4 * 8);
+      sum += code;
+    }
+    group.sum = group.scale * static_cast<float>(sum);
+    c.output[index] = group;
+  }
+};
+
+}  // namespace shoal::gpu

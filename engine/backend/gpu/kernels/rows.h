@@ -1,0 +1,99 @@
+// The small kernels that treat each row alone.
+#pragma once
+
+#include "engine/backend/gpu/kernels/common.h"
+
+namespace shoal::gpu {
+
+struct SelectOutputsKernel : NoSharedMemory {
+  static SHOAL_DEVICE void run(const SelectOutputs& c, Shared& /*shared*/) {
+    const size_t row = block_index().x;
+    const uint32_t column = thread_in_y();
+    if (column >= c.width) return;
+    c.output[row * c.width + column] = c.input[size_t{c.step.output_rows[row]} * c.width + column];
+  }
+};
+
+struct AddKernel : NoSharedMemory {
+  static SHOAL_DEVICE void run(const Add& c, Shared& /*shared*/) {
+    const uint64_t index = thread_in_x();
+    if (index < c.count) c.sum[index] += c.addend[index];
+  }
+};
+
+struct NormKernel {
+  struct Shared {
+    float squares[kBlockTeams];
+  };
+
+  static SHOAL_DEVICE void run(const Norm& c, Shared& shared) {
+    const float* input = c.input + size_t{block_index().x} * c.width;
+    float* output = c.output + size_t{block_index().x} * c.width;
+    float squares = 0;
+    for (uint32_t i = thread_index(); i < c.width; i += kBlockThreads) {
+      squares = fmaf(input[i], input[i], squares);
+    }
+    squares = sum_across(squares);
+    if (team_lane() == 0) shared.squares[team_index()] = squares;
+    sync_block();
+    squares = 0;
+    for (const float part : shared.squares) squares += part;
+    const float scale = inverse_rms(squares, c.width, c.epsilon);
+    for (uint32_t i = thread_index(); i < c.width; i += kBlockThreads) {
+      output[i] = input[i] * scale * c.weights[i];
+    }
+  }
+};
+
+// A team for each head.
+struct RotateKernel : NoSharedMemory {
+  static SHOAL_DEVICE void run(const Rotate& c, Shared& /*shared*/) {
+    const size_t row = block_index().x;
+    const uint32_t head = block_index().y * kBlockTeams + team_index();
+    if (head >= c.heads) return;
+    float* values = c.values + (row * c.heads + head) * c.head_stride;
+    const float* angles = c.angles + row * 2 * c.pairs;
+    const float scale =
+        c.norm != nullptr ? inverse_rms(sum_of_squares(values, c.head_size), c.head_size, c.epsilon)
+                          : 1;
+    const auto normed = [&](uint32_t i) {
+      return c.norm != nullptr ? values[i] * scale * c.norm[i] : values[i];
+    };
+    for (uint32_t pair = team_lane(); pair < c.pairs; pair += kTeamThreads) {
+      const uint32_t first = c.adjacent ? 2 * pair : pair;
+      const uint32_t second = first + (c.adjacent ? 1 : c.pairs);
+      const float a = normed(first);
+      const float b = normed(second);
+      values[first] = a * angles[pair] - b * angles[c.pairs + pair];
+      values[second] = a * angles[c.pairs + pair] + b * angles[pair];
+    }
+    for (uint32_t i = 2 * c.pairs + team_lane(); i < c.head_size; i += kTeamThreads) {
+      values[i] = normed(i);
+    }
+  }
+};
+
+template <typename Core>
+struct ProbeKernel : NoSharedMemory {
+  static SHOAL_DEVICE void run(const Probe& c, Shared& /*shared*/) {
+    uint32_t seen = 0;
+    SHOAL_UNROLL_4
+    for (uint64_t i = thread_in_x(); i < c.count; i += uint64_t{c.blocks} * kBlockThreads) {
+      const Pack<uint32_t, 4> words = c.data[i];
+      for (const uint32_t word : words.at) seen |= word;
+    }
+    const typename Core::Operand operand{{seen}};
+    typename Core::Sums sums[Probe::kChains] = {};
+    // Unlike starts keep the compiler from merging the chains.
+    for (uint32_t i = 0; i < Probe::kChains; ++i) sums[i].at[0] = static_cast<int32_t>(i);
+    for (uint32_t round = 0; round < c.rounds; ++round) {
+      SHOAL_UNROLL
+      for (auto& chain : sums) Core::multiply_add(operand, operand, chain);
+    }
+    for (const auto& chain : sums) seen |= static_cast<uint32_t>(chain.at[0]);
+    // Never so with zeroed data, which the compiler cannot know.
+    if (seen == UINT32_MAX) c.data[0].at[0] = seen;
+  }
+};
+
+}  // namespace shoal::gpu

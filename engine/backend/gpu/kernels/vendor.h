@@ -1,0 +1,165 @@
+// All that differs between CUDA, HIP and the tests' emulator.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <string>
+
+#include "engine/backend/gpu/commands.h"
+#include "engine/backend/gpu/kernels/fragments.h"
+
+#if defined(__HIP__)
+#include <hip/hip_runtime.h>
+#define SHOAL_RUNTIME(name) hip##name
+#elif defined(__CUDACC__)
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+#define SHOAL_RUNTIME(name) cuda##name
+#endif
+
+#ifdef SHOAL_RUNTIME
+#define SHOAL_DEVICE __device__ __forceinline__
+#define SHOAL_UNROLL _Pragma("unroll")
+#define SHOAL_UNROLL_4 _Pragma("unroll 4")
+#else
+#define SHOAL_DEVICE inline
+#define SHOAL_UNROLL
+#define SHOAL_UNROLL_4
+#endif
+
+namespace shoal::gpu {
+
+#ifdef SHOAL_RUNTIME
+
+SHOAL_DEVICE uint32_t thread_index() { return threadIdx.x; }
+SHOAL_DEVICE Grid block_index() { return {blockIdx.x, blockIdx.y, blockIdx.z}; }
+SHOAL_DEVICE void sync_block() { __syncthreads(); }
+SHOAL_DEVICE uint32_t fetch_add(uint32_t* to, uint32_t addend) { return atomicAdd(to, addend); }
+SHOAL_DEVICE void increment(uint64_t* count) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(count), 1ULL);
+}
+
+#else
+
+// The emulator defines these, and its own matrix cores.
+uint32_t thread_index();
+Grid block_index();
+// Every thread of the block must reach the same call.
+void sync_block(int line = __builtin_LINE());
+// The value of the thread whose index is ours XOR `mask`. The whole team must call.
+uint32_t shuffle_xor(uint32_t value, uint32_t mask, int line = __builtin_LINE());
+
+inline uint32_t fetch_add(uint32_t* to, uint32_t addend) { return (*to += addend) - addend; }
+inline void increment(uint64_t* count) { ++*count; }
+inline float widen_half(Half half) { return half_to_float(half); }
+inline Half narrow_to_half(float value) { return float_to_half(value); }
+
+// Adds the products of four pairs of signed bytes.
+inline int32_t dot4(uint32_t a, uint32_t b, int32_t sum) {
+  const auto term = [=](int shift) {
+    return static_cast<int8_t>(a >> shift) * static_cast<int8_t>(b >> shift);
+  };
+  return sum + term(0) + term(8) + term(16) + term(24);
+}
+
+#endif
+
+#if defined(__HIP__)
+
+inline constexpr char kRuntimeName[] = "HIP";
+using DeviceProperties = hipDeviceProp_t;
+inline std::string architecture_of(const DeviceProperties& device) {
+  const std::string name = device.gcnArchName;
+  return name.substr(0, name.find(':'));
+}
+inline hipError_t allocate_pinned(void** to, size_t bytes) { return hipHostMalloc(to, bytes, 0); }
+inline hipError_t free_pinned(void* address) { return hipHostFree(address); }
+
+SHOAL_DEVICE uint32_t shuffle_xor(uint32_t value, uint32_t mask) {
+  return __shfl_xor(static_cast<int>(value), static_cast<int>(mask), kTeamThreads);
+}
+SHOAL_DEVICE float widen_half(Half half) { return __builtin_bit_cast(_Float16, half); }
+SHOAL_DEVICE Half narrow_to_half(float value) {
+  return __builtin_bit_cast(Half, static_cast<_Float16>(value));
+}
+SHOAL_DEVICE int32_t dot4(uint32_t a, uint32_t b, int32_t sum) {
+#if defined(__GFX11__) || defined(__GFX12__)
+  return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
+#else
+  return __builtin_amdgcn_sdot4(a, b, sum, false);
+#endif
+}
+
+#if defined(__GFX12__)
+using NativeFragments = Rdna4Fragments;
+#elif defined(__GFX11__) || !defined(__HIP_DEVICE_COMPILE__)
+using NativeFragments = Rdna3Fragments;
+#elif defined(__gfx90a__) || defined(__gfx942__)
+using NativeFragments = CdnaFragments;
+#else
+#error "Shoal's kernels need gfx11, gfx12, gfx90a or gfx942"
+#endif
+
+struct MatrixCore : NativeFragments {
+  static SHOAL_DEVICE void multiply_add([[maybe_unused]] const Operand& a,
+                                        [[maybe_unused]] const Operand& b, Sums& sums) {
+    using Words [[maybe_unused]] = int __attribute__((ext_vector_type(kWords)));
+    using Ints = int __attribute__((ext_vector_type(kSums)));
+    Ints c = __builtin_bit_cast(Ints, sums);
+#if defined(__GFX12__)
+    c = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(true, __builtin_bit_cast(Words, a), true,
+                                                         __builtin_bit_cast(Words, b), c, false);
+#elif defined(__GFX11__)
+    c = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, __builtin_bit_cast(Words, a), true,
+                                                   __builtin_bit_cast(Words, b), c, false);
+#elif defined(__gfx942__)
+    // Its tiles are twice as deep, so the upper half of each lane's bytes is left zero.
+    c = __builtin_amdgcn_mfma_i32_16x16x32_i8(a.at[0], b.at[0], c, 0, 0, 0);
+#elif defined(__gfx90a__)
+    c = __builtin_amdgcn_mfma_i32_16x16x16i8(a.at[0], b.at[0], c, 0, 0, 0);
+#endif
+    sums = __builtin_bit_cast(Sums, c);
+  }
+};
+
+#elif defined(__CUDACC__)
+
+inline constexpr char kRuntimeName[] = "CUDA";
+using DeviceProperties = cudaDeviceProp;
+inline std::string architecture_of(const DeviceProperties& device) {
+  return "sm_" + std::to_string(10 * device.major + device.minor);
+}
+inline cudaError_t allocate_pinned(void** to, size_t bytes) { return cudaMallocHost(to, bytes); }
+inline cudaError_t free_pinned(void* address) { return cudaFreeHost(address); }
+
+SHOAL_DEVICE uint32_t shuffle_xor(uint32_t value, uint32_t mask) {
+  return __shfl_xor_sync(~0U, value, static_cast<int>(mask));
+}
+SHOAL_DEVICE float widen_half(Half half) { return __half2float(__ushort_as_half(half)); }
+SHOAL_DEVICE Half narrow_to_half(float value) { return __half_as_ushort(__float2half_rn(value)); }
+SHOAL_DEVICE int32_t dot4(uint32_t a, uint32_t b, int32_t sum) {
+  return __dp4a(static_cast<int>(a), static_cast<int>(b), sum);
+}
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#error "Shoal's kernels need sm_80 or later"
+#endif
+
+struct MatrixCore : NvidiaFragments {
+  static SHOAL_DEVICE void multiply_add(const Operand& a, const Operand& b, Sums& sums) {
+    SHOAL_UNROLL
+    for (uint32_t half = 0; half < 2; ++half) {
+      int32_t* c = &sums.at[4 * half];
+      asm volatile(
+          "mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32"
+          " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+          : "r"(a.at[0]), "r"(a.at[1]), "r"(b.at[half]));
+    }
+  }
+};
+
+#endif
+
+}  // namespace shoal::gpu

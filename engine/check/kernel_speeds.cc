@@ -1,0 +1,84 @@
+#include "engine/check/kernel_speeds.h"
+
+#include "engine/backend/timing.h"
+#include "engine/base/error.h"
+#include "engine/check/made_up_model.h"
+
+namespace shoal::check {
+namespace {
+
+// Zeroed rows that own their memory.
+struct OwnedRows {
+  OwnedRows(Backend& backend, uint32_t count, uint32_t width)
+      : buffer(backend.allocate(sizeof(float) * count * width)), rows{buffer.get(), count, width} {}
+
+  std::unique_ptr<Buffer> buffer;
+  Rows rows;
+};
+
+double product_rate(Backend& backend, WeightType type, uint32_t columns, uint32_t tokens,
+                    uint64_t bytes) {
+  const uint64_t row_bytes = encoded_size(type, columns);
+  const auto rows = static_cast<uint32_t>(ceil_div(bytes, row_bytes));
+  const Matrix matrix = made_up_matrix(backend, {type, rows, columns});
+  const OwnedRows input(backend, tokens, columns);
+  const OwnedRows output(backend, tokens, rows);
+  return static_cast<double>(rows * row_bytes) /
+         seconds_for(backend, 1, [&] { backend.project(input.rows, {{{&matrix, output.rows}}}); });
+}
+
+double attention_rate(Backend& backend, const AttentionConfig& config, uint64_t bytes) {
+  const uint64_t page_bytes =
+      cache_bytes(CacheType::kF16, uint64_t{kPageTokens} * config.kv_width());
+  const auto pages = static_cast<uint32_t>(ceil_div(bytes, 2 * page_bytes));
+  const KvCache cache{backend.allocate(pages * page_bytes), backend.allocate(pages * page_bytes)};
+  const OwnedRows queries(backend, 1, config.gated_query_width());
+  const OwnedRows keys(backend, 1, config.kv_width());
+  const OwnedRows output(backend, 1, config.query_width());
+  const Batch batch = lone_sequence(pages * kPageTokens - 1, 1);
+  backend.begin_step(batch);
+  return static_cast<double>(2 * page_bytes * pages) / seconds_for(backend, 1, [&] {
+           backend.attend(config, queries.rows, keys.rows, keys.rows, cache, output.rows);
+         });
+}
+
+double delta_rule_rate(Backend& backend, const DeltaNetConfig& config, uint64_t bytes) {
+  const uint64_t state_bytes = sizeof(float) * config.state_size();
+  std::vector<std::unique_ptr<Buffer>> layers(ceil_div(bytes, state_bytes));
+  for (auto& states : layers) states = backend.allocate(state_bytes);
+  const OwnedRows mixed(backend, 1, config.conv_width());
+  const OwnedRows output(backend, 1, config.value_width());
+  const Buffer* zeros = mixed.buffer.get();
+  const Rows heads{zeros, 1, config.value_heads};
+  const DeltaRuleInputs inputs{mixed.rows, heads, heads, {zeros, 1, config.value_width()},
+                               zeros,      zeros, zeros, 1e-6F};
+  const Batch batch = lone_sequence(1, 1);
+  backend.begin_step(batch);
+  // A state is both read and written.
+  return static_cast<double>(2 * state_bytes * layers.size()) / seconds_for(backend, 1, [&] {
+           for (const auto& states : layers)
+             backend.delta_rule(config, inputs, *states, output.rows);
+         });
+}
+
+}  // namespace
+
+std::vector<KernelSpeed> time_kernels(Backend& backend, const ModelConfig& config,
+                                      std::span<const WeightType> types, uint64_t bytes) {
+  backend.reserve_workspace(workspace_bytes(config, {.step_tokens = 64}));
+  std::vector<KernelSpeed> speeds;
+  for (const WeightType type : types) {
+    const uint32_t columns = round_up(config.width, type_info(type).block_values);
+    for (const uint32_t tokens : {1, 4, 16}) {
+      speeds.push_back({concat(type_info(type).name, " product, batch of ", tokens),
+                        product_rate(backend, type, columns, tokens, bytes)});
+    }
+  }
+  speeds.push_back({"attention", attention_rate(backend, config.attention, bytes)});
+  if (config.delta_net.value_heads != 0) {
+    speeds.push_back({"delta rule", delta_rule_rate(backend, config.delta_net, bytes)});
+  }
+  return speeds;
+}
+
+}  // namespace shoal::check

@@ -1,0 +1,151 @@
+// Running the same calls on made-up inputs on two back ends, and comparing the results.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <optional>
+#include <random>
+#include <vector>
+
+#include "engine/backend/backend.h"
+#include "engine/quant/blocks.h"
+
+namespace shoal::check {
+
+using Values = std::vector<float>;
+
+// Every bit of a quantized block is random, or is `fill`, but for its 16-bit scales.
+template <typename Block>
+Block random_block(std::mt19937& engine, std::optional<uint8_t> fill) {
+  const float number = std::uniform_real_distribution<float>(-0.1F, 0.1F)(engine);
+  if constexpr (std::is_same_v<Block, BlockF32>) {
+    return {number};
+  } else if constexpr (std::is_same_v<Block, BlockF16>) {
+    return {float_to_half(number)};
+  } else if constexpr (std::is_same_v<Block, BlockBF16>) {
+    return {static_cast<uint16_t>(std::bit_cast<uint32_t>(number) >> 16)};
+  } else {
+    std::array<uint8_t, sizeof(Block)> bytes{};
+    for (uint8_t& byte : bytes) byte = fill.value_or(engine());
+    auto block = std::bit_cast<Block>(bytes);
+    if constexpr (requires { block.scales; }) {
+      block.scales.scale = float_to_half(number / 400);
+      block.scales.min_scale = float_to_half(number / 50);
+    } else {
+      block.scale = float_to_half(number / (Block::kValues == 32 ? 50 : 1000));
+    }
+    return block;
+  }
+}
+
+inline std::vector<std::byte> random_blocks(std::mt19937& engine, WeightType type, size_t values,
+                                            std::optional<uint8_t> fill = std::nullopt) {
+  std::vector<std::byte> blocks(encoded_size(type, values));
+  SupportedBlocks::dispatch(type, [&]<typename Block>() {
+    for (size_t at = 0; at < blocks.size(); at += sizeof(Block)) {
+      const Block block = random_block<Block>(engine, fill);
+      std::memcpy(&blocks[at], &block, sizeof(block));
+    }
+  });
+  return blocks;
+}
+
+// Owns a back end's buffers, and a random stream that is the same in every rig.
+class Rig {
+ public:
+  explicit Rig(std::unique_ptr<Backend> owned, uint64_t workspace = 32 << 20)
+      : backend(std::move(owned)) {
+    backend->reserve_workspace(workspace);
+  }
+
+  Values random(size_t count, float deviation = 1) {
+    std::normal_distribution<float> normal(0, deviation);
+    Values values(count);
+    for (float& value : values) value = normal(engine);
+    return values;
+  }
+
+  template <typename T>
+  const Buffer& buffer(const std::vector<T>& values) {
+    buffers_.push_back(backend->allocate(values.size() * sizeof(T)));
+    backend->upload(std::as_bytes(std::span(values)), *buffers_.back());
+    return *buffers_.back();
+  }
+
+  Rows rows(const Values& values, uint32_t width) {
+    return {&buffer(values), static_cast<uint32_t>(values.size() / width), width};
+  }
+  Rows random_rows(uint32_t count, uint32_t width) {
+    return rows(random(size_t{count} * width), width);
+  }
+
+  template <typename T>
+  std::vector<T> read(const Buffer& from, size_t count) {
+    std::vector<T> values(count);
+    backend->download(from, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+  Values read(Rows from) { return read<float>(*from.buffer, size_t{from.count} * from.width); }
+
+  Matrix matrix(const MatrixShape& shape, std::optional<uint8_t> fill = std::nullopt) {
+    Matrix made = backend->allocate_matrix(shape);
+    for (uint32_t place = 0; place < shape.stacked; ++place) {
+      backend->load_rows(
+          made, place, 0,
+          random_blocks(engine, shape.type, size_t{shape.rows} * shape.columns, fill));
+    }
+    return made;
+  }
+
+  std::unique_ptr<Backend> backend;
+  std::mt19937 engine{1};
+
+ private:
+  std::vector<std::unique_ptr<Buffer>> buffers_;
+};
+
+// Values that int8 holds exactly, at a scale that changes from one long block to the next. With
+// these a quantized product must be as exact as a float one.
+inline Values exact_activations(Rig& rig, uint32_t tokens, uint32_t columns) {
+  Values values;
+  for (uint32_t token = 0; token < tokens; ++token) {
+    for (uint32_t i = 0; i < columns; ++i) {
+      const int code = i % 32 == token % 32 ? 127 : static_cast<int>(rig.engine() % 255) - 127;
+      values.push_back(
+          std::ldexp(static_cast<float>(code), -6 - static_cast<int>((token + i / 256) % 3)));
+    }
+  }
+  return values;
+}
+
+// Rounding to floats bounds every error; the noise of int8 activations, only their average.
+enum class Errors : uint8_t { kLargest, kRootMeanSquare };
+
+// As a share of the root mean square of what was expected.
+inline double relative_error(const Values& actual, const Values& expected,
+                             Errors measure = Errors::kLargest) {
+  if (actual.size() != expected.size() || expected.empty()) return INFINITY;
+  double largest = 0;
+  double error_squares = 0;
+  double squares = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    if (!std::isfinite(actual[i])) return INFINITY;
+    const double error = std::abs(actual[i] - expected[i]);
+    largest = std::max(largest, error);
+    error_squares += error * error;
+    squares += expected[i] * expected[i];
+  }
+  if (measure == Errors::kRootMeanSquare) return std::sqrt(error_squares / squares);
+  return largest / std::sqrt(squares / static_cast<double>(expected.size()));
+}
+
+// A few hundred roundings of a float.
+inline constexpr double kRoundingError = 2e-5;
+
+inline void append(Values& all, const Values& more) {
+  all.insert(all.end(), more.begin(), more.end());
+}
+
+}  // namespace shoal::check

@@ -1,0 +1,203 @@
+#include "engine/check/self_check.h"
+
+#include <numeric>
+#include <utility>
+
+#include "engine/backend/devices.h"
+#include "engine/base/error.h"
+#include "engine/check/rig.h"
+
+namespace shoal::check {
+namespace {
+
+constexpr uint32_t kWidth = 256;
+// One for each way to multiply.
+constexpr uint32_t kTokenCounts[] = {1, 6, 70};
+
+struct Case {
+  std::string name;
+  double tolerance;
+  std::function<Values(Rig&)> compute;
+  Errors measure = Errors::kLargest;
+};
+
+// One sequence, whose steps attend both with and without splitting its context.
+template <typename RunStep>
+Values over_steps(Rig& rig, RunStep run_step) {
+  Values all;
+  Batch batch{{}, {{.pages = {4, 0, 3, 1, 2}}}};
+  for (const uint32_t length : {70, 60, 6, 1}) {
+    Segment& segment = batch.segments[0];
+    segment.position += std::exchange(segment.length, length);
+    batch.tokens.resize(length);
+    rig.backend->begin_step(batch);
+    append(all, rig.read(run_step(length)));
+  }
+  return all;
+}
+
+Values attention(Rig& rig, AttentionConfig config) {
+  config.heads /= std::exchange(config.kv_heads, 1);
+  const uint64_t values = uint64_t{5} * kPageTokens * config.kv_width();
+  const KvCache cache{rig.backend->allocate(cache_bytes(CacheType::kF16, values)),
+                      rig.backend->allocate(cache_bytes(CacheType::kF16, values))};
+  return over_steps(rig, [&](uint32_t tokens) {
+    const Rows queries = rig.random_rows(tokens, config.gated_query_width());
+    const Rows keys = rig.random_rows(tokens, config.kv_width());
+    const Rows cached = rig.random_rows(tokens, config.kv_width());
+    const Rows output = rig.random_rows(tokens, config.query_width());
+    const Buffer& norm = rig.buffer(rig.random(config.head_size, 0.5F));
+    rig.backend->rotate({&norm, 1e-6F, rig.random_rows(tokens, config.rotary_size), config.heads,
+                         config.head_size, config.rope_adjacent},
+                        queries);
+    rig.backend->attend(config, queries, keys, cached, cache, output);
+    return output;
+  });
+}
+
+Values delta_net(Rig& rig, DeltaNetConfig config) {
+  config.value_heads /= std::exchange(config.key_heads, 1);
+  const Buffer& kernel = rig.buffer(rig.random(size_t{config.conv_taps} * config.conv_width()));
+  const Buffer& history = rig.buffer(rig.random(config.history_size()));
+  const Buffer& states = rig.buffer(rig.random(config.state_size()));
+  DeltaRuleInputs inputs{.decay_rate = &rig.buffer(Values(config.value_heads, -0.1F)),
+                         .alpha_bias = &rig.buffer(rig.random(config.value_heads)),
+                         .head_norm = &rig.buffer(rig.random(config.head_size)),
+                         .epsilon = 1e-3F};
+  return over_steps(rig, [&](uint32_t tokens) {
+    inputs.mixed = rig.random_rows(tokens, config.conv_width());
+    inputs.alpha = rig.random_rows(tokens, config.value_heads);
+    inputs.beta = rig.random_rows(tokens, config.value_heads);
+    inputs.gate = rig.random_rows(tokens, config.value_width());
+    const Rows output = rig.random_rows(tokens, config.value_width());
+    rig.backend->convolve(rig.random_rows(tokens, config.conv_width()), kernel, config.conv_taps,
+                          history, inputs.mixed);
+    rig.backend->delta_rule(config, inputs, states, output);
+    return output;
+  });
+}
+
+Values embedding(Rig& rig, WeightType type) {
+  const Matrix table = rig.matrix({type, 35, kWidth});
+  const Batch batch{{34, 0, 15, 16}, {{.length = 4, .outputs = 3}}};
+  const Rows rows = rig.random_rows(4, kWidth);
+  const Rows last = rig.random_rows(3, kWidth);
+  rig.backend->begin_step(batch);
+  rig.backend->embed(table, rows);
+  rig.backend->select_outputs(rows, last);
+  rig.backend->norm(last, rig.buffer(rig.random(kWidth)), 1e-6F, last);
+  rig.backend->add({rows.buffer, 3, kWidth}, last);
+  return rig.read(last);
+}
+
+// The inputs are exact in int8, so a quantized product must be as exact as a float one.
+Values product(Rig& rig, WeightType type, uint32_t tokens) {
+  constexpr uint32_t kRows = 150;
+  constexpr uint32_t kColumns = 3 * kWidth;
+  const Matrix matrix = rig.matrix({type, kRows, kColumns});
+  const Rows output = rig.random_rows(tokens, kRows);
+  rig.backend->project(rig.rows(exact_activations(rig, tokens, kColumns), kColumns),
+                       {{{&matrix, output}}});
+  return rig.read(output);
+}
+
+// A dense network, or routed experts if there are several.
+Values network(Rig& rig, WeightType type, uint32_t experts) {
+  constexpr uint32_t kUsed = 2;
+  const MatrixShape shape{type, kWidth, kWidth, experts};
+  const ExpertBank bank{{rig.matrix(shape), rig.matrix(shape), rig.matrix(shape)},
+                        rig.backend->allocate(experts * sizeof(int32_t))};
+  std::vector<int32_t> places(experts);
+  std::iota(places.rbegin(), places.rend(), 0);
+  rig.backend->upload(std::as_bytes(std::span(places)), *bank.places);
+  Values all;
+  for (const uint32_t tokens : {1, 5, 12}) {
+    const Rows input = rig.random_rows(tokens, kWidth);
+    const Rows sum = rig.rows(Values(size_t{tokens} * kWidth), kWidth);
+    if (experts == 1) {
+      rig.backend->feed_forward(bank.weights, input, &rig.buffer(rig.random(tokens)), sum);
+    } else {
+      const Buffer& choices = rig.buffer(std::vector<ExpertChoice>(size_t{tokens} * kUsed));
+      const Buffer& picks = rig.buffer(std::vector<uint64_t>(experts));
+      rig.backend->route(rig.random_rows(tokens, experts), kUsed, choices, picks);
+      rig.backend->run_experts(bank, input, kUsed, choices, sum);
+    }
+    append(all, rig.read(sum));
+  }
+  return all;
+}
+
+std::vector<Case> cases_for(const ModelConfig& config, std::span<const WeightType> types) {
+  constexpr double kMixerError = 50 * kRoundingError;
+  // Rounding activations to int8 twice moves a network's result by about 2.5%.
+  constexpr double kInt8Error = 0.05;
+  std::vector<Case> cases;
+  cases.push_back({"rotation and attention", kMixerError,
+                   [&config](Rig& rig) { return attention(rig, config.attention); }});
+  if (config.delta_net.value_heads != 0) {
+    cases.push_back({"convolution and delta rule", kMixerError,
+                     [&config](Rig& rig) { return delta_net(rig, config.delta_net); }});
+  }
+  for (const WeightType type : types) {
+    const std::string_view name = type_info(type).name;
+    cases.push_back({concat(name, " embedding and norm"), kRoundingError,
+                     [type](Rig& rig) { return embedding(rig, type); }});
+    for (const uint32_t tokens : kTokenCounts) {
+      cases.push_back({concat(name, " product, batch of ", tokens), 5 * kRoundingError,
+                       [type, tokens](Rig& rig) { return product(rig, type, tokens); }});
+    }
+    const double tolerance = type_info(type).block_values > 1 ? kInt8Error : kRoundingError;
+    cases.push_back({concat(name, " feed-forward"), tolerance,
+                     [type](Rig& rig) { return network(rig, type, 1); }, Errors::kRootMeanSquare});
+    if (config.moe.experts == 0) continue;
+    cases.push_back({concat(name, " routing and experts"), tolerance,
+                     [type](Rig& rig) { return network(rig, type, 5); }, Errors::kRootMeanSquare});
+  }
+  return cases;
+}
+
+std::vector<KernelCheck> run(const std::vector<Case>& cases, std::unique_ptr<Backend> backend) {
+  Rig reference(make_reference_backend());
+  Rig rig(std::move(backend));
+  std::vector<KernelCheck> checks;
+  for (const Case& each : cases) {
+    const Values expected = each.compute(reference);
+    checks.push_back(
+        {each.name, relative_error(each.compute(rig), expected, each.measure), each.tolerance});
+  }
+  return checks;
+}
+
+std::vector<KernelCheck> failures_among(std::vector<KernelCheck> checks) {
+  std::erase_if(checks, [](const KernelCheck& each) { return each.passed(); });
+  return checks;
+}
+
+}  // namespace
+
+CheckedBackend open_checked(const OpenBackend& open, const ModelConfig& config,
+                            std::span<const WeightType> types) {
+  const std::vector<Case> cases = cases_for(config, types);
+  CheckedBackend result{.checks = run(cases, open(true))};
+  result.matrix_core_failures = failures_among(result.checks);
+  const bool matrix_cores = result.matrix_core_failures.empty();
+  if (!matrix_cores) result.checks = run(cases, open(false));
+  // A fresh one, which holds none of the checks' memory.
+  result.backend = open(matrix_cores);
+
+  std::string failed;
+  for (const KernelCheck& each : failures_among(result.checks)) {
+    failed += concat(failed.empty() ? "" : "; ", each.name);
+  }
+  if (!failed.empty()) fail(result.backend->name(), " gives wrong answers in: ", failed);
+  return result;
+}
+
+CheckedBackend open_checked_gpu(unsigned index, const ModelConfig& config,
+                                std::span<const WeightType> types) {
+  return open_checked(
+      [index](bool matrix_cores) { return make_gpu_backend({index, matrix_cores}); }, config,
+      types);
+}
+
+}  // namespace shoal::check

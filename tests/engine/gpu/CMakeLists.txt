@@ -1,0 +1,23 @@
+find_package(Boost 1.81 CONFIG QUIET COMPONENTS context)
+if(NOT Boost_FOUND)
+  message(WARNING "Skipping the GPU emulator's tests, which need Boost.Context")
+  if("$ENV{CI}" STREQUAL "true")
+    message(FATAL_ERROR "CI may skip no test")
+  endif()
+  return()
+endif()
+
+# Only ./run test gpu builds and runs these. Whatever the rest of the build does, the kernels run
+# under AddressSanitizer, and with a GPU's demands on alignment.
+set(sanitize -fsanitize=address,alignment -fno-sanitize-recover=alignment)
+add_library(shoal_gpu_emulator STATIC EXCLUDE_FROM_ALL emulator.cc fibers.cc)
+target_link_libraries(shoal_gpu_emulator PUBLIC shoal_gpu PRIVATE Boost::context)
+target_compile_options(shoal_gpu_emulator PRIVATE -O1 -ffp-contract=off -fno-strict-aliasing)
+target_link_options(shoal_gpu_emulator INTERFACE ${sanitize})
+set_source_files_properties(emulator.cc PROPERTIES COMPILE_OPTIONS "${sanitize}")
+set_source_files_properties(fibers.cc PROPERTIES COMPILE_OPTIONS -O2)
+
+add_executable(gpu_test EXCLUDE_FROM_ALL backend_test.cc ../operation_conformance_test.cc
+                                         ../weight_conformance_test.cc)
+target_link_libraries(gpu_test PRIVATE shoal_check shoal_gpu_emulator shoal_test_support
+                                       GTest::gtest_main)

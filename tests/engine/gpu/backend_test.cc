@@ -1,0 +1,277 @@
+// The GPU back end under the emulator, and on whatever real GPUs this build can open.
+#include "engine/backend/gpu/kernels/vendor.h"
+#include "engine/check/kernel_speeds.h"
+#include "engine/check/made_up_model.h"
+#include "engine/check/self_check.h"
+#include "engine/model/shard.h"
+#include "tests/engine/conformance.h"
+#include "tests/engine/gpu/emulator.h"
+#include "tests/support/models.h"
+
+namespace shoal::testing {
+
+std::vector<Subject> subjects() {
+  using enum Family;
+  using enum Order;
+  std::vector<Subject> all = {
+      {"NVIDIA, forward", [] { return make_emulated_backend({kNvidia, kForward}); }},
+      {"RDNA 3, reverse", [] { return make_emulated_backend({kRdna3, kReverse}); }},
+      {"CDNA, shuffled", [] { return make_emulated_backend({kCdna, kShuffled}); }}};
+  for (unsigned index = 0; index < list_gpus().gpus.size(); ++index) {
+    all.push_back({concat("GPU ", index), [index] { return make_gpu_backend({index}); }});
+    all.push_back(
+        {concat("GPU ", index, ", dots"), [index] { return make_gpu_backend({index, false}); }});
+  }
+  return all;
+}
+
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::Field;
+using ::testing::Gt;
+using ::testing::HasSubstr;
+using Method = gpu::Product::Method;
+
+constexpr Capacity kCapacity{.pages = 8, .slots = 2, .step_tokens = 64, .step_outputs = 2};
+
+struct Model {
+  explicit Model(const std::string& name) : file(test_model(name)), layout(read_layout(file)) {}
+
+  Share whole() const { return share_of_layers(layout.config, 0, layout.config.layers()); }
+  Shard load(Backend& backend, const Share& share) const {
+    return {backend, file, layout, share, kCapacity};
+  }
+
+  gguf::File file;
+  ModelLayout layout;
+};
+
+Batch step(uint32_t position, uint32_t length) {
+  Batch batch{{}, {{1, position, length, 1, {5, 2, 7}}}};
+  for (uint32_t i = position; i < position + length; ++i)
+    batch.tokens.push_back(static_cast<Token>(i * 37 + 1));
+  return batch;
+}
+
+Values copy(std::span<const float> values) { return {values.begin(), values.end()}; }
+
+class GpuModel : public ::testing::TestWithParam<std::pair<const char*, double>> {};
+
+TEST_P(GpuModel, GivesTheCpusAnswersWithBitsThatDoNotDependOnBatching) {
+  const Model model(GetParam().first);
+  const auto cpu = make_cpu_backend({1});
+  const Values expected = copy(model.load(*cpu, model.whole()).run(step(0, 14), {}));
+
+  const auto gpu = make_emulated_backend({Family::kRdna3, Order::kShuffled});
+  Shard shard = model.load(*gpu, model.whole());
+  const Values at_once = copy(shard.run(step(0, 14), {}));
+  EXPECT_LT(relative_error(at_once, expected, Errors::kRootMeanSquare), GetParam().second);
+
+  shard.run(step(0, 9), {});
+  shard.run(step(9, 2), {});
+  shard.run(step(11, 1), {});
+  shard.run(step(12, 1), {});
+  EXPECT_EQ(copy(shard.run(step(13, 1), {})), at_once);
+}
+
+// The two round activations differently for quantized weights.
+INSTANTIATE_TEST_SUITE_P(Models, GpuModel,
+                         ::testing::Values(std::pair("tiny-qwen2", 1e-3),
+                                           std::pair("tiny-qwen35moe", 1e-3),
+                                           std::pair("tiny-q4_k", 0.05),
+                                           std::pair("tiny-mixed", 0.05)),
+                         [](const auto& test) { return std::to_string(test.index); });
+
+class DirectExchange final : public ExpertExchange {
+ public:
+  explicit DirectExchange(Shard& host) : host_(host) {}
+
+  void dispatch(uint32_t layer, std::span<const float> inputs,
+                std::span<const ExpertChoice> choices) override {
+    answer_ = host_.run_experts(layer, inputs, choices);
+  }
+  void collect(std::span<float> sums) override { std::ranges::copy(answer_, sums.begin()); }
+  void between_layers() override {}
+
+ private:
+  Shard& host_;
+  std::span<const float> answer_;
+};
+
+TEST(GpuBackend, SharesLayersAndExpertsWithACpu) {
+  const Model model("tiny-qwen3moe");
+  const auto cpu = make_cpu_backend({1});
+  const auto gpu = make_emulated_backend({});
+  // Each owns two layers, and holds the first three experts of the other's.
+  Share shares[] = {share_of_layers(model.layout.config, 0, 2),
+                    share_of_layers(model.layout.config, 2, 4)};
+  for (uint32_t layer = 0; layer < 4; ++layer) {
+    shares[layer / 2].experts[layer] = {3, 4, 5, 6, 7};
+    shares[1 - layer / 2].experts[layer] = {0, 1, 2};
+  }
+  Shard whole = model.load(*cpu, model.whole());
+  Shard first = model.load(*gpu, shares[0]);
+  Shard last = model.load(*cpu, shares[1]);
+  DirectExchange to_first(first);
+  DirectExchange to_last(last);
+  for (const Batch& batch : {step(0, 12), step(12, 1), step(13, 1), step(14, 1)}) {
+    const Values actual = copy(last.run(batch, first.run(batch, {}, &to_last), &to_first));
+    EXPECT_LT(relative_error(actual, copy(whole.run(batch, {}))), 5e-3);
+  }
+}
+
+TEST(GpuBackend, DecodesWithOneGraphOneWaitAndThePlannedMemory) {
+  const Model model("tiny-qwen3moe");
+  Tally tally;
+  const auto gpu = make_emulated_backend({.tally = &tally});
+  Shard shard = model.load(*gpu, model.whole());
+  EXPECT_LE(tally.device_bytes, footprint(model.layout, model.whole(), kCapacity).total());
+  for (const uint32_t position : {28, 29, 30}) shard.run(step(position, 1), {});
+
+  const Tally before = tally;
+  for (const uint32_t position : {31, 32}) shard.run(step(position, 1), {});  // onto a new page
+  EXPECT_EQ(tally.replays, before.replays + 2);
+  EXPECT_EQ(tally.waits, before.waits + 2);
+  EXPECT_EQ(tally.captures, before.captures);
+  EXPECT_EQ(tally.loose_commands, before.loose_commands);
+  EXPECT_EQ(tally.allocations, before.allocations);
+}
+
+TEST(GpuBackend, MultipliesToTheSameBitsByEveryMethodAndFamily) {
+  for (const WeightType type : supported_types()) {
+    const auto first_token = [type](Family family, bool matrix_cores, uint32_t tokens) {
+      Rig rig(make_emulated_backend({family, Order::kShuffled}, matrix_cores));
+      const Matrix matrix = rig.matrix({type, 20, 768});
+      const Rows input = rig.random_rows(tokens, 768);
+      const Rows output = rig.random_rows(tokens, 20);
+      rig.backend->project(input, {{{&matrix, output}}});
+      return rig.read<float>(*output.buffer, 20);
+    };
+    using enum Family;
+    const Values alone = first_token(kNvidia, true, 1);
+    EXPECT_EQ(first_token(kNvidia, true, 3), alone) << type_info(type).name;
+    EXPECT_EQ(first_token(kNvidia, false, 9), alone) << type_info(type).name;
+    for (const Family family : {kNvidia, kRdna3, kRdna4, kCdna}) {
+      EXPECT_EQ(first_token(family, true, 9), alone) << type_info(type).name;
+    }
+  }
+}
+
+TEST(GpuBackend, RunsExpertsAndLoadsWeightsInPiecesWhenTheWorkspaceIsSmall) {
+  const auto compute = [](uint64_t workspace) {
+    Rig rig(make_emulated_backend({}), workspace);
+    const WeightType type = WeightType::kQ8_0;
+    const ExpertBank bank{{rig.matrix({type, 32, 512, 2}), rig.matrix({type, 32, 512, 2}),
+                           rig.matrix({type, 512, 32, 2})},
+                          rig.backend->allocate(2 * sizeof(int32_t))};
+    const Rows sum = rig.random_rows(6, 512);
+    const Buffer& choices = rig.buffer(std::vector<ExpertChoice>(12, {1, 0.5F}));
+    rig.backend->run_experts(bank, rig.random_rows(6, 512), 2, choices, sum);
+    return rig.read(sum);
+  };
+  constexpr uint64_t kStepBytes = 3 << 20;
+  EXPECT_EQ(compute(kStepBytes + 12000), compute(8 << 20));
+  EXPECT_THAT([&] { compute(kStepBytes + 256); }, fails_with("too small"));
+}
+
+TEST(GpuBackend, ReportsExhaustedMemoryAndFaultsAndGivesAllBack) {
+  const Model model("tiny-qwen2");
+  Tally tally;
+  const auto small = make_emulated_backend({.memory = 10 << 20, .tally = &tally});
+  EXPECT_THAT([&] { model.load(*small, model.whole()); }, fails_with("out of GPU memory"));
+  EXPECT_LT(tally.device_bytes, workspace_bytes(model.layout.config, kCapacity) + 256);
+
+  bool broken = false;
+  const auto gpu = make_emulated_backend({.fault = [&](gpu::Command& /*command*/) {
+    if (broken) fail("the GPU fell off the bus");
+  }});
+  Shard shard = model.load(*gpu, model.whole());
+  broken = true;
+  EXPECT_THAT([&] { shard.run(step(0, 1), {}); }, fails_with("fell off the bus"));
+}
+
+TEST(GpuList, HasGpusOrSaysWhyNot) {
+  const GpuList list = list_gpus();
+  EXPECT_NE(list.gpus.empty(), list.why_none.empty());
+  EXPECT_THAT([] { make_gpu_backend({999}); }, fails_with("no GPU"));
+}
+
+ModelConfig small_config() {
+  return {.width = 256,
+          .vocabulary = 64,
+          .ffn_width = 256,
+          .epsilon = 1e-6F,
+          .mixers = {Mixer::kDeltaNet, Mixer::kAttention},
+          .attention = {4, 2, 64, true, 16},
+          .delta_net = {4, 8, 32, 4},
+          .moe = {3, 2, 256}};
+}
+
+constexpr WeightType kOneType[] = {WeightType::kQ4_K};
+
+// On a GPU whose products by these methods miscount the columns.
+check::CheckedBackend open_with_broken(const std::vector<Method>& methods) {
+  const EmulatorOptions options{.fault = [methods](gpu::Command& command) {
+    auto* product = std::get_if<gpu::Product>(&command);
+    if (product != nullptr && std::ranges::count(methods, product->method) != 0)
+      product->columns -= 32;
+  }};
+  return check::open_checked(
+      [&](bool matrix_cores) { return make_emulated_backend(options, matrix_cores); },
+      small_config(), kOneType);
+}
+
+TEST(SelfCheck, PassesASoundGpuWithEveryType) {
+  const check::CheckedBackend checked = check::open_checked(
+      [](bool matrix_cores) { return make_emulated_backend({Family::kRdna4}, matrix_cores); },
+      small_config(), supported_types());
+  EXPECT_TRUE(checked.matrix_core_failures.empty());
+  EXPECT_EQ(checked.backend->name(), "emulator (none)");
+}
+
+TEST(SelfCheck, DropsToDotProductsIfMatrixCoresFail) {
+  const check::CheckedBackend checked = open_with_broken({Method::kMatrixTiles});
+  ASSERT_FALSE(checked.matrix_core_failures.empty());
+  EXPECT_EQ(checked.matrix_core_failures[0].name, "Q4_K product, batch of 70");
+  EXPECT_THAT(checked.backend->name(), HasSubstr("without matrix cores"));
+}
+
+TEST(SelfCheck, RefusesIfDotProductsFailToo) {
+  EXPECT_THAT([] { open_with_broken({Method::kMatrixTiles, Method::kDotTiles}); },
+              fails_with("wrong answers in: Q4_K product, batch of 70"));
+}
+
+TEST(Timings, StayWithinTheirMemoryAndComeOutPositive) {
+  const auto gpu = make_emulated_backend({.memory = 16 << 20});
+  EXPECT_THAT(
+      check::time_kernels(*gpu, small_config(), kOneType, 20000),
+      AllOf(::testing::SizeIs(5), Each(Field(&check::KernelSpeed::bytes_per_second, Gt(0)))));
+  check::MadeUpModel model(*gpu, small_config(), WeightType::kQ4_K, 4, 40);
+  EXPECT_GT(model.step_seconds(36, 2), 0);
+  const DeviceSpeed speed = gpu->measure_speed();
+  EXPECT_THAT((std::array{speed.peak_bytes_per_second, speed.peak_multiply_adds_per_second,
+                          speed.decode_bytes_per_second, speed.prefill_multiply_adds_per_second,
+                          speed.float_multiply_adds_per_second}),
+              Each(Gt(0)));
+}
+
+TEST(Emulator, CatchesADivergentBarrier) {
+  Fibers fibers(32, Order::kForward);
+  const auto only_below = [&](uint32_t threads, void (*meet)()) {
+    return [&fibers, threads, meet] {
+      fibers.run(
+          {}, [] {},
+          [=] {
+            if (gpu::thread_index() < threads) meet();
+          });
+    };
+  };
+  EXPECT_THAT(only_below(255, [] { gpu::sync_block(); }), fails_with("divergent barrier"));
+  EXPECT_THAT(only_below(40, [] { gpu::shuffle_xor(0, 1); }), fails_with("thread 32 waits"));
+  EXPECT_NO_THROW(only_below(64, [] { gpu::shuffle_xor(0, 1); })());
+}
+
+}  // namespace
+}  // namespace shoal::testing

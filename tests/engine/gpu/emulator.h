@@ -1,0 +1,34 @@
+// A GPU on the CPU, which runs the real kernels under the real back end. Its memory is heap blocks
+// of the exact size, so that AddressSanitizer sees overruns.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "engine/backend/gpu/device.h"
+#include "tests/engine/gpu/fibers.h"
+
+namespace shoal::testing {
+
+// Whose matrix cores to emulate. CDNA has 64 lanes, and the others 32.
+enum class Family : uint8_t { kNvidia, kRdna3, kRdna4, kCdna };
+
+struct Tally {
+  unsigned allocations = 0, waits = 0, captures = 0, replays = 0;
+  unsigned loose_commands = 0;  // started outside a graph
+  uint64_t device_bytes = 0;    // held now
+};
+
+struct EmulatorOptions {
+  Family family = Family::kNvidia;
+  Order order = Order::kForward;
+  uint64_t memory = 1 << 30;
+  Tally* tally = nullptr;
+  // May change each command before it runs, or throw, to stand for faulty hardware.
+  std::function<void(gpu::Command&)> fault;
+};
+
+std::unique_ptr<Backend> make_emulated_backend(const EmulatorOptions& options,
+                                               bool matrix_cores = true);
+
+}  // namespace shoal::testing
