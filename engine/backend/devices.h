@@ -45,6 +45,7 @@ struct GpuList {
   std::string why_none;  // such as a missing driver
 };
 
+// Opens every GPU to ask for its free memory, which costs this process some of each.
 GpuList list_gpus();
 
 struct GpuOptions {

@@ -101,6 +101,20 @@ Values product(Rig& rig, WeightType type, uint32_t tokens) {
   return rig.read(output);
 }
 
+// The same calls on fresh values, as in decode, which a GPU captures and replays.
+Values repeated_step(Rig& rig) {
+  const Rows input = rig.random_rows(1, kWidth);
+  const Rows sum = rig.random_rows(1, kWidth);
+  Values all;
+  for (int step = 0; step < 5; ++step) {
+    const Values values = rig.random(kWidth);
+    rig.backend->upload(std::as_bytes(std::span(values)), *input.buffer);
+    for (int i = 0; i < 8; ++i) rig.backend->add(input, sum);
+    append(all, rig.read(sum));
+  }
+  return all;
+}
+
 // A dense network, or routed experts if there are several.
 Values network(Rig& rig, WeightType type, uint32_t experts) {
   constexpr uint32_t kUsed = 2;
@@ -131,7 +145,7 @@ std::vector<Case> cases_for(const ModelConfig& config, std::span<const WeightTyp
   constexpr double kMixerError = 50 * kRoundingError;
   // Rounding activations to int8 twice moves a network's result by about 2.5%.
   constexpr double kInt8Error = 0.05;
-  std::vector<Case> cases;
+  std::vector<Case> cases = {{"repeated steps", kRoundingError, repeated_step}};
   cases.push_back({"rotation and attention", kMixerError,
                    [&config](Rig& rig) { return attention(rig, config.attention); }});
   if (config.delta_net.value_heads != 0) {

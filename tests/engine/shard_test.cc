@@ -3,26 +3,12 @@
 #include <numeric>
 
 #include "engine/backend/host_backend.h"
-#include "tests/engine/conformance.h"
-#include "tests/support/models.h"
+#include "tests/engine/shards.h"
 
 namespace shoal::testing {
 namespace {
 
-constexpr Capacity kCapacity{.pages = 64, .slots = 3, .step_tokens = 640, .step_outputs = 8};
 constexpr uint32_t kPagesEach = 20;
-
-struct Model {
-  explicit Model(const std::string& name) : file(test_model(name)), layout(read_layout(file)) {}
-
-  Share whole() const { return share_of_layers(layout.config, 0, layout.config.layers()); }
-  Shard load(Backend& backend, const Share& share) const {
-    return {backend, file, layout, share, kCapacity};
-  }
-
-  gguf::File file;
-  ModelLayout layout;
-};
 
 // Adds tokens [position, position + length) of the text that `slot` stands for.
 Batch with(Batch batch, uint32_t slot, uint32_t position, uint32_t length) {
@@ -34,8 +20,6 @@ Batch with(Batch batch, uint32_t slot, uint32_t position, uint32_t length) {
             slot * kPagesEach);
   return batch;
 }
-
-Values copy(std::span<const float> values) { return {values.begin(), values.end()}; }
 
 class ShardBits : public ::testing::TestWithParam<const char*> {};
 
@@ -78,25 +62,6 @@ TEST_P(ShardBits, DoNotDependOnWhereLayersAreCut) {
 INSTANTIATE_TEST_SUITE_P(Models, ShardBits,
                          ::testing::Values("tiny-qwen35moe", "tiny-llama-q8_0", "tiny-mixed"),
                          [](const auto& test) { return std::to_string(test.index); });
-
-// Answers from a shard in the same thread.
-class DirectExchange final : public ExpertExchange {
- public:
-  explicit DirectExchange(Shard& host) : host_(host) {}
-
-  void dispatch(uint32_t layer, std::span<const float> inputs,
-                std::span<const ExpertChoice> choices) override {
-    answer_ = host_.run_experts(layer, inputs, choices);
-  }
-  void collect(std::span<float> sums) override {
-    std::ranges::transform(sums, answer_, sums.begin(), std::plus());
-  }
-  void between_layers() override {}
-
- private:
-  Shard& host_;
-  std::span<const float> answer_;
-};
 
 TEST(Shard, GetsTheSameAnswerFromExpertsHeldElsewhere) {
   const Model model("tiny-qwen35moe");

@@ -5,7 +5,8 @@ if(SHOAL_GPU)
   set_source_files_properties(runtime.cu PROPERTIES LANGUAGE ${SHOAL_GPU})
   target_include_directories(shoal_gpu_runtime PRIVATE ${SHOAL_ROOT})
   # In place of the project's options, which are the host compiler's.
-  set_target_properties(shoal_gpu_runtime PROPERTIES COMPILE_OPTIONS "${SHOAL_GPU_OPTIONS}")
+  set_target_properties(shoal_gpu_runtime PROPERTIES
+    COMPILE_OPTIONS "${SHOAL_GPU_OPTIONS};${SHOAL_GPU_FLAGS}")
   target_sources(shoal_gpu PRIVATE $<TARGET_OBJECTS:shoal_gpu_runtime>)
   target_link_libraries(shoal_gpu PRIVATE shoal_gpu_runtime)
 else()

@@ -7,8 +7,9 @@
 
 namespace shoal::gpu {
 
+// Asking room for only one block keeps the compiler from spilling registers to fit more.
 template <typename Kernel, typename Arguments>
-__global__ void __launch_bounds__(kBlockThreads) entry(const Arguments arguments) {
+__global__ void __launch_bounds__(kBlockThreads, 1) entry(const Arguments arguments) {
   __shared__ typename Kernel::Shared shared;
   Kernel::run(arguments, shared);
 }

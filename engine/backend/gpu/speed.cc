@@ -69,6 +69,8 @@ DeviceSpeed measure_speed(Backend& backend, Queue& queue, const GpuInfo& info) {
   matrix.shape.rows = prefill_rows;
   speed.prefill_multiply_adds_per_second = 1.0 * tokens * prefill_rows * kColumns / project(tokens);
   speed.float_multiply_adds_per_second = attention_rate(backend, tokens);
+  // A device that only hosts experts begins no step, which would say so.
+  queue.expect_repeats(true);
   return speed;
 }
 

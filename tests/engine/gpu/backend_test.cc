@@ -3,10 +3,8 @@
 #include "engine/check/kernel_speeds.h"
 #include "engine/check/made_up_model.h"
 #include "engine/check/self_check.h"
-#include "engine/model/shard.h"
-#include "tests/engine/conformance.h"
 #include "tests/engine/gpu/emulator.h"
-#include "tests/support/models.h"
+#include "tests/engine/shards.h"
 
 namespace shoal::testing {
 
@@ -16,6 +14,7 @@ std::vector<Subject> subjects() {
   std::vector<Subject> all = {
       {"NVIDIA, forward", [] { return make_emulated_backend({kNvidia, kForward}); }},
       {"RDNA 3, reverse", [] { return make_emulated_backend({kRdna3, kReverse}); }},
+      {"no matrix cores", [] { return make_emulated_backend({kRdna4, kShuffled}, false); }},
       {"CDNA, shuffled", [] { return make_emulated_backend({kCdna, kShuffled}); }}};
   for (unsigned index = 0; index < list_gpus().gpus.size(); ++index) {
     all.push_back({concat("GPU ", index), [index] { return make_gpu_backend({index}); }});
@@ -34,28 +33,12 @@ using ::testing::Gt;
 using ::testing::HasSubstr;
 using Method = gpu::Product::Method;
 
-constexpr Capacity kCapacity{.pages = 8, .slots = 2, .step_tokens = 64, .step_outputs = 2};
-
-struct Model {
-  explicit Model(const std::string& name) : file(test_model(name)), layout(read_layout(file)) {}
-
-  Share whole() const { return share_of_layers(layout.config, 0, layout.config.layers()); }
-  Shard load(Backend& backend, const Share& share) const {
-    return {backend, file, layout, share, kCapacity};
-  }
-
-  gguf::File file;
-  ModelLayout layout;
-};
-
 Batch step(uint32_t position, uint32_t length) {
   Batch batch{{}, {{1, position, length, 1, {5, 2, 7}}}};
   for (uint32_t i = position; i < position + length; ++i)
-    batch.tokens.push_back(static_cast<Token>(i * 37 + 1));
+    batch.tokens.push_back(static_cast<Token>(i * 37 % 997));
   return batch;
 }
-
-Values copy(std::span<const float> values) { return {values.begin(), values.end()}; }
 
 class GpuModel : public ::testing::TestWithParam<std::pair<const char*, double>> {};
 
@@ -83,22 +66,6 @@ INSTANTIATE_TEST_SUITE_P(Models, GpuModel,
                                            std::pair("tiny-q4_k", 0.05),
                                            std::pair("tiny-mixed", 0.05)),
                          [](const auto& test) { return std::to_string(test.index); });
-
-class DirectExchange final : public ExpertExchange {
- public:
-  explicit DirectExchange(Shard& host) : host_(host) {}
-
-  void dispatch(uint32_t layer, std::span<const float> inputs,
-                std::span<const ExpertChoice> choices) override {
-    answer_ = host_.run_experts(layer, inputs, choices);
-  }
-  void collect(std::span<float> sums) override { std::ranges::copy(answer_, sums.begin()); }
-  void between_layers() override {}
-
- private:
-  Shard& host_;
-  std::span<const float> answer_;
-};
 
 TEST(GpuBackend, SharesLayersAndExpertsWithACpu) {
   const Model model("tiny-qwen3moe");
@@ -179,9 +146,10 @@ TEST(GpuBackend, RunsExpertsAndLoadsWeightsInPiecesWhenTheWorkspaceIsSmall) {
 TEST(GpuBackend, ReportsExhaustedMemoryAndFaultsAndGivesAllBack) {
   const Model model("tiny-qwen2");
   Tally tally;
-  const auto small = make_emulated_backend({.memory = 10 << 20, .tally = &tally});
+  auto small = make_emulated_backend({.memory = 10 << 20, .tally = &tally});
   EXPECT_THAT([&] { model.load(*small, model.whole()); }, fails_with("out of GPU memory"));
-  EXPECT_LT(tally.device_bytes, workspace_bytes(model.layout.config, kCapacity) + 256);
+  small.reset();
+  EXPECT_EQ(tally.device_bytes, 0);
 
   bool broken = false;
   const auto gpu = make_emulated_backend({.fault = [&](gpu::Command& /*command*/) {
@@ -224,11 +192,14 @@ check::CheckedBackend open_with_broken(const std::vector<Method>& methods) {
 }
 
 TEST(SelfCheck, PassesASoundGpuWithEveryType) {
+  Tally tally;
+  const EmulatorOptions options{.family = Family::kRdna4, .tally = &tally};
   const check::CheckedBackend checked = check::open_checked(
-      [](bool matrix_cores) { return make_emulated_backend({Family::kRdna4}, matrix_cores); },
+      [&](bool matrix_cores) { return make_emulated_backend(options, matrix_cores); },
       small_config(), supported_types());
   EXPECT_TRUE(checked.matrix_core_failures.empty());
   EXPECT_EQ(checked.backend->name(), "emulator (none)");
+  EXPECT_GE(tally.replays, 2);
 }
 
 TEST(SelfCheck, DropsToDotProductsIfMatrixCoresFail) {

@@ -18,14 +18,17 @@ SHOAL_DEVICE uint32_t key_offset(uint32_t position, uint32_t index) {
   return (index / kKeyRun * kPageTokens + position % kPageTokens) * kKeyRun + index % kKeyRun;
 }
 
-template <uint32_t kCount>
-SHOAL_DEVICE Pack<float, kCount> read_cache(const void* pool, CacheType type, size_t at) {
-  if (type == CacheType::kF32)
+// The type is fixed for a whole loop, since a branch between loads keeps them from overlapping.
+template <CacheType kType, uint32_t kCount>
+SHOAL_DEVICE Pack<float, kCount> read_cache(const void* pool, size_t at) {
+  if constexpr (kType == CacheType::kF32) {
     return load<Pack<float, kCount>>(static_cast<const float*>(pool) + at);
-  const auto halves = load_numbers<Half, kCount>(static_cast<const Half*>(pool) + at);
-  Pack<float, kCount> values;
-  for (uint32_t i = 0; i < kCount; ++i) values.at[i] = widen_half(halves.at[i]);
-  return values;
+  } else {
+    const auto halves = load_numbers<Half, kCount>(static_cast<const Half*>(pool) + at);
+    Pack<float, kCount> values;
+    for (uint32_t i = 0; i < kCount; ++i) values.at[i] = widen_half(halves.at[i]);
+    return values;
+  }
 }
 
 SHOAL_DEVICE void write_cache(void* pool, CacheType type, size_t at, float value) {
@@ -131,11 +134,19 @@ struct AttendKernel {
       for (uint32_t start = split * kStretchTokens; start < work.end;
            start += Attend::kSplits * kStretchTokens) {
         sync_block();
-        score(c, work, start, shared);
+        if (c.cache.key_type == CacheType::kF16) {
+          score<CacheType::kF16>(c, work, start, shared);
+        } else {
+          score<CacheType::kF32>(c, work, start, shared);
+        }
         sync_block();
         weigh(work, start, shared);
         sync_block();
-        mix(c, work, start, shared, sums);
+        if (c.cache.value_type == CacheType::kF16) {
+          mix<CacheType::kF16>(c, work, start, shared, sums);
+        } else {
+          mix<CacheType::kF32>(c, work, start, shared, sums);
+        }
       }
       SHOAL_UNROLL
       for (uint32_t i = 0; i < 4; ++i) totals[i].merge(sums[i]);
@@ -183,6 +194,7 @@ struct AttendKernel {
     }
   }
 
+  template <CacheType kType>
   static SHOAL_DEVICE void score(const Attend& c, const Work& work, uint32_t start,
                                  Shared& shared) {
     const uint32_t token = thread_index() % kStretchTokens;
@@ -191,9 +203,9 @@ struct AttendKernel {
     float scores[kScoredQueries] = {};
     if (position < work.end && first < work.queries) {
       const size_t page = page_start(c.cache, work.pages, work.kv_head, position);
+      SHOAL_UNROLL_4
       for (uint32_t i = 0; i < c.cache.head_size; i += kKeyRun) {
-        const Float8 key =
-            read_cache<kKeyRun>(c.cache.keys, c.cache.key_type, page + key_offset(position, i));
+        const Float8 key = read_cache<kType, kKeyRun>(c.cache.keys, page + key_offset(position, i));
         SHOAL_UNROLL
         for (uint32_t q = 0; q < kScoredQueries; ++q) {
           const auto query = load<Float8>(&shared.queries[first + q][i]);
@@ -231,6 +243,7 @@ struct AttendKernel {
     shared.rescale[query] = expf(before - largest);
   }
 
+  template <CacheType kType>
   static SHOAL_DEVICE void mix(const Attend& c, const Work& work, uint32_t start,
                                const Shared& shared, WeightedSum<4> (&sums)[4]) {
     if (work.first_query >= work.queries || work.first_value >= c.cache.head_size) return;
@@ -246,10 +259,9 @@ struct AttendKernel {
       const size_t page =
           page_start(c.cache, work.pages, work.kv_head, start + first) + work.first_value;
       const uint32_t count = smaller(kPageTokens, tokens - first);
-      SHOAL_UNROLL_4
+      SHOAL_UNROLL_8
       for (uint32_t t = 0; t < count; ++t) {
-        const Float4 values =
-            read_cache<4>(c.cache.values, c.cache.value_type, page + t * c.cache.head_size);
+        const Float4 values = read_cache<kType, 4>(c.cache.values, page + t * c.cache.head_size);
         const auto weights = load<Float4>(&shared.scores[first + t][work.first_query]);
         SHOAL_UNROLL
         for (uint32_t i = 0; i < 16; ++i) {

@@ -97,15 +97,26 @@ struct VectorProductKernel {
     for (uint32_t t = 0; t < kTokens; ++t) inputs[t] = mine.input(c, t);
 
     float sums[kTokens] = {};
-    SHOAL_UNROLL_4
-    for (uint32_t group = strip * length; group < end; ++group) {
-      const typename F::Weights weights = F::weights(tiles, c.columns, row, group);
-      SHOAL_UNROLL
-      for (uint32_t t = 0; t < kTokens; ++t) {
-        sums[t] = F::accumulate(weights, F::inputs(c.inputs, c.columns, inputs[t], group), sums[t]);
-      }
+    uint32_t group = strip * length;
+    // Whole groups have a loop of their own, with no branch to keep its loads from overlapping.
+    if (Block::kValues > 1 || c.columns % F::kValues == 0) {
+      SHOAL_UNROLL_4
+      for (; group < end; ++group) add_group(c, groups * F::kValues, tiles, group, inputs, sums);
+    } else {
+      for (; group < end; ++group) add_group(c, c.columns, tiles, group, inputs, sums);
     }
     for (uint32_t t = 0; t < kTokens; ++t) strips[strip][t][row] = sums[t];
+  }
+
+  static SHOAL_DEVICE void add_group(const Product& c, uint32_t columns, const std::byte* tiles,
+                                     uint32_t group, const uint32_t (&inputs)[kTokens],
+                                     float (&sums)[kTokens]) {
+    const typename F::Weights weights =
+        F::weights(tiles, columns, thread_index() % kTileRows, group);
+    SHOAL_UNROLL
+    for (uint32_t t = 0; t < kTokens; ++t) {
+      sums[t] = F::accumulate(weights, F::inputs(c.inputs, columns, inputs[t], group), sums[t]);
+    }
   }
 
   static SHOAL_DEVICE float total(const Strips& strips, uint32_t token, uint32_t row) {

@@ -22,10 +22,12 @@
 #define SHOAL_DEVICE __device__ __forceinline__
 #define SHOAL_UNROLL _Pragma("unroll")
 #define SHOAL_UNROLL_4 _Pragma("unroll 4")
+#define SHOAL_UNROLL_8 _Pragma("unroll 8")
 #else
 #define SHOAL_DEVICE inline
 #define SHOAL_UNROLL
 #define SHOAL_UNROLL_4
+#define SHOAL_UNROLL_8
 #endif
 
 namespace shoal::gpu {

@@ -1,0 +1,45 @@
+// What the tests of whole shards share.
+#pragma once
+
+#include "engine/model/shard.h"
+#include "tests/engine/conformance.h"
+#include "tests/support/models.h"
+
+namespace shoal::testing {
+
+inline constexpr Capacity kCapacity{.pages = 64, .slots = 3, .step_tokens = 640, .step_outputs = 8};
+
+struct Model {
+  explicit Model(const std::string& name) : file(test_model(name)), layout(read_layout(file)) {}
+
+  Share whole() const { return share_of_layers(layout.config, 0, layout.config.layers()); }
+  Shard load(Backend& backend, const Share& share) const {
+    return {backend, file, layout, share, kCapacity};
+  }
+
+  gguf::File file;
+  ModelLayout layout;
+};
+
+inline Values copy(std::span<const float> values) { return {values.begin(), values.end()}; }
+
+// Answers from a shard in the same thread.
+class DirectExchange final : public ExpertExchange {
+ public:
+  explicit DirectExchange(Shard& host) : host_(host) {}
+
+  void dispatch(uint32_t layer, std::span<const float> inputs,
+                std::span<const ExpertChoice> choices) override {
+    answer_ = host_.run_experts(layer, inputs, choices);
+  }
+  void collect(std::span<float> sums) override {
+    std::ranges::transform(sums, answer_, sums.begin(), std::plus());
+  }
+  void between_layers() override {}
+
+ private:
+  Shard& host_;
+  std::span<const float> answer_;
+};
+
+}  // namespace shoal::testing
