@@ -48,9 +48,10 @@ struct EmulatedCore : Instruction {
   using typename Instruction::Operand;
   using typename Instruction::Sums;
 
-  // Sanitizing these few fixed indices would triple the suite's time.
-  [[gnu::noinline, gnu::no_sanitize("address", "undefined")]] static void multiply_add(
-      const Operand& a, const Operand& b, Sums& sums) {
+  // The suite's hottest loop, whose few fixed indices need no sanitizing.
+  [[gnu::noinline, gnu::no_sanitize_address]] static void multiply_add(const Operand& a,
+                                                                       const Operand& b,
+                                                                       Sums& sums) {
     static constexpr auto kElements = elements();
     Fibers::Words brought{};
     for (uint32_t i = 0; i < Instruction::kWords; ++i) {
