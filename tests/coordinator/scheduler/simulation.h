@@ -68,7 +68,7 @@ class Simulation {
  private:
   void dispatch(const Step& step);
   void check(const Step& step) const;
-  void record(const RequestEvent& event);
+  void record(const RequestEvent& addressed);
 
   Pipeline pipeline_;
   uint64_t epoch_ = 0;
