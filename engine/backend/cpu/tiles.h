@@ -9,11 +9,30 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include "engine/model/share.h"
 #include "engine/quant/blocks.h"
 
 namespace shoal::cpu {
+
+// Q6_K with its bits rearranged, so that three codes in four take only a mask to get out, and a
+// product reads a block from front to back.
+struct TiledQ6_K {
+  Half scale;
+  int8_t group_scales[16];
+  // A group's first twelve codes are the low bits of its bytes. The top bits of bytes i, 4 + i and
+  // 8 + i are code 12 + i, from its highest pair to its lowest.
+  uint8_t groups[16][12];
+
+  TiledQ6_K() = default;
+  explicit TiledQ6_K(const BlockQ6_K& block);
+  float value(int index) const;
+};
+
+// A block as a tile holds it.
+template <typename Block>
+using Tiled = std::conditional_t<std::is_same_v<Block, BlockQ6_K>, TiledQ6_K, Block>;
 
 // Where the tile that holds `row` begins, counted in rows, in a matrix of `rows` rows.
 uint32_t tile_position(uint32_t row, uint32_t rows);

@@ -5,7 +5,6 @@ namespace shoal::cpu {
 namespace {
 
 struct Portable : Vectors<4> {
-  static constexpr RegisterBlock kBatch{1, 1};
   static constexpr RegisterBlock kPrefill{1, 2};
   static constexpr uint32_t kMostPackedTokens = 0;
   static constexpr int kFloatRows = 2;

@@ -30,6 +30,8 @@ struct Prefetcher {
     __builtin_prefetch(next, 0, 2);
     for_each<kStreams - 1>([&](int i) SHOAL_INLINE { __builtin_prefetch(next + others[i], 0, 2); });
     next += pace;
+    // Or the compiler keeps a pointer on the stack for every prefetch of an unrolled loop.
+    asm volatile("" : "+r"(next));
   }
 };
 

@@ -58,12 +58,11 @@ class QuantizedProduct {
 
   static constexpr size_t kPeriods = Block::kValues / Unpack::kFormat.period;
   static constexpr int kPeriodGroups = Unpack::kFormat.period / Unpack::kFormat.group;
-  static constexpr int kPackedStrips = Isa::kBatch.strips;
-  static constexpr uint32_t kMostPackedTokens =
-      std::min(Isa::kMostPackedTokens, Unpack::kFormat.popular ? kMaxProductTokens : 1);
+  static constexpr int kPeriodSteps = kPeriodGroups * Arithmetic::kGroupSteps;
   // Enough that a single packed pass touches every line.
+  template <int kStrips>
   static constexpr int kPeriodAdvances =
-      Prefetcher<Isa>::advances_for(sizeof(Block) * kPackedStrips * Isa::kLanes / kPeriods);
+      Prefetcher<Isa>::advances_for(sizeof(Block) * kStrips * Isa::kLanes / kPeriods);
 
  public:
   static MatrixKernels kernels() {
@@ -73,20 +72,26 @@ class QuantizedProduct {
 
  private:
   static void multiply(const Product& product) {
-    if constexpr (kMostPackedTokens != 0) {
-      static constexpr auto kPacked = packed_method();
-      if (product.tokens <= kMostPackedTokens) return walk_product(product, kPacked);
+    constexpr bool kPopular = Unpack::kFormat.popular;
+    if constexpr (Isa::kMostPackedTokens != 0) {
+      // A lone token leaves registers for more strips, which on x86 are more streams at once.
+      static constexpr auto kDecode = packed_method<kPopular ? 4 : Isa::kBatch.strips, 1>();
+      if (product.tokens == 1) return walk_product(product, kDecode);
+    }
+    if constexpr (Isa::kMostPackedTokens > 1 && kPopular) {
+      static constexpr auto kBatch = packed_method<Isa::kBatch.strips, Isa::kBatch.tokens>();
+      if (product.tokens <= Isa::kMostPackedTokens) return walk_product(product, kBatch);
     }
     static constexpr auto kUnpacked = unpacked_method();
     walk_product(product, kUnpacked);
   }
 
+  template <int kStrips, int kTokens>
   static consteval auto packed_method() {
-    constexpr uint32_t kTokens = std::min(kMostPackedTokens, Isa::kBatch.tokens);
-    Method<Isa, kPackedStrips> method{Block::kValues, sizeof(Block), Unpacked::kBlocks};
-    unroll<kTokens>([&](auto i) { method.passes[i] = packed_pass<i + 1>; });
+    Method<Isa, kStrips> method{Block::kValues, sizeof(Block), Unpacked::kBlocks};
+    unroll<kTokens>([&](auto i) { method.passes[i] = packed_pass<kStrips, i + 1>; });
     method.most_tokens = kTokens;
-    method.pass_advances = Unpacked::kBlocks * kPeriods * kPeriodAdvances;
+    method.pass_advances = Unpacked::kBlocks * kPeriods * kPeriodAdvances<kStrips>;
     return method;
   }
 
@@ -147,14 +152,13 @@ class QuantizedProduct {
 #pragma GCC unroll 1
       for (size_t period = 0; period < kPeriods; ++period) {
         prefetcher.advance();
-        // Words 32 values apart share bytes. Stores would hide that from the compiler, so they
+        // Words 32 values apart may share bytes. Stores would hide that from the compiler, so they
         // wait.
         constexpr int kSharing = Unpack::kFormat.period / 32;
-        constexpr int kSteps = kPeriodGroups * Arithmetic::kGroupSteps;
         constexpr auto kOrder = [](int index) {
-          return index % kSharing * kSteps / kSharing + index / kSharing;
+          return index % kSharing * kPeriodSteps / kSharing + index / kSharing;
         };
-        unroll<kSteps / 8>([&](auto batch) SHOAL_INLINE {
+        unroll<kPeriodSteps / 8>([&](auto batch) SHOAL_INLINE {
           Ints codes[8];
           unroll<8>([&](auto j) SHOAL_INLINE {
             codes[j] = step_codes<kOrder(8 * decltype(batch)::value + decltype(j)::value)>(weights,
@@ -171,28 +175,30 @@ class QuantizedProduct {
     panel.prefetcher.next = prefetcher.next;
   }
 
-  template <int kTokens>
-  static void packed_pass(Panel<Isa, kPackedStrips>& panel, const std::byte* const* inputs,
-                          Floats (*__restrict totals)[kPackedStrips]) {
+  template <int kStrips, int kTokens>
+  static void packed_pass(Panel<Isa, kStrips>& panel, const std::byte* const* inputs,
+                          Floats (*__restrict totals)[kStrips]) {
     Prefetcher<Isa> prefetcher = panel.prefetcher;
     typename Arithmetic::template Tokens<kTokens> tokens(inputs, panel.first_block);
     for (size_t block = 0; block < (Unpacked::kBlocks == 1 ? 1 : panel.blocks); ++block) {
-      Unpack weights[kPackedStrips];
-      Scales scales[kPackedStrips];
-      unroll<kPackedStrips>([&](auto s) SHOAL_INLINE {
+      Unpack weights[kStrips];
+      Scales scales[kStrips];
+      unroll<kStrips>([&](auto s) SHOAL_INLINE {
         weights[s] = unpacker(panel.strips[s], block);
         unpack_scales(weights[s], scales[s]);
       });
-      Ints sums[kPackedStrips][kTokens] = {};
+      Ints sums[kStrips][kTokens] = {};
 #pragma GCC unroll 1
       for (size_t period = 0; period < kPeriods; ++period) {
-        const auto codes = [&](int s, auto step)
-                               SHOAL_INLINE { return step_codes<step>(weights[s], period); };
+        const auto codes = [&](int s, auto step) SHOAL_INLINE {
+          constexpr int kAdvances = kPeriodAdvances<kStrips>;
+          constexpr int kDue =
+              kAdvances * (step + 1) / kPeriodSteps - kAdvances * step / kPeriodSteps;
+          if (s == 0) for_each<kDue>([&](int /*time*/) SHOAL_INLINE { prefetcher.advance(); });
+          return step_codes<step>(weights[s], period);
+        };
         unroll<kPeriodGroups>([&](auto group) SHOAL_INLINE {
           forget_loads();
-          for_each<kPeriodAdvances*(group + 1) / kPeriodGroups -
-                   kPeriodAdvances * group / kPeriodGroups>(
-              [&](int /*time*/) SHOAL_INLINE { prefetcher.advance(); });
           Arithmetic::template add_group<group>(scales, codes, tokens, period * kPeriodGroups,
                                                 sums);
         });

@@ -6,9 +6,10 @@
 //   lookup                                           each byte's entry in a table of 16
 //   in_order                                         stops the compiler from regrouping a chain of
 //                                                    sums into a tree that overflows the registers
-//   kBatch, kPrefill, kFloatRows                     how much work fits in the registers, when
-//                                                    weights are packed, unpacked, and floats
-//   kMostPackedTokens                                above which unpacking to memory pays
+//   kBatch, kPrefill, kFloatRows                     how much of a batch fits in the registers,
+//                                                    with weights packed, unpacked, and as floats
+//   kMostPackedTokens                                above which unpacking to memory pays; if zero,
+//                                                    no kBatch is needed
 // It may also replace `gather`.
 #pragma once
 

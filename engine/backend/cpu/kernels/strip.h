@@ -6,7 +6,7 @@
 
 namespace shoal::cpu {
 
-// Some rows of a tile, one to a lane, at one block. Offsets are those of the file's block.
+// Some rows of a tile, one to a lane, at one block. Offsets are those in a `Tiled` block.
 template <typename Isa>
 struct Strip {
   using V = Simd<Isa>;

@@ -17,7 +17,7 @@ struct CodeFormat {
   int zero = 0;  // or, if there is none, the type has minimums
   int group = 32;
   int period = 32;
-  // Whether batches deserve kernels of the type's own, which take long to compile.
+  // Whether it gets batch kernels of its own and a wider one for decode, which are slow to compile.
   bool popular = false;
 };
 
@@ -30,7 +30,7 @@ struct UnpackerOf : BitFields<Isa> {
 
   Strip<Isa> strip;
 
-  SHOAL_INLINE auto scale() const { return strip.halves(offsetof(Block, scale)); }
+  SHOAL_INLINE auto scale() const { return strip.halves(offsetof(Tiled<Block>, scale)); }
 
  protected:
   // Of 32 codes in 16 bytes: the low nibbles, and then the high.
@@ -158,15 +158,18 @@ struct Unpacker<Isa, BlockQ6_K>
     : UnpackerOf<Isa, BlockQ6_K,
                  {.bits = 6, .zero = 32, .group = 16, .period = 128, .popular = true}> {
   SHOAL_INLINE auto four_scales(int quad) const {
-    return this->strip.words(offsetof(BlockQ6_K, group_scales) + 4 * quad);
+    return this->strip.words(offsetof(TiledQ6_K, group_scales) + 4 * quad);
   }
   template <int kWord>
   SHOAL_INLINE auto codes(size_t period) const {
-    constexpr int kQuarter = kWord / 8;
-    const auto low = this->strip.words(offsetof(BlockQ6_K, nibbles) + period * 64 + kWord % 16 * 4);
-    const auto high =
-        this->strip.words(offsetof(BlockQ6_K, high_pairs) + period * 32 + kWord % 8 * 4);
-    return this->bits(low, kQuarter / 2 * 4, 4) | this->bits(high, kQuarter * 2, 2, 4);
+    const size_t group = offsetof(TiledQ6_K, groups) + (period * 8 + kWord / 4) * 12;
+    if constexpr (kWord % 4 < 3) {
+      return this->bits(this->strip.words(group + kWord % 4 * 4), 0, 6);
+    } else {
+      return this->bits(this->strip.words(group), 6, 2, 4) |
+             this->bits(this->strip.words(group + 4), 6, 2, 2) |
+             this->bits(this->strip.words(group + 8), 6, 2);
+    }
   }
 };
 
