@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# The parts of the engine that describe a model and compute nothing.
+# The parts of the engine that need no back end.
 PLAIN_TYPES = (
     "engine/base/",
     "engine/gguf/",
@@ -14,8 +14,9 @@ PLAIN_TYPES = (
     "engine/model/batch.h",
     "engine/model/config.h",
     "engine/model/layout.h",
+    "engine/model/portion.h",
     "engine/model/share.h",
-    "engine/sampling/sampler.h",
+    "engine/sampling/",
 )
 PROTO = ("proto/", "shoal/v1/")
 MAY_INCLUDE = {

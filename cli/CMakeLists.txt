@@ -40,6 +40,7 @@ add_library(shoal_program OBJECT
   draft_flags.cc
   examination.cc
   fault_flags.cc
+  figures.cc
   gateway_client.cc
   http_flags.cc
   line_editor.cc
@@ -47,6 +48,7 @@ add_library(shoal_program OBJECT
   main.cc
   model_flags.cc
   offload_flags.cc
+  own_workers.cc
   perplexity_command.cc
   plan_command.cc
   plan_report.cc

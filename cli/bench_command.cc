@@ -4,10 +4,11 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/bench.h"
-#include "cli/cluster_flags.h"
 #include "cli/cluster_progress.h"
 #include "cli/commands.h"
+#include "cli/figures.h"
 #include "cli/model_flags.h"
+#include "cli/own_workers.h"
 #include "cli/plan_report.h"
 #include "cli/statistics.h"
 #include "cli/table.h"

@@ -6,6 +6,7 @@
 #include "cli/certificate_authority.h"
 #include "cli/commands.h"
 #include "engine/base/disk_file.h"
+#include "engine/base/draft_file.h"
 #include "proto/channels.h"
 #include "proto/tls/node_files.h"
 

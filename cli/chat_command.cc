@@ -5,16 +5,17 @@
 #include <optional>
 
 #include "cli/chat_prompt.h"
-#include "cli/cluster_flags.h"
 #include "cli/cluster_progress.h"
 #include "cli/commands.h"
 #include "cli/line_editor.h"
 #include "cli/llama_flags.h"
 #include "cli/logging.h"
 #include "cli/model_flags.h"
+#include "cli/own_workers.h"
 #include "cli/reply_flags.h"
 #include "cli/terminal.h"
 #include "coordinator/gateway/spelling.h"
+#include "engine/base/random_id.h"
 
 namespace shoal::cli {
 namespace {
@@ -84,7 +85,7 @@ class PrivateServer {
   GatewayClient client() const { return {concat("http://127.0.0.1:", gateway_.port()), key_}; }
 
  private:
-  const std::string key_ = gateway::random_id(gateway::random_id(""));
+  const std::string key_ = random_id(random_id(""));
   const gguf::File file_;
   const std::unique_ptr<const gateway::ServedModel> model_;
   StartedCluster started_;

@@ -1,9 +1,9 @@
 #include "cli/conversation.h"
 
-#include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "cli/figures.h"
 #include "cli/logging.h"
 #include "cli/terminal.h"
 #include "coordinator/gateway/json.h"
@@ -19,9 +19,7 @@ std::string text_in(const Json& object, const char* key) {
 
 std::string speed_line(const Json& timings) {
   const auto count = [&](const char* key) { return timings.value(key, int64_t{0}); };
-  const auto rate = [&](const char* key) {
-    return concat(std::fixed, std::setprecision(1), timings.value(key, 0.0), "/s");
-  };
+  const auto rate = [&](const char* key) { return decimal(timings.value(key, 0.0), 1) + "/s"; };
   std::string line = concat(count("predicted_n"), " tokens at ", rate("predicted_per_second"));
   if (count("draft_n") > 0) {
     line +=

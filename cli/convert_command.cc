@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "cli/plan_report.h"
+#include "cli/figures.h"
 #include "cli/progress_bar.h"
 #include "cli/table.h"
 #include "cli/tensor_pattern.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <regex>
-#include <set>
 
 #include "engine/base/error.h"
 #include "engine/base/join.h"
@@ -134,18 +133,6 @@ std::unique_ptr<Backend> open_first(std::span<const Device> devices, const CpuOp
     return backend;
   }
   return make_cpu_backend(cpu);
-}
-
-std::vector<WeightType> weight_types(const ModelLayout& layout) {
-  std::set<WeightType> types = {layout.embedding.type, layout.head().type};
-  const auto add = [&](const TensorSlice& matrix) {
-    if (matrix) types.insert(matrix.type);
-  };
-  for (const LayerLayout& layer : layout.layers) {
-    LayerLayout::each_matrix(add, layer);
-    for (const auto& expert : layer.experts) add(expert.gate), add(expert.up), add(expert.down);
-  }
-  return {types.begin(), types.end()};
 }
 
 }  // namespace shoal::cli

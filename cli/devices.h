@@ -39,7 +39,4 @@ std::unique_ptr<Backend> open_gpu(const Device& device, WorkerOptions& options);
 std::unique_ptr<Backend> open_first(std::span<const Device> devices, const CpuOptions& cpu,
                                     WorkerOptions& options);
 
-// Of all the model's matrices.
-std::vector<WeightType> weight_types(const ModelLayout& layout);
-
 }  // namespace shoal::cli

@@ -4,8 +4,8 @@
 
 #include "cli/commands.h"
 #include "cli/examination.h"
+#include "cli/figures.h"
 #include "cli/model_flags.h"
-#include "cli/plan_report.h"
 #include "cli/table.h"
 #include "engine/base/size_text.h"
 #include "engine/check/made_up_model.h"

@@ -1,14 +1,11 @@
 #include "cli/gateway_client.h"
 
-#include <curl/curl.h>
-
 #include <algorithm>
-#include <exception>
-#include <memory>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "cli/terminal.h"
+#include "coordinator/hub/curl_handle.h"
 
 namespace shoal::cli {
 namespace {
@@ -44,86 +41,56 @@ class GatewayClient::Transfer {
  public:
   Transfer(const GatewayClient& client, std::string_view path, std::function<bool()> cancelled)
       : url_(concat(client.url_, path)), cancelled_(std::move(cancelled)) {
-    set(CURLOPT_URL, url_.c_str());
-    set(CURLOPT_PROTOCOLS_STR, "http,https");
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_CONNECTTIMEOUT, kPatienceSeconds);
-    set(CURLOPT_WRITEFUNCTION, &Transfer::receive);
-    set(CURLOPT_WRITEDATA, this);
-    set(CURLOPT_NOPROGRESS, cancelled_ ? 0L : 1L);
-    set(CURLOPT_XFERINFOFUNCTION, &Transfer::check);
-    set(CURLOPT_XFERINFODATA, this);
+    curl_.set(CURLOPT_NOPROGRESS, cancelled_ ? 0L : 1L);
+    curl_.set(CURLOPT_XFERINFOFUNCTION, &Transfer::check);
+    curl_.set(CURLOPT_XFERINFODATA, this);
     // A proxy would look for it on its own machine.
-    if (gateway::is_loopback_origin(url_)) set(CURLOPT_NOPROXY, "*");
-    if (!client.ca_file_.empty()) set(CURLOPT_CAINFO, client.ca_file_.c_str());
+    if (gateway::is_loopback_origin(url_)) curl_.set(CURLOPT_NOPROXY, "*");
+    if (!client.ca_file_.empty()) curl_.set(CURLOPT_CAINFO, client.ca_file_.c_str());
     if (!client.api_key_.empty()) {
-      set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      set(CURLOPT_XOAUTH2_BEARER, client.api_key_.c_str());
+      curl_.set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+      curl_.set(CURLOPT_XOAUTH2_BEARER, client.api_key_.c_str());
     }
   }
 
   std::string get() {
-    set(CURLOPT_TIMEOUT, kPatienceSeconds);
+    curl_.set(CURLOPT_TIMEOUT, kPatienceSeconds);
     perform();
     return std::move(held_);
   }
 
   void stream(const std::string& body, std::function<void(std::string_view)> on_event) {
     on_event_ = std::move(on_event);
-    const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
-        curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all);
-    set(CURLOPT_HTTPHEADER, headers.get());
-    set(CURLOPT_POSTFIELDS, body.c_str());
+    curl_.add_header("Content-Type: application/json");
+    curl_.set(CURLOPT_POSTFIELDS, body.c_str());
     perform();
   }
 
  private:
-  template <typename Value>
-  void set(CURLoption option, Value value) {
-    curl_easy_setopt(curl_.get(), option, value);
-  }
-
-  long status() const {
-    long status = 0;
-    curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
-    return status;
-  }
-
   void perform() {
-    const CURLcode code = curl_easy_perform(curl_.get());
-    if (failure_) std::rethrow_exception(failure_);
+    const CURLcode code = curl_.perform();
     if (code == CURLE_ABORTED_BY_CALLBACK) return;
     if (code != CURLE_OK) {
       fail("no answer from ", url_, ": ", curl_easy_strerror(code), "; ", advice_for(code));
     }
-    if (status() == 200) return;
-    if (status() == 401) fail(url_, " needs the server's --api-key");
-    if (status() == 400 && held_.find("HTTPS") != std::string::npos) fail(url_, " needs https://");
+    if (curl_.status() == 200) return;
+    if (curl_.status() == 401) fail(url_, " needs the server's --api-key");
+    if (curl_.status() == 400 && held_.find("HTTPS") != std::string::npos)
+      fail(url_, " needs https://");
     if (const std::string cause = error_message(held_); !cause.empty()) fail(printable(cause));
-    fail(url_, " answered with HTTP status ", status(), "; is that the port of `shoal serve`?");
+    fail(url_, " answered with HTTP status ", curl_.status(),
+         "; is that the port of `shoal serve`?");
   }
 
   void take(std::string_view bytes) {
     held_ += bytes;
     if (held_.size() > kMaxHeldBytes) fail(url_, " answers with far more than a gateway would");
-    if (!on_event_ || status() != 200) return;
+    if (!on_event_ || curl_.status() != 200) return;
     constexpr std::string_view kData = "data: ";
     for (size_t end = held_.find('\n'); end != std::string::npos; end = held_.find('\n')) {
       const std::string_view line(held_.data(), end);
       if (line.starts_with(kData)) on_event_(line.substr(kData.size()));
       held_.erase(0, end + 1);
-    }
-  }
-
-  // No exception may cross libcurl.
-  static size_t receive(char* data, size_t /*one*/, size_t size, void* self) {
-    Transfer& transfer = *static_cast<Transfer*>(self);
-    try {
-      transfer.take({data, size});
-      return size;
-    } catch (...) {
-      transfer.failure_ = std::current_exception();
-      return 0;
     }
   }
 
@@ -135,8 +102,7 @@ class GatewayClient::Transfer {
   const std::function<bool()> cancelled_;
   std::function<void(std::string_view)> on_event_;
   std::string held_;  // the body; of a stream, its unfinished line
-  std::exception_ptr failure_;
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
+  hub::CurlHandle curl_{url_, [this](std::string_view bytes) { take(bytes); }};
 };
 
 GatewayClient::GatewayClient(std::string url, std::string api_key, std::filesystem::path ca_file)

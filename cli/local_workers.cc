@@ -110,6 +110,11 @@ LocalWorkers::LocalWorkers(const LocalWorkerOptions& options) {
   });
 }
 
+void LocalWorkers::replace(const std::string& address) {
+  const auto place = std::ranges::find(addresses_, address);
+  if (place != addresses_.end()) children_.replace(place - addresses_.begin());
+}
+
 void announce_worker(const std::string& address) {
   std::cout << kAnnouncement << address << '\n' << std::flush;
 }

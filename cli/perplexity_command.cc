@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "cli/cluster_flags.h"
 #include "cli/cluster_progress.h"
 #include "cli/commands.h"
+#include "cli/figures.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
-#include "cli/plan_report.h"
+#include "cli/own_workers.h"
 #include "cli/progress_bar.h"
 #include "cli/statistics.h"
 #include "cli/table.h"

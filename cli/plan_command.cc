@@ -1,10 +1,11 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "cli/cluster_flags.h"
 #include "cli/commands.h"
 #include "cli/described_workers.h"
+#include "cli/figures.h"
 #include "cli/model_flags.h"
+#include "cli/own_workers.h"
 #include "cli/plan_report.h"
 
 namespace shoal::cli {
@@ -46,7 +47,10 @@ void plan_command(Flags& flags) {
   }
 
   const Plan plan = make_plan(layout, workers, options);
-  const PlanReport report{model.name(), workers, plan};
+  PlanReport report{model.name(), workers, plan};
+  if (workers.size() > 1) {
+    report.tensor_split_round_trip = tensor_split_round_trip(layout, workers, options, plan);
+  }
   if (json) {
     print_json(std::cout, report.json());
   } else {

@@ -1,10 +1,12 @@
 #include "cli/plan_report.h"
 
-#include <iomanip>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "cli/figures.h"
 #include "cli/table.h"
+#include "coordinator/gateway/reports.h"
 #include "coordinator/planner/planner.h"
 #include "engine/base/error.h"
 #include "engine/base/size_text.h"
@@ -17,10 +19,6 @@ using Row = std::vector<std::string>;
 
 std::string size(uint64_t bytes) { return size_text(static_cast<double>(bytes)); }
 std::string giga(double value, const char* unit) { return decimal(value / 1e9, 1) + unit; }
-
-std::string layer_range(uint32_t first, uint32_t end) {
-  return first < end ? concat(first, "-", end - 1) : "-";
-}
 
 std::vector<uint32_t> hosted_layers(const Stage& stage) {
   std::vector<uint32_t> layers;
@@ -35,33 +33,23 @@ std::string layer_ranges(std::span<const uint32_t> layers) {
   std::string text;
   for (size_t first = 0, end = 1; first < layers.size(); first = end++) {
     while (end < layers.size() && layers[end] == layers[end - 1] + 1) ++end;
-    text += (first == 0 ? "" : ",") + layer_range(layers[first], layers[end - 1] + 1);
+    text += (first == 0 ? "" : ",") + range_text(layers[first], layers[end - 1] + 1);
   }
   return text;
 }
 
 Json worker_json(const WorkerDescription& worker, const Plan& plan, size_t index) {
-  const Share& share = plan.shares[index];
-  const Footprint& bytes = plan.footprints[index];
-  Json experts = Json::object();
-  for (const auto& [layer, held] : share.experts) experts[concat(layer)] = held;
-  return {{"address", worker.name},
-          {"device", worker.device},
-          {"spare", !plan.uses(index)},
-          {"first_layer", share.first_layer},
-          {"end_layer", share.end_layer},
-          {"memory_bytes", worker.memory_bytes},
-          {"planned_bytes",
-           {{"weights", bytes.weights},
-            {"kv_cache", bytes.kv_cache},
-            {"recurrent_state", bytes.recurrent_state},
-            {"scratch", bytes.scratch},
-            {"total", bytes.total()}}},
-          {"speed", speed_json(worker.speed)},
-          {"link",
-           {{"round_trip_seconds", worker.link.round_trip_seconds},
-            {"bytes_per_second", worker.link.bytes_per_second}}},
-          {"experts", experts}};
+  Json report = {{"address", worker.name},
+                 {"device", worker.device},
+                 {"spare", !plan.uses(index)},
+                 {"memory_bytes", worker.memory_bytes},
+                 {"planned_bytes", gateway::footprint_report(plan.footprints[index])},
+                 {"speed", speed_json(worker.speed)},
+                 {"link",
+                  {{"round_trip_seconds", worker.link.round_trip_seconds},
+                   {"bytes_per_second", worker.link.bytes_per_second}}}};
+  report.update(gateway::share_report(plan.shares[index]));
+  return report;
 }
 
 Json stage_json(const Stage& stage) {
@@ -70,11 +58,15 @@ Json stage_json(const Stage& stage) {
     holders.push_back(
         {{"worker", holding.worker}, {"experts", holding.experts}, {"load", holding.load}});
   }
+  Json partners = Json::array();
+  for (const Partner& partner : stage.partners) partners.push_back(partner.worker);
   return {{"owner", stage.owner},
           {"first_layer", stage.first_layer},
           {"end_layer", stage.end_layer},
           {"expert_holders", holders},
-          {"hosted_layers", hosted_layers(stage)}};
+          {"hosted_layers", hosted_layers(stage)},
+          {"partners", partners},
+          {"least_overlapped_tokens", stage.least_overlapped_tokens}};
 }
 
 void print_memory(std::ostream& out, const PlanReport& report) {
@@ -87,7 +79,7 @@ void print_memory(std::ostream& out, const PlanReport& report) {
     const Footprint& bytes = report.plan.footprints[index];
     rows.push_back(
         {report.workers[index].name,
-         report.plan.uses(index) ? layer_range(share.first_layer, share.end_layer) : "spare",
+         report.plan.uses(index) ? range_text(share.first_layer, share.end_layer) : "spare",
          size(bytes.weights), size(bytes.kv_cache), size(bytes.recurrent_state),
          size(bytes.scratch), size(bytes.total()), size(report.workers[index].memory_bytes)});
     if (has_run) rows.back().push_back(size(report.peak_resident_bytes[index]));
@@ -105,6 +97,32 @@ void print_experts(std::ostream& out, const PlanReport& report) {
     }
   }
   print_table(out, rows);
+}
+
+void print_portions(std::ostream& out, const PlanReport& report) {
+  std::vector<Row> rows = {
+      {"LAYERS", "PORTION ON", "HEADS", "KEY HEADS", "FFN", "EACH EXPERT", "TOKENS"}};
+  for (const Stage& stage : report.plan.stages) {
+    for (const auto& [worker, portion] : stage.partners) {
+      rows.push_back({worker == stage.owner ? range_text(stage.first_layer, stage.end_layer) : "",
+                      report.workers[worker].name});
+      for (const auto& [name, range] : portion.named_ranges()) {
+        rows.back().push_back(range_text(range.first, range.end));
+      }
+    }
+  }
+  print_table(out, rows);
+}
+
+void print_tensor_split_limit(std::ostream& out, double round_trip) {
+  if (round_trip == 0) {
+    out << "With this context, no round trip is short enough for a tensor split to win.\n";
+  } else if (std::isinf(round_trip)) {
+    out << "A tensor split would be chosen at any round trip between the workers.\n";
+  } else {
+    out << "A tensor split wins below a round trip of " << decimal(1e3 * round_trip, 2)
+        << " ms between the workers.\n";
+  }
 }
 
 DraftSource draft_source(const Capacity& capacity) {
@@ -140,10 +158,6 @@ void print_speeds(std::ostream& out, std::span<const WorkerDescription> workers)
 
 }  // namespace
 
-std::string decimal(double value, int digits) {
-  return concat(std::fixed, std::setprecision(digits), value);
-}
-
 Json PlanReport::json() const {
   const Workload workload;
   const Capacity& capacity = plan.pipeline.capacity;
@@ -163,25 +177,13 @@ Json PlanReport::json() const {
                    {"prefill_tokens_per_second", plan.prediction.prefill_tokens_per_second},
                    {"decode_tokens_per_second", plan.prediction.decode_tokens_per_second},
                    {"seconds", plan.prediction.seconds}}}};
+  if (tensor_split_round_trip) report["tensor_split_round_trip_seconds"] = *tensor_split_round_trip;
   for (const Stage& stage : plan.stages) report["stages"].push_back(stage_json(stage));
   for (size_t index = 0; index < workers.size(); ++index) {
     Json& worker = report["workers"].emplace_back(worker_json(workers[index], plan, index));
     if (!peak_resident_bytes.empty()) worker["peak_resident_bytes"] = peak_resident_bytes[index];
   }
   return report;
-}
-
-Json speed_json(const DeviceSpeed& speed) {
-  return {{"peak_bytes_per_second", speed.peak_bytes_per_second},
-          {"peak_multiply_adds_per_second", speed.peak_multiply_adds_per_second},
-          {"decode_bytes_per_second", speed.decode_bytes_per_second},
-          {"prefill_multiply_adds_per_second", speed.prefill_multiply_adds_per_second},
-          {"float_multiply_adds_per_second", speed.float_multiply_adds_per_second}};
-}
-
-void print_json(std::ostream& out, const Json& report) {
-  // A file's name need not be UTF-8.
-  out << report.dump(-1, ' ', false, Json::error_handler_t::replace) << '\n';
 }
 
 void PlanReport::print(std::ostream& out) const {
@@ -194,12 +196,14 @@ void PlanReport::print(std::ostream& out) const {
   out << '\n';
   print_memory(out, *this);
   if (plan.split == Split::kExperts) print_experts(out << '\n', *this);
+  if (plan.split == Split::kTensor) print_portions(out << '\n', *this);
   print_reuse_and_drafts(out, plan);
   out << "\nPredicted for a prompt of " << workload.prompt_tokens << " tokens and an answer of "
       << workload.answer_tokens << ": prefill "
       << decimal(plan.prediction.prefill_tokens_per_second, 1) << " and decode "
       << decimal(plan.prediction.decode_tokens_per_second, 1) << " tokens/s, "
       << decimal(plan.prediction.seconds, 1) << " s in all.\n";
+  if (tensor_split_round_trip) print_tensor_split_limit(out, *tensor_split_round_trip);
 }
 
 }  // namespace shoal::cli

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <ostream>
 #include <span>
 #include <string>
@@ -17,16 +18,10 @@ struct PlanReport {
   std::span<const WorkerDescription> workers;
   const Plan& plan;
   std::span<const uint64_t> peak_resident_bytes;  // by worker; empty unless they have run
+  std::optional<double> tensor_split_round_trip;  // as the planner's function gives it
 
   nlohmann::ordered_json json() const;
   void print(std::ostream& out) const;
 };
-
-nlohmann::ordered_json speed_json(const DeviceSpeed& speed);
-
-void print_json(std::ostream& out, const nlohmann::ordered_json& report);
-
-// With this many digits after the point.
-std::string decimal(double value, int digits);
 
 }  // namespace shoal::cli

@@ -22,7 +22,8 @@ constexpr auto kRedrawInterval = 100ms;
 constexpr auto kPlainLineInterval = 5s;
 constexpr int kBarWidth = 20;
 
-std::string size_text(double bytes) {
+// In the decimal units that hubs list files in.
+std::string transfer_text(double bytes) {
   constexpr const char* kUnits[] = {"B", "kB", "MB", "GB", "TB"};
   size_t unit = 0;
   for (; bytes >= 1000 && unit + 1 < std::size(kUnits); ++unit) bytes /= 1000;
@@ -69,7 +70,7 @@ void ProgressBar::update(std::string_view label, uint64_t done, uint64_t total,
 }
 
 std::string ProgressBar::amount_text(double amount) const {
-  return unit_.empty() ? size_text(amount) : concat(std::llround(amount), ' ', unit_);
+  return unit_.empty() ? transfer_text(amount) : concat(std::llround(amount), ' ', unit_);
 }
 
 void ProgressBar::draw(uint64_t total, Clock::time_point now) {

@@ -2,13 +2,13 @@
 
 #include <optional>
 
-#include "cli/cluster_flags.h"
 #include "cli/cluster_progress.h"
 #include "cli/commands.h"
 #include "cli/fault_flags.h"
 #include "cli/http_flags.h"
 #include "cli/llama_flags.h"
 #include "cli/model_flags.h"
+#include "cli/own_workers.h"
 #include "cli/reply_flags.h"
 #include "cli/service_notice.h"
 #include "cli/stop_signal.h"

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "cli/plan_report.h"
+#include "cli/figures.h"
 #include "cli/table.h"
 #include "cli/terminal.h"
 #include "engine/base/size_text.h"
@@ -52,7 +52,7 @@ std::vector<std::string> worker_row(const Json& worker, const std::optional<Rate
       worker.at("address"),
       state,
       worker.at("device"),
-      first < end ? concat(first, "-", end - 1) : "-",
+      range_text(first, end),
       experts > 0 ? concat(experts) : "-",
       size_text(worker.at("planned_bytes").at("total")) + " of " +
           size_text(worker.at("memory_bytes")),

@@ -28,10 +28,11 @@ std::string describe_end(int status) {
 // A worker has nothing to save, and SIGKILL ends even one that is stopped.
 Supervisor::~Supervisor() {
   thread_ = {};
-  std::erase_if(children_, [](const Child& child) { return child.pid == 0; });
-  for (const Child& child : children_) kill(child.pid, SIGKILL);
   for (const Child& child : children_) {
-    while (waitpid(child.pid, nullptr, 0) < 0 && errno == EINTR) {
+    if (child.pid != 0) kill(child.pid, SIGKILL);
+  }
+  for (const Child& child : children_) {
+    while (child.pid != 0 && waitpid(child.pid, nullptr, 0) < 0 && errno == EINTR) {
     }
   }
 }
@@ -49,7 +50,9 @@ void Supervisor::keep_running(Restart restart) {
 
 void Supervisor::tend(size_t index, const Restart& restart) {
   Child& child = children_[index];
+  const bool condemned = child.condemned.exchange(false);
   if (child.pid != 0) {
+    if (condemned) kill(child.pid, SIGKILL);
     int status = 0;
     if (waitpid(child.pid, &status, WNOHANG) == 0) return;
     log_warning("the local worker with pid ", child.pid, " ", describe_end(status),

@@ -2,11 +2,12 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <chrono>
+#include <deque>
 #include <functional>
 #include <stop_token>
 #include <thread>
-#include <vector>
 
 namespace shoal {
 
@@ -22,8 +23,11 @@ class Supervisor {
   ~Supervisor();
 
   // Call for each child, and then `keep_running` at most once.
-  void adopt(pid_t child) { children_.push_back({.pid = child}); }
+  void adopt(pid_t child) { children_.emplace_back().pid = child; }
   void keep_running(Restart restart);
+
+  // Kills that child in a moment, so that it is started anew. Any thread may call.
+  void replace(size_t index) { children_.at(index).condemned = true; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -32,11 +36,12 @@ class Supervisor {
     pid_t pid = 0;           // zero once it has ended
     Clock::time_point next;  // the earliest for another start
     Clock::duration backoff{};
+    std::atomic<bool> condemned = false;
   };
 
   void tend(size_t index, const Restart& restart);
 
-  std::vector<Child> children_;
+  std::deque<Child> children_;
   std::jthread thread_;
 };
 

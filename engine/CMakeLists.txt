@@ -16,9 +16,9 @@ shoal_library(shoal_gguf SOURCES gguf/file.cc gguf/header.cc gguf/metadata.cc gg
               PUBLIC shoal_quant PRIVATE Threads::Threads)
 
 # The plain types that the coordinator shares with workers.
-shoal_library(shoal_model_types SOURCES model/batch.cc model/config.cc model/layout.cc model/share.cc
-              PUBLIC shoal_gguf)
-shoal_library(shoal_sampling SOURCES sampling/sampler.cc PUBLIC shoal_gguf)
+shoal_library(shoal_model_types SOURCES model/batch.cc model/config.cc model/layout.cc
+              model/portion.cc model/share.cc PUBLIC shoal_gguf)
+shoal_library(shoal_sampling SOURCES sampling/sampler.cc sampling/scans.cc PUBLIC shoal_gguf)
 target_compile_options(shoal_sampling PRIVATE -O3)
 
 # One object for each instruction set. They are always optimised, and only fuse the multiply-adds
@@ -48,7 +48,8 @@ shoal_library(shoal_engine
           backend/cpu/processor.cc backend/cpu/products.cc backend/cpu/speed.cc
           backend/cpu/thread_pool.cc backend/cpu/tiles.cc backend/host_backend.cc
           backend/reference/reference_backend.cc model/forward.cc model/head_sampler.cc
-          model/layer_state.cc model/mtp_head.cc model/shard.cc model/weights.cc
+          model/layer_state.cc model/mtp_head.cc model/overlap.cc model/pooled_logits.cc
+          model/shard.cc model/weights.cc
   PUBLIC shoal_model_types shoal_sampling
   PRIVATE shoal_cpu_kernels Threads::Threads)
 

@@ -1,5 +1,6 @@
 #include "proto/event_loop.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpcpp/alarm.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -75,6 +76,8 @@ class StreamBase : public Stream<Out, In>,
     if (writable_) return write(message);
     backlog_.push_back(message);
   }
+
+  bool sending() const override { return !writable_ && !broken_; }
 
   // gRPC says "ipv4:10.0.0.1:5" or "ipv6:%5B::1%5D:5".
   std::string peer_host() const override {
@@ -310,7 +313,10 @@ class EventLoop::Impl {
   grpc::Alarm alarm_;  // set while `posted_` is not empty
 };
 
-EventLoop::EventLoop(const LinkSecurity& security) : impl_(std::make_unique<Impl>(security)) {}
+EventLoop::EventLoop(const LinkSecurity& security) : impl_(std::make_unique<Impl>(security)) {
+  // Debian's Abseil would otherwise check the order of every lock that gRPC takes.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+}
 
 EventLoop::~EventLoop() = default;
 

@@ -24,6 +24,9 @@ class Stream {
   // here and now. If the stream is broken, it is lost.
   virtual void send(const Out& message) = 0;
 
+  // Whether part of a message still waits for the loop to be driven.
+  virtual bool sending() const = 0;
+
   // The IP address of the other end.
   virtual std::string peer_host() const = 0;
 

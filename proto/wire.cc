@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <random>
 
 #include "engine/base/error.h"
 
@@ -126,11 +125,6 @@ v1::SampleRequest to_wire(const SampleRequest& request) {
 
 }  // namespace
 
-uint64_t random_id() {
-  std::random_device source;
-  return std::uniform_int_distribution<uint64_t>(1)(source);
-}
-
 v1::DeviceSpeed to_wire(const DeviceSpeed& speed) {
   v1::DeviceSpeed wire;
   wire.set_peak_bytes_per_second(speed.peak_bytes_per_second);
@@ -149,6 +143,27 @@ DeviceSpeed from_wire(const v1::DeviceSpeed& speed) {
           .float_multiply_adds_per_second = speed.float_multiply_adds_per_second()};
 }
 
+v1::Portion to_wire(const Portion& portion) {
+  v1::Portion wire;
+  const auto set = [](v1::Portion::Range* to, Range range) {
+    to->set_first(range.first);
+    to->set_end(range.end);
+  };
+  set(wire.mutable_heads(), portion.heads);
+  set(wire.mutable_key_heads(), portion.key_heads);
+  set(wire.mutable_ffn(), portion.ffn);
+  set(wire.mutable_expert(), portion.expert);
+  set(wire.mutable_tokens(), portion.tokens);
+  wire.set_others(portion.others);
+  return wire;
+}
+
+Portion from_wire(const v1::Portion& portion) {
+  const auto range = [](const v1::Portion::Range& wire) { return Range{wire.first(), wire.end()}; };
+  return {range(portion.heads()),  range(portion.key_heads()), range(portion.ffn()),
+          range(portion.expert()), range(portion.tokens()),    portion.others()};
+}
+
 v1::Share to_wire(const Share& share) {
   v1::Share wire;
   wire.set_first_layer(share.first_layer);
@@ -158,6 +173,7 @@ v1::Share to_wire(const Share& share) {
     entry.set_layer(layer);
     append<uint32_t>(*entry.mutable_experts(), experts);
   }
+  if (share.portion) *wire.mutable_portion() = to_wire(*share.portion);
   return wire;
 }
 
@@ -166,6 +182,7 @@ Share from_wire(const v1::Share& share) {
   for (const auto& entry : share.experts()) {
     result.experts[entry.layer()] = vector_of(entry.experts());
   }
+  if (share.has_portion()) result.portion = from_wire(share.portion());
   return result;
 }
 

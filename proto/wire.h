@@ -2,6 +2,7 @@
 // model, and is the job of the engine's `validate` functions.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -13,31 +14,35 @@
 namespace shoal {
 
 // Rises when nodes of two releases can no longer work together.
-inline constexpr uint32_t kProtocolVersion = 3;
-
-// For a session or a worker. Never zero.
-uint64_t random_id();
+inline constexpr uint32_t kProtocolVersion = 4;
 
 template <typename T>
 std::span<const T> span_of(const google::protobuf::RepeatedField<T>& field) {
   return {field.data(), static_cast<size_t>(field.size())};
 }
 
-// With one copy, where protobuf's own `Add` goes value by value.
+// Adds values that the caller must write.
+template <typename T>
+std::span<T> extend(google::protobuf::RepeatedField<T>& field, size_t count) {
+  field.Reserve(field.size() + static_cast<int>(count));
+  return {field.AddNAlreadyReserved(static_cast<int>(count)), count};
+}
+
+// With one copy, where protobuf's own `Add` and GCC 12's `ranges::copy` go value by value.
 template <typename T>
 void append(google::protobuf::RepeatedField<T>& field, std::span<const T> values) {
-  const auto count = static_cast<int>(values.size());
-  field.Reserve(field.size() + count);
-  std::copy(values.begin(), values.end(), field.AddNAlreadyReserved(count));
+  std::copy_n(values.data(), values.size(), extend(field, values.size()).data());
 }
 
 v1::DeviceSpeed to_wire(const DeviceSpeed& speed);
+v1::Portion to_wire(const Portion& portion);
 v1::Share to_wire(const Share& share);
 v1::Capacity to_wire(const Capacity& capacity);
 v1::Step to_wire(uint64_t number, const Batch& batch, std::span<const SampleRequest> samples);
 v1::Sample to_wire(const Sample& sample);
 
 DeviceSpeed from_wire(const v1::DeviceSpeed& speed);
+Portion from_wire(const v1::Portion& portion);
 Share from_wire(const v1::Share& share);
 // Throws an Error for a cache type that this release does not know.
 Capacity from_wire(const v1::Capacity& capacity);

@@ -17,8 +17,7 @@ PeerLink::PeerLink(const LinkContext& context, const std::string& address)
       }) {
   pulse_->on_message = [this](v1::Beat&) { watchdog_.hear(); };
   stream_->on_message = [this](v1::PeerMessage& message) {
-    if (message.epoch() != context_.epoch || !message.has_sums()) return;
-    arrived_.push_back(std::move(*message.mutable_sums()));
+    if (message.epoch() == context_.epoch && message.has_sums()) deliver(*message.mutable_sums());
   };
   stream_->on_end = [this](const std::string& cause) { break_off(cause); };
 }
@@ -34,21 +33,25 @@ void PeerLink::send(v1::PeerMessage& message) {
   stream_->send(message);
 }
 
-std::span<const float> PeerLink::receive(uint64_t step, uint32_t layer, size_t values) {
+void PeerLink::flush() {
+  const Clock::time_point awake_until = Clock::now() + kStayAwake;
+  while (stream_->sending()) context_.waiter.wait(awake_until);
+}
+
+std::span<const float> PeerLink::receive(uint64_t step, uint32_t layer) {
   const Clock::time_point awake_until = Clock::now() + kStayAwake;
   // Any that come before it are left over from a step that failed.
   do {
     while (arrived_.empty()) context_.waiter.wait(awake_until);
     current_ = std::move(arrived_.front());
     arrived_.pop_front();
-  } while (current_.step() != step || current_.layer() != layer);
+  } while (current_.step() < step);
 
   if (!current_.error().empty()) fail("worker ", address_, ": ", current_.error());
-  const std::span<const float> rows = span_of(current_.rows());
-  if (rows.size() != values) {
-    fail("worker ", address_, " sent ", rows.size(), " sums where ", values, " were due");
+  if (current_.step() != step || current_.layer() != layer) {
+    fail("worker ", address_, " sent sums out of turn");
   }
-  return rows;
+  return span_of(current_.rows());
 }
 
 }  // namespace shoal::worker

@@ -34,8 +34,16 @@ class PeerLink {
   void send(v1::PeerMessage& message);
 
   // The peer's partial sums for a layer of a step, valid until the next call. Throws an Error if
-  // the peer failed, or sent other than `values` numbers.
-  std::span<const float> receive(uint64_t step, uint32_t layer, size_t values);
+  // the peer failed in that step, or sent those of another layer.
+  std::span<const float> receive(uint64_t step, uint32_t layer);
+
+  // Waits until all that was sent has left.
+  void flush();
+
+  // Takes sums that the peer sent on a link of its own, as a partner does.
+  void deliver(v1::PartialSums& sums) { arrived_.push_back(std::move(sums)); }
+
+  const std::string& address() const { return address_; }
 
  private:
   void break_off(const std::string& cause) const;

@@ -72,8 +72,11 @@ void RemoteExperts::collect(std::span<float> sums) {
   const v1::ExpertCall& call = message_.expert_call();
   for (Host& host : hosts_) {
     if (host.rows.empty()) continue;
-    std::span<const float> terms =
-        host.link.receive(call.step(), call.layer(), host.rows.size() * width);
+    std::span<const float> terms = host.link.receive(call.step(), call.layer());
+    if (terms.size() != host.rows.size() * width) {
+      fail("worker ", host.link.address(), " sent ", terms.size(), " sums where ",
+           host.rows.size() * width, " were due");
+    }
     for (const size_t row : host.rows) {
       const std::span<float> sum = sums.subspan(row * width, width);
       std::ranges::transform(sum, terms, sum.begin(), std::plus());

@@ -6,6 +6,7 @@
 
 #include "engine/backend/backend.h"
 #include "engine/base/error.h"
+#include "engine/base/random_id.h"
 #include "proto/event_loop.h"
 #include "proto/log.h"
 #include "proto/wire.h"

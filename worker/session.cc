@@ -96,6 +96,8 @@ void Session::receive_from_peer(PeerStream& peer, v1::PeerMessage& message) {
     if (serving_) peer.send(answer_);
     busy_ += Clock::now() - start;
     awake_until_ = Clock::now() + kStayAwake;
+  } else if (message.has_sums() && stage_) {
+    stage_->deliver(*message.mutable_sums());
   } else if (message.has_step()) {
     v1::Command& command = queue_.emplace_back();
     command.set_epoch(epoch_);
@@ -277,7 +279,7 @@ void Session::run_step(v1::Step& step) {
   awake_until_ = Clock::now() + kStayAwake;
   if (!result) return;
   if (!result->error().empty()) fault_if_device_failed();
-  if (!serving_) return;
+  if (!serving_ || !stage_->is_owner()) return;
   v1::Report report;
   *report.mutable_step_result() = std::move(*result);
   send(report);
@@ -293,7 +295,7 @@ void Session::report_usage() {
   usage.set_received_bytes(traffic.received);
   usage.set_busy_seconds(std::chrono::duration<double>(std::exchange(busy_, {})).count());
   usage.set_peak_resident_bytes(peak_resident_memory());
-  if (held_ && held_->layout.config.moe.experts > 0) {
+  if (stage_ && stage_->is_owner() && held_->layout.config.moe.experts > 0) {
     for (uint32_t layer = share_.first_layer; layer < share_.end_layer; ++layer) {
       const std::vector<uint64_t> totals = held_->shard->expert_picks(layer);
       std::vector<uint64_t> before = std::exchange(held_->reported_picks[layer], totals);

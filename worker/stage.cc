@@ -14,26 +14,32 @@ Stage::Stage(const LinkContext& context, Shard& shard, const ModelConfig& config
       config_(config),
       name_(concat("the stage of layers ", share.first_layer, " to ", share.end_layer - 1,
                    " on worker ", load.name())),
-      experts_(context, config, share, load) {
-  if (share.has_head(config) != load.next_stage().empty()) {
-    fail("every stage but the last, and no other, needs a next stage");
+      has_head_(share.has_head(config)) {
+  if (share.portion) {
+    partners_.emplace(context, config, *share.portion, load);
+  } else {
+    experts_.emplace(context, config, share, load);
   }
-  if (!share.has_head(config)) next_.emplace(context, load.next_stage());
+  if ((is_owner() && !has_head_) == load.next_stage().empty()) {
+    fail("the owner of every stage but the last, and no other worker, needs a next stage");
+  }
+  if (!load.next_stage().empty()) next_.emplace(context, load.next_stage());
 }
 
 std::optional<v1::StepResult> Stage::run(v1::Step step) {
   const uint64_t number = step.number();
   last_step_ = number;
+  if (experts_) experts_->begin_step(number);
+  if (partners_) partners_->begin_step(step);
   v1::StepResult result;
   try {
     const Batch batch = from_wire(step);
     if (batch.outputs() != static_cast<uint32_t>(step.samples_size())) {
       fail("the step has ", batch.outputs(), " outputs but ", step.samples_size(), " samples");
     }
-    experts_.begin_step(number);
-    if (next_) {
-      const std::span<const float> rows = shard_.run(batch, span_of(step.activations()), &experts_);
-      pass_on(std::move(step), rows);
+    if (!has_head_) {
+      const std::span<const float> rows = shard_.run(batch, span_of(step.activations()), peers());
+      if (next_) pass_on(std::move(step), rows);
       return std::nullopt;
     }
     result = sample(step, batch);
@@ -41,6 +47,7 @@ std::optional<v1::StepResult> Stage::run(v1::Step step) {
     throw;
   } catch (const std::exception& error) {
     result.set_error(concat(name_, ": ", error.what()));
+    if (partners_) partners_->give_up(error.what());
   }
   result.set_number(number);
   return result;
@@ -73,7 +80,7 @@ v1::StepResult Stage::sample(const v1::Step& step, const Batch& batch) {
   std::vector<SampleRequest> requests;
   for (const v1::SampleRequest& request : step.samples()) requests.push_back(from_wire(request));
   const std::vector<Draw> draws =
-      shard_.sample(batch, span_of(step.activations()), requests, &experts_);
+      shard_.sample(batch, span_of(step.activations()), requests, peers());
 
   v1::StepResult result;
   *result.mutable_spoiled() = step.spoiled();

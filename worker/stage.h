@@ -5,6 +5,7 @@
 #include <string>
 
 #include "engine/model/shard.h"
+#include "worker/partner_links.h"
 #include "worker/peer_link.h"
 #include "worker/remote_experts.h"
 
@@ -13,25 +14,36 @@ namespace shoal::worker {
 // A shard's place in one epoch's pipeline: runs its layers, then passes the step on or samples.
 class Stage {
  public:
-  // Dials the next stage and the expert hosts. Throws an Error if they do not suit the share.
+  // Dials the next stage, and the expert hosts or the partners. Throws an Error if they do not suit
+  // the share.
   Stage(const LinkContext& context, Shard& shard, const ModelConfig& config, const Share& share,
         const v1::Load& load);
 
   // Whether a step of this number is yet to run.
   bool expects(uint64_t number) const { return !last_step_ || number > *last_step_; }
 
-  // Returns a result for the coordinator if the step ends here, as one that fails does.
-  // Throws only Abandoned.
+  // Whether it speaks for the stage. Of partners, only the first does.
+  bool is_owner() const { return !partners_ || partners_->rank() == 0; }
+
+  // Returns a result if the step ends here, as one that fails does. Throws only Abandoned.
   std::optional<v1::StepResult> run(v1::Step step);
 
+  // For handlers: sums that came on a link that another worker dialled.
+  void deliver(v1::PartialSums& sums) {
+    if (partners_) partners_->deliver(sums);
+  }
+
  private:
+  Peers peers() { return {experts_ ? &*experts_ : nullptr, partners_ ? &*partners_ : nullptr}; }
   void pass_on(v1::Step step, std::span<const float> activations);
   v1::StepResult sample(const v1::Step& step, const Batch& batch);
 
   Shard& shard_;
   const ModelConfig& config_;
   std::string name_;
-  RemoteExperts experts_;
+  bool has_head_;
+  std::optional<RemoteExperts> experts_;
+  std::optional<PartnerLinks> partners_;
   std::optional<PeerLink> next_;
   std::optional<uint64_t> last_step_;
 };

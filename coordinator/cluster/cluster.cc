@@ -97,8 +97,13 @@ class Cluster::Impl {
   void follow_epoch(const cluster::Deployment* deployment) {
     const uint64_t epoch = deployment != nullptr ? deployment->epoch() : 0;
     if (std::exchange(epoch_, epoch) == epoch) return;
-    if (deployment == nullptr) return scheduler_.end_epoch();
-    scheduler_.begin_epoch(epoch, deployment->placement()->plan.pipeline);
+    if (deployment != nullptr) {
+      scheduler_.begin_epoch(epoch, deployment->placement()->plan.pipeline);
+    } else if (director_.outage().empty()) {
+      scheduler_.end_epoch();
+    } else {
+      scheduler_.lose_epoch(director_.outage());
+    }
   }
 
   // Returns when to call it again, as `time_out` does.

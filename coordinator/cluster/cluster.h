@@ -32,6 +32,8 @@ struct ClusterOptions {
   FaultOptions faults;
   std::chrono::milliseconds resolve_interval{5000};
   Resolver resolve = resolve_host;
+  // Told of each worker that is lost by freezing or hanging, on the cluster's thread. May be empty.
+  std::function<void(const std::string& address)> on_stuck;
 };
 
 // A plan, and the measured workers that it was made for.

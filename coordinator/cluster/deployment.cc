@@ -112,7 +112,9 @@ Deployment::Member* Deployment::find(const RemoteWorker& worker) {
   return member == members_.end() ? nullptr : &*member;
 }
 
+// Posting the outcome is the last that the thread does, so the loop can join it without a wait.
 void Deployment::deliver(Member& member) {
+  if (member.delivery.joinable()) return;
   member.delivery = std::jthread(
       [this, &member, address = member.worker->address()](const std::stop_token& stop) {
         const auto on_loop = [this](auto task) {
@@ -139,13 +141,19 @@ void Deployment::deliver(Member& member) {
               open_channel(address, context_.security),
               slices_of(context_.layout, plan().shares[member.index], plan().pipeline.capacity.mtp),
               on_progress, stop);
+          log_info("worker ", address, " reads its weights from ", source_text(delivery.source),
+                   delivery.bytes_sent == 0
+                       ? ""
+                       : concat(", with ", delivery.bytes_sent >> 20, " MiB newly sent"));
           on_loop([this, &member, ticket = delivery.ticket] {
+            member.delivery.join();
             ++member.worker->status.loads;
             load(member, ticket);
           });
         } catch (const std::exception& error) {
           const bool may_pass = dynamic_cast<const DeliveryInterrupted*>(&error) != nullptr;
           on_loop([this, &member, may_pass, cause = std::string(error.what())] {
+            member.delivery.join();
             give_up(member, cause, may_pass);
           });
         }
@@ -161,6 +169,15 @@ void Deployment::load(Member& member, const std::string& ticket) {
   request.set_name(member.worker->address());
   request.set_ticket(ticket);
 
+  for (const Stage& stage : plan().stages) {
+    if (std::ranges::count(stage.partners, member.index, &Partner::worker) == 0) continue;
+    request.set_least_overlapped_tokens(stage.least_overlapped_tokens);
+    for (const auto& [worker, portion] : stage.partners) {
+      v1::Load::Partner& partner = *request.add_partners();
+      partner.set_address(workers_[worker]->address());
+      *partner.mutable_portion() = to_wire(portion);
+    }
+  }
   const auto stage = std::ranges::find(plan().stages, member.index, &Stage::owner);
   if (stage != plan().stages.end()) {
     if (stage + 1 != plan().stages.end())
@@ -189,8 +206,7 @@ void Deployment::finish_phase(Member& member) {
 // No sequence has a slot or a page before the scheduler's epoch begins.
 void Deployment::warm_up() {
   phase_ = Phase::kWarmingUp;
-  send({.epoch = epoch_,
-        .number = 0,
+  send({.number = 0,
         .batch = {.tokens = {0}, .segments = {{.length = 1, .outputs = 1, .pages = {0}}}},
         .samples = {{}}});
 }

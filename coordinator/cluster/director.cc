@@ -9,6 +9,9 @@ namespace {
 
 // One death shows on several streams; this lets them all be heard, and slows a repeating fault.
 constexpr std::chrono::milliseconds kPauseAfterTrouble{200};
+// So many troubles in a row each get the whole grace and recovery timeout, since a load may have
+// used those up.
+constexpr unsigned kTroublesWithPatience = 3;
 constexpr Clock::time_point kNever = Clock::time_point::max();
 
 }  // namespace
@@ -100,11 +103,9 @@ void Director::watch_deployment() {
     misfit_.clear();
     put_off_context_ = 0;
     next_plan_ = Clock::now() + kPauseAfterTrouble;
+    if (++troubles_ <= kTroublesWithPatience) down_since_ = Clock::now();
     // Plans that keep failing must not hold requests for ever.
-    if (down_since_ && Clock::now() > *down_since_ + options_.faults.recovery_timeout) {
-      unable_ = true;
-    }
-    if (!down_since_) down_since_ = Clock::now();
+    if (Clock::now() > *down_since_ + options_.faults.recovery_timeout) unable_ = true;
     detail_ = outage_ = trouble->cause;
     failed_ = !trouble->may_pass && !placement_;
     if (!failed_) log_warning("epoch ", epochs_, " is over: ", outage_);
@@ -114,6 +115,7 @@ void Director::watch_deployment() {
     placement_ = deployment_->placement();
     placed_on_ = planned_for_;
     down_since_.reset();
+    troubles_ = 0;
     unable_ = false;
     outage_.clear();
     detail_.clear();
@@ -192,6 +194,7 @@ void Director::plan(const RemoteWorkers& workers) {
   misfit_.clear();
   put_off_context_ = 0;
   if (workers.empty()) return;
+  plan_options_.longest_sequence = activity_.longest_sequence;
   auto placement = std::make_shared<Placement>(Placement{.workers = describe(workers)});
   try {
     placement->plan = make_plan(context_.layout, placement->workers, plan_options_);
@@ -214,7 +217,8 @@ void Director::plan(const RemoteWorkers& workers) {
   for (size_t index = 0; index < workers.size(); ++index) {
     const Share& share = placement->plan.shares[index];
     const std::string role = share.owns_layers()
-                                 ? concat("layers ", share.first_layer, " to ", share.end_layer - 1)
+                                 ? concat(share.portion ? "a portion of " : "", "layers ",
+                                          share.first_layer, " to ", share.end_layer - 1)
                              : placement->plan.uses(index) ? "experts"
                                                            : "nothing";
     log_info("epoch ", epochs_, ": worker ", workers[index]->address(), " gets ", role, " (",

@@ -41,6 +41,8 @@ class Director {
   bool failed() const { return failed_; }
   // What it is waiting for, or what went wrong.
   const std::string& detail() const { return detail_; }
+  // The fault that ended the last epoch; empty if none did, and once another runs.
+  const std::string& outage() const { return outage_; }
 
   // Fills in all but what the scheduler knows.
   void describe_in(ClusterStatus& status) const;
@@ -83,7 +85,8 @@ class Director {
   std::optional<Clock::time_point> down_since_ = Clock::now();
   bool unable_ = true;  // no plan has run yet, or a recovery has proved impossible for now
   uint64_t recoveries_ = 0;
-  std::string outage_;  // what ended the last epoch
+  unsigned troubles_ = 0;  // since a plan last ran
+  std::string outage_;
   std::string detail_;
   bool wants_quiet_ = false;
   bool failed_ = false;

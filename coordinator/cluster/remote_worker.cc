@@ -26,7 +26,10 @@ RemoteWorker::RemoteWorker(EventLoop& loop, uint64_t session, const FaultOptions
   heartbeat_.emplace(loop, faults.heartbeat_timeout, [this] { tick(); });
   // Progress shows only in beats, so it needs the longer timeout of the two.
   progress_.emplace(loop, std::max(faults.hang_timeout, 2 * faults.heartbeat_timeout), [this] {
-    if (progress_->silent()) lose("it makes no progress, as if its device had hung");
+    if (!progress_->silent()) return;
+    // Before that it may be compiling or checking its kernels, which a restart would only repeat.
+    stuck_ = status.state == WorkerState::kReady;
+    lose("it makes no progress, as if its device had hung");
   });
 }
 
@@ -73,7 +76,10 @@ void RemoteWorker::hear(const v1::Beat& beat) {
 }
 
 void RemoteWorker::tick() {
-  if (heartbeat_->silent()) return lose(accepted_ ? "no heartbeat" : "no answer");
+  if (heartbeat_->silent()) {
+    stuck_ = accepted_;
+    return lose(accepted_ ? "no heartbeat" : "no answer");
+  }
   if (!accepted_) return;
   v1::Command command;
   command.mutable_beat();

@@ -33,6 +33,8 @@ class RemoteWorker {
   bool was_accepted() const { return accepted_; }
   // Whether it was dismissed, so that dialling it again soon would do no good.
   bool at_fault() const { return at_fault_; }
+  // Whether it was lost because its heartbeats had stopped, or its progress while it was ready.
+  bool stuck() const { return stuck_; }
   // Whether it has been told to stop, and waits to be released.
   bool leaving() const { return leaving_; }
 
@@ -73,6 +75,7 @@ class RemoteWorker {
   bool accepted_ = false;
   bool leaving_ = false;
   bool at_fault_ = false;
+  bool stuck_ = false;
 };
 
 using RemoteWorkers = std::vector<std::shared_ptr<RemoteWorker>>;

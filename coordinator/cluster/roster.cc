@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "engine/base/random_id.h"
 #include "proto/log.h"
 #include "proto/wire.h"
 
@@ -122,6 +123,7 @@ Clock::time_point Roster::update() {
     const RemoteWorker& worker = *seat.worker;
     if (!worker.lost() || is_alias(worker)) continue;
     if (!seat.next_dial) {
+      if (worker.stuck() && options_.on_stuck) options_.on_stuck(worker.address());
       seat.backoff = worker.was_accepted()
                          ? kFirstBackoff
                          : std::clamp(2 * seat.backoff, kFirstBackoff, kLongestBackoff);

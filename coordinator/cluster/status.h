@@ -72,7 +72,7 @@ struct ClusterStatus {
   bool recovering = false;  // a fault has ended the last epoch; while it is ready, requests wait
   uint64_t recoveries = 0;  // that have succeeded
   uint64_t epoch = 0;
-  std::string split;  // "layers" or "experts"
+  std::string split;  // "layers", "experts" or "tensor"
   std::vector<WorkerStatus> workers;
   uint32_t layers = 0;
   uint32_t experts_per_layer = 0;

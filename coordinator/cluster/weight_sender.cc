@@ -48,6 +48,11 @@ WeightSource from_message(v1::WeightSource source) {
 
 }  // namespace
 
+const char* source_text(WeightSource source) {
+  if (source == WeightSource::kCoordinatorPath) return "the coordinator's file";
+  return source == WeightSource::kModelDir ? "its --model-dir" : "its cache";
+}
+
 // Reads with descriptors of its own: through the mapping, sent pages would stay resident.
 class WeightSender::Model {
  public:

@@ -21,6 +21,9 @@ namespace shoal::cluster {
 
 enum class WeightSource : uint8_t { kCoordinatorPath, kModelDir, kCache };
 
+// For the log, such as "its cache".
+const char* source_text(WeightSource source);
+
 struct Delivery {
   std::string ticket;  // for the worker's WeightStore::open
   WeightSource source = WeightSource::kCache;

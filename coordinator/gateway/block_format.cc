@@ -1,6 +1,7 @@
 #include "coordinator/gateway/block_format.h"
 
 #include "coordinator/gateway/spelling.h"
+#include "engine/base/random_id.h"
 
 namespace shoal::gateway {
 

@@ -8,6 +8,7 @@
 #include "coordinator/gateway/api_error.h"
 #include "coordinator/gateway/spelling.h"
 #include "engine/base/error.h"
+#include "engine/base/random_id.h"
 
 namespace shoal::gateway {
 namespace {
@@ -66,7 +67,7 @@ uint64_t read_seed(const Fields& fields, const ServedModel& model) {
   if (given != nullptr && given->is_number_unsigned()) return given->get<uint64_t>();
   const auto seed = fields.integer("seed", INT64_MIN, INT64_MAX);
   if (!seed && model.seed) return *model.seed;
-  return seed && *seed != -1 ? static_cast<uint64_t>(*seed) : random_bits();
+  return seed && *seed != -1 ? static_cast<uint64_t>(*seed) : random_id();
 }
 
 void read_sampling(const Fields& fields, const ServedModel& model, GenerationRequest& request) {

@@ -74,15 +74,6 @@ std::string cause_of(const Json::exception& error) {
   return std::string(message.substr(0, std::min<size_t>(message.find("; last read"), 200)));
 }
 
-const char* error_type(unsigned status) {
-  if (status == 401) return "authentication_error";
-  if (status == 403) return "permission_error";
-  if (status == 404) return "not_found_error";
-  if (status == 429) return "rate_limit_error";
-  if (status == 503) return "unavailable_error";
-  return status < 500 ? "invalid_request_error" : "server_error";
-}
-
 }  // namespace
 
 Json parse_body(std::string body) {
@@ -102,15 +93,6 @@ Json parse_body(std::string body) {
 
 std::string serialize(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-std::string ApiError::json() const {
-  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
-  return serialize({{"error",
-                     {{"message", message},
-                      {"type", error_type(status)},
-                      {"param", or_null(param)},
-                      {"code", or_null(code)}}}});
 }
 
 Fields::Fields(const Json* object, std::string prefix)

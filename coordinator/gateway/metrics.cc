@@ -100,7 +100,8 @@ void add_share(Snapshot& out, const WorkerStatus& worker, const Labels& who) {
 
 void add_work(Snapshot& out, const WorkerStatus& worker, const Labels& who) {
   out.total("worker_steps", "Steps run", worker.steps, who);
-  out.histogram("worker_step", "A step, with its waits for expert hosts", worker.step_times, who);
+  out.histogram("worker_step", "A step, with its waits for expert hosts and partners",
+                worker.step_times, who);
   out.total("worker_busy_seconds", "Time spent computing", worker.busy_seconds, who);
   out.total("worker_expert_picks", "Times that a router picked an expert held here",
             worker.expert_picks, who);

@@ -9,30 +9,47 @@ namespace shoal::gateway {
 namespace {
 
 Json worker_report(const WorkerStatus& worker) {
-  Json experts = Json::object();
-  for (const auto& [layer, held] : worker.share.experts) experts[std::to_string(layer)] = held;
-  Json planned = {{"total", worker.footprint.total()}};
-  for (const auto& [use, bytes] : footprint_parts(worker.footprint)) planned[use] = bytes;
-  return {{"address", worker.address},
-          {"state", kWorkerStateNames[static_cast<size_t>(worker.state)]},
-          {"detail", worker.detail},
-          {"progress", worker.progress},
-          {"device", worker.device},
-          {"first_layer", worker.share.first_layer},
-          {"end_layer", worker.share.end_layer},
-          {"memory_bytes", worker.memory_bytes},
-          {"planned_bytes", std::move(planned)},
-          {"peak_resident_bytes", worker.peak_resident_bytes},
-          {"loads", worker.loads},
-          {"received_weight_bytes", worker.received_weight_bytes},
-          {"loaded_weight_bytes", worker.loaded_weight_bytes},
-          {"steps", worker.steps},
-          {"busy_seconds", worker.busy_seconds},
-          {"expert_picks", worker.expert_picks},
-          {"experts", std::move(experts)}};
+  Json report = {{"address", worker.address},
+                 {"state", kWorkerStateNames[static_cast<size_t>(worker.state)]},
+                 {"detail", worker.detail},
+                 {"progress", worker.progress},
+                 {"device", worker.device},
+                 {"memory_bytes", worker.memory_bytes},
+                 {"planned_bytes", footprint_report(worker.footprint)},
+                 {"peak_resident_bytes", worker.peak_resident_bytes},
+                 {"loads", worker.loads},
+                 {"received_weight_bytes", worker.received_weight_bytes},
+                 {"loaded_weight_bytes", worker.loaded_weight_bytes},
+                 {"steps", worker.steps},
+                 {"busy_seconds", worker.busy_seconds},
+                 {"expert_picks", worker.expert_picks}};
+  report.update(share_report(worker.share));
+  return report;
 }
 
 }  // namespace
+
+Json footprint_report(const Footprint& footprint) {
+  Json report;
+  for (const auto& [use, bytes] : footprint_parts(footprint)) report[use] = bytes;
+  report["total"] = footprint.total();
+  return report;
+}
+
+Json share_report(const Share& share) {
+  Json experts = Json::object();
+  for (const auto& [layer, held] : share.experts) experts[std::to_string(layer)] = held;
+  Json portion;
+  if (share.portion) {
+    for (const auto& [name, range] : share.portion->named_ranges()) {
+      portion[name] = {{"first", range.first}, {"end", range.end}};
+    }
+  }
+  return {{"first_layer", share.first_layer},
+          {"end_layer", share.end_layer},
+          {"portion", std::move(portion)},
+          {"experts", std::move(experts)}};
+}
 
 std::array<std::pair<const char*, uint64_t>, 4> footprint_parts(const Footprint& footprint) {
   return {{{"weights", footprint.weights},

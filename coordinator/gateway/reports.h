@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,6 +20,12 @@ inline constexpr std::array kWorkerStateNames = {"connecting", "spare",    "rece
 static_assert(kWorkerStateNames.size() == static_cast<size_t>(WorkerState::kLost) + 1);
 
 std::array<std::pair<const char*, uint64_t>, 4> footprint_parts(const Footprint& footprint);
+
+// Those parts, and their total.
+nlohmann::ordered_json footprint_report(const Footprint& footprint);
+
+// Its layers, its portion of them, and its experts, as fields of a worker.
+nlohmann::ordered_json share_report(const Share& share);
 
 // Since the gateway started.
 struct TokenTotals {

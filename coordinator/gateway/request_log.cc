@@ -6,11 +6,11 @@
 #include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <random>
 #include <utility>
 
 #include "coordinator/gateway/json.h"
 #include "coordinator/gateway/page/page.h"
+#include "engine/base/random_id.h"
 
 namespace shoal::gateway {
 namespace {
@@ -62,11 +62,9 @@ Json fields(const RequestRecord& record, double seconds) {
 }  // namespace
 
 RequestRecord::RequestRecord(const HttpRequest& request)
-    : method(std::count(kMethods.begin(), kMethods.end(), request.method) > 0 ? request.method
-                                                                              : "-") {
-  std::random_device random;
-  id = fmt::format("req-{:08x}{:08x}", random(), random());
-}
+    : id(random_id("req-")),
+      method(std::count(kMethods.begin(), kMethods.end(), request.method) > 0 ? request.method
+                                                                              : "-") {}
 
 void RequestRecord::log() const {
   const spdlog::level::level_enum level = level_of(*this);

@@ -1,8 +1,6 @@
 #include "coordinator/gateway/spelling.h"
 
-#include <iomanip>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "engine/base/error.h"
 
@@ -18,15 +16,6 @@ Json token_entry(TokenLogprob entry, const Tokenizer& tokenizer) {
 }
 
 }  // namespace
-
-uint64_t random_bits() {
-  std::random_device source;
-  return std::uniform_int_distribution<uint64_t>()(source);
-}
-
-std::string random_id(std::string_view prefix) {
-  return concat(prefix, std::hex, std::setfill('0'), std::setw(16), random_bits());
-}
 
 std::string data_event(std::string_view data) { return concat("data: ", data, "\n\n"); }
 

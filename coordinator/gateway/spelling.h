@@ -11,10 +11,6 @@
 
 namespace shoal::gateway {
 
-// From the system's source, so no two servers or requests draw alike.
-uint64_t random_bits();
-std::string random_id(std::string_view prefix);
-
 // A server-sent event.
 std::string data_event(std::string_view data);
 // The same, named for the `type` that it puts first in `fields`.

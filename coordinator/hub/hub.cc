@@ -98,7 +98,7 @@ class Resolver {
     for (const RepositoryFile& file : files) fetch(file);
     const DiskFile lock = cache_.lock(file_name, observer_);
     if (fs::exists(output)) return output;
-    fs::create_directories(output.parent_path());
+    make_folder_for(output);
     const auto progress = [&](uint64_t done, uint64_t total) {
       observer_.progress("converting to " + file_name, done, total);
     };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/base/draft_file.h"
+
 namespace shoal::hub {
 namespace {
 
@@ -58,7 +60,7 @@ DiskFile RepositoryCache::lock(const std::string& name, const Observer& observer
 void RepositoryCache::link(const std::string& commit, const RepositoryFile& file) const {
   const fs::path path = snapshot(commit) / file.path;
   if (has_size(path, file.size)) return;
-  fs::create_directories(path.parent_path());
+  make_folder_for(path);
   fs::remove(path);
   fs::create_symlink(blob(file).lexically_relative(path.parent_path()), path);
 }

@@ -12,28 +12,18 @@ namespace {
 constexpr double kSecondsPerStep = 50e-6;
 constexpr double kSecondsPerCall = 25e-6;
 
+// A partner's handling of an exchange with one other, beyond what a probe with warm caches shows.
+constexpr double kSecondsPerExchange = 30e-6;
+constexpr double kCopiedBytesPerSecond = 1.5e9;
+// Chance holds up now one partner and now another.
+constexpr double kPartnersSlowdown = 1.05;
+constexpr uint32_t kLeastOverlappedTokens = 32;
+
 // Owners that host each other keep in step, so the quicker kind of layer waits for the slower.
 constexpr double kMutualHostingSlowdown = 1.1;
 
 // Below this many tokens' work, a chunk loses more in its kernels than a pipeline gains.
 constexpr double kLeastChunkOverhead = 8;
-
-// For `rows` products in all, with the matrices read `reads` times. The decoding rate includes
-// the arithmetic for one row.
-double seconds_of(const Matrices& matrices, const DeviceSpeed& speed, double reads, double rows) {
-  return reads * matrices.bytes / speed.decode_bytes_per_second +
-         (rows - reads) * (matrices.int_multiply_adds / speed.prefill_multiply_adds_per_second +
-                           matrices.float_multiply_adds / speed.float_multiply_adds_per_second);
-}
-
-double seconds_of(double bytes, double float_multiply_adds, const DeviceSpeed& speed) {
-  return std::max(bytes / speed.decode_bytes_per_second,
-                  float_multiply_adds / speed.float_multiply_adds_per_second);
-}
-
-double seconds_of(double bytes, const Link& link) {
-  return link.bytes_per_second > 0 ? bytes / link.bytes_per_second : 0;
-}
 
 std::vector<DeviceSpeed> crowded_speeds(std::span<const WorkerDescription> workers,
                                         std::span<const size_t> used) {
@@ -76,15 +66,15 @@ ChunkCosts CostModel::find_chunk_costs(std::span<const size_t> used) const {
   }
   const LayerSums model = sums_.whole();
   const MoeConfig& moe = config_.moe;
+  const DeviceTimes device{sums_, mean, pipeline_.capacity};
   const auto weights = [&](double reads, double rows) {
-    return seconds_of(model.mixer, mean, reads, rows) + seconds_of(model.ffn, mean, reads, rows) +
-           seconds_of(model.expert, mean, reads * moe.experts,
-                      reads * moe.experts + (rows - reads) * moe.experts_used);
+    return device.of(model.mixer, reads, rows) + device.of(model.ffn, reads, rows) +
+           device.of(model.expert, reads * moe.experts,
+                     reads * moe.experts + (rows - reads) * moe.experts_used);
   };
-  const double token =
-      weights(0, 1) + seconds_of(0, model.delta_net_layers * delta_rule_multiply_adds(), mean);
-  const double per_depth =
-      seconds_of(0, std::max(model.attention_layers * attention_multiply_adds(), 1.0), mean);
+  const double token = weights(0, 1) + model.delta_net_layers * device.delta_rule();
+  const double per_depth = std::max(model.attention_layers * device.attention(),
+                                    1 / mean.float_multiply_adds_per_second);
   const double per_chunk = weights(1, 1) + pipeline_.stages * kSecondsPerStep;
   return {.overhead = std::max(kLeastChunkOverhead, per_chunk / token),
           .doubling_depth = token / per_depth};
@@ -108,7 +98,8 @@ Schedule CostModel::schedule(const Workload& workload) const {
                      .outputs = streams / groups,
                      .depth = workload.prompt_tokens + workload.answer_tokens / 2.0,
                      .overlapped = groups > 1},
-          .decode_groups = groups};
+          .decode_groups = groups,
+          .answer_tokens = static_cast<double>(workload.answer_tokens)};
 }
 
 Prediction CostModel::predict(std::span<const Stage> stages, const Workload& workload) const {
@@ -116,7 +107,7 @@ Prediction CostModel::predict(std::span<const Stage> stages, const Workload& wor
   const double streams = steps.decode.tokens * steps.decode_groups;
   const StepTimes chunk = step_times(stages, steps.chunk);
   const double prefill = chunk.latency + (steps.chunks - 1) * chunk.period +
-                         seconds_of_head(stages.back().owner, streams, false);
+                         device_of(stages.back().owner, false).head(streams);
   const StepTimes decode = step_times(stages, steps.decode);
   const double round = steps.decode_groups > 1
                            ? std::max(decode.latency, steps.decode_groups * decode.period)
@@ -146,7 +137,7 @@ DraftCosts CostModel::draft_costs(std::span<const Stage> stages) const {
   };
   // The MTP head is a layer like the last, and the output matrix once more.
   const uint32_t layers = config_.layers();
-  const double head = seconds_alone(stages.back().owner, layers - 1, layers, {.outputs = 1});
+  const double head = seconds_without_hosts(stages.back(), layers - 1, layers, {.outputs = 1});
   return {.row = row(0), .deep_row = row(DraftCosts::kDeep), .head_guess = head / seconds(1, 0)};
 }
 
@@ -159,8 +150,8 @@ CostModel::StepTimes CostModel::step_times(std::span<const Stage> stages,
   const Stage* previous = nullptr;
   for (const Stage& stage : stages) {
     if (previous != nullptr) {
-      const Link link = link_between(previous->owner, stage.owner);
-      const double transfer = seconds_of(step.tokens * config_.width * sizeof(float), link);
+      const Link link = link_between(workers_, previous->owner, stage.owner);
+      const double transfer = link.seconds_for(step.tokens * config_.width * sizeof(float));
       times.latency += link.round_trip_seconds / 2 + transfer;
       times.period = std::max(times.period, transfer);
     }
@@ -170,7 +161,7 @@ CostModel::StepTimes CostModel::step_times(std::span<const Stage> stages,
     double seconds = kSecondsPerStep;
     if (hosted < 1) {
       seconds +=
-          (1 - hosted) * seconds_alone(stage.owner, stage.first_layer, stage.end_layer, step);
+          (1 - hosted) * seconds_without_hosts(stage, stage.first_layer, stage.end_layer, step);
     }
     if (hosted > 0) {
       seconds += hosted * (seconds_unshared(stage.owner, stage.first_layer, stage.end_layer, step) +
@@ -231,47 +222,85 @@ double CostModel::period_of_hosting(std::span<const Stage> stages,
 
 double CostModel::seconds_alone(size_t worker, uint32_t first_layer, uint32_t end_layer,
                                 const StepShape& step) const {
-  const LayerSums layers = sums_.of(first_layer, end_layer);
-  const DeviceSpeed& device = speed(worker, step.overlapped);
-  const MoeConfig& moe = config_.moe;
   return seconds_unshared(worker, first_layer, end_layer, step) +
-         seconds_of(layers.ffn, device, 1, step.tokens) +
-         seconds_of(layers.expert, device, experts_read(moe.experts, moe.experts_used, step.tokens),
-                    step.tokens * moe.experts_used);
+         device_of(worker, step.overlapped).networks(sums_.of(first_layer, end_layer), step);
 }
 
 // The mixers and the head, with which no host can help.
 double CostModel::seconds_unshared(size_t worker, uint32_t first_layer, uint32_t end_layer,
                                    const StepShape& step) const {
-  const LayerSums layers = sums_.of(first_layer, end_layer);
-  const DeviceSpeed& device = speed(worker, step.overlapped);
-  const Capacity& capacity = pipeline_.capacity;
-  const uint32_t kv_width = config_.attention.kv_width();
-  const auto kv_bytes = static_cast<double>(cache_bytes(capacity.key_type, kv_width) +
-                                            cache_bytes(capacity.value_type, kv_width));
-  // The state is read and written back.
-  const double state_bytes = 2.0 * sizeof(float) * config_.delta_net.state_size();
-  const double attention = step.depth * seconds_of(step.sequences * kv_bytes,
-                                                   step.tokens * attention_multiply_adds(), device);
-  const double delta_rule =
-      seconds_of(step.sequences * state_bytes, step.tokens * delta_rule_multiply_adds(), device);
-  const bool has_head = end_layer == config_.layers() && step.outputs > 0;
-  return seconds_of(layers.mixer, device, 1, step.tokens) + layers.attention_layers * attention +
-         layers.delta_net_layers * delta_rule +
-         (has_head ? seconds_of_head(worker, step.outputs, step.overlapped) : 0);
+  const DeviceTimes device = device_of(worker, step.overlapped);
+  return device.mixers(sums_.of(first_layer, end_layer), step) +
+         device.head(end_layer == config_.layers() ? step.outputs : 0);
 }
 
-double CostModel::seconds_of_head(size_t worker, double outputs, bool overlapped) const {
-  return seconds_of(sums_.head(), speed(worker, overlapped), 1, outputs);
+double CostModel::seconds_without_hosts(const Stage& stage, uint32_t first_layer,
+                                        uint32_t end_layer, const StepShape& step) const {
+  if (stage.partners.empty()) return seconds_alone(stage.owner, first_layer, end_layer, step);
+  const Range layers{first_layer, end_layer};
+  const double whole = seconds_of_partners(stage, layers, step, /*in_halves=*/false);
+  if (step.tokens < kLeastOverlappedTokens) return whole;
+  return std::min(whole, seconds_of_partners(stage, layers, step, /*in_halves=*/true));
 }
 
-// For each pair of a query and a key in a layer: the score, and the weighted value.
-double CostModel::attention_multiply_adds() const { return 2.0 * config_.attention.query_width(); }
+uint32_t CostModel::least_overlapped_tokens(const Stage& stage) const {
+  const Range layers{stage.first_layer, stage.end_layer};
+  uint32_t least = 0;
+  for (uint32_t tokens = pipeline_.capacity.step_tokens; tokens >= kLeastOverlappedTokens;
+       tokens = tokens * 3 / 4) {
+    const StepShape step{.tokens = static_cast<double>(tokens)};
+    if (seconds_of_partners(stage, layers, step, /*in_halves=*/true) <
+        seconds_of_partners(stage, layers, step, /*in_halves=*/false)) {
+      least = tokens;
+    }
+  }
+  return least;
+}
 
-// For a token in a layer: the state times the key and the query, its update, and the convolution.
-double CostModel::delta_rule_multiply_adds() const {
-  const DeltaNetConfig& net = config_.delta_net;
-  return 3.0 * static_cast<double>(net.state_size()) + net.conv_width() * net.conv_taps;
+// Halves hide the time on the wire, but not the processors' part of an exchange.
+double CostModel::seconds_of_partners(const Stage& stage, Range layers, const StepShape& step,
+                                      bool in_halves) const {
+  Link link;
+  for (size_t index = 0; const Partner& partner : stage.partners) {
+    for (const Partner& other : std::span(stage.partners).subspan(++index)) {
+      link = worse_of(link, link_between(workers_, partner.worker, other.worker));
+    }
+  }
+  const auto others = static_cast<double>(stage.partners.size() - 1);
+  const double bytes = others * step.tokens * config_.width * sizeof(float);
+  const double transfer = link.seconds_for(bytes);
+  const double copying = std::min(transfer, bytes / kCopiedBytesPerSecond);
+  const double wire = link.round_trip_seconds / 2 + transfer - copying;
+  // Besides the layers': the embedding's or the stage's input, and the step's or the logits'.
+  const double exchanges = 2.0 * layers.size() + 2;
+  const double calls = exchanges * others * kSecondsPerExchange;
+  if (!in_halves) {
+    return arithmetic_of_partners(stage, layers, step) + calls + exchanges * (copying + wire);
+  }
+  StepShape half = step;
+  half.tokens /= 2;
+  const double with_head = arithmetic_of_partners(stage, layers, half);
+  half.outputs = 0;
+  const double busy =
+      with_head + arithmetic_of_partners(stage, layers, half) + 2 * calls + exchanges * copying;
+  return std::max(busy, exchanges * wire) + wire;
+}
+
+// Every exchange waits for the slowest.
+double CostModel::arithmetic_of_partners(const Stage& stage, Range layers,
+                                         const StepShape& step) const {
+  double mixers = 0;
+  double networks = 0;
+  double head = 0;
+  for (const Partner& partner : stage.partners) {
+    const DeviceTimes device{sums_.narrowed(partner.portion), crowded_speeds_[partner.worker],
+                             pipeline_.capacity};
+    const LayerSums own = device.sums.of(layers.first, layers.end);
+    mixers = std::max(mixers, device.mixers(own, step));
+    networks = std::max(networks, device.networks(own, step));
+    head = std::max(head, device.head(layers.end == config_.layers() ? step.outputs : 0));
+  }
+  return kPartnersSlowdown * (mixers + networks + head);
 }
 
 // That a token picks any of these experts.
@@ -292,22 +321,22 @@ double CostModel::seconds_beside_experts(const Stage& stage, const Holding& hold
   }
   if (holding.worker == stage.owner) {
     const Matrices shared = sums_.of(stage.first_layer, stage.end_layer).ffn;
-    return seconds_of(shared, speed(stage.owner, true), 1, step.tokens) +
+    return device_of(stage.owner, true).of(shared, 1, step.tokens) +
            layers * calls * kSecondsPerCall;
   }
   // Its rows go out and come back, and those of the other hosts leave by the same wire.
   const double rows = 2 * std::max(1.0, step.tokens * chance_of_call(holding)) + rows_to_others;
-  const Link link = link_between(stage.owner, holding.worker);
+  const Link link = link_between(workers_, stage.owner, holding.worker);
   return layers *
-         (link.round_trip_seconds + seconds_of(rows * config_.width * sizeof(float), link));
+         (link.round_trip_seconds + link.seconds_for(rows * config_.width * sizeof(float)));
 }
 
 double CostModel::seconds_of_experts(const Stage& stage, const Holding& holding,
                                      const StepShape& step) const {
   const double picks = holding.load * config_.moe.experts_used;
-  return seconds_of(sums_.of(stage.first_layer, stage.end_layer).expert,
-                    speed(holding.worker, true), experts_read(holding.experts, picks, step.tokens),
-                    step.tokens * picks);
+  return device_of(holding.worker, true)
+      .of(sums_.of(stage.first_layer, stage.end_layer).expert,
+          experts_read(holding.experts, picks, step.tokens), step.tokens * picks);
 }
 
 double CostModel::seconds_waiting_for_experts(const Stage& stage, const StepShape& step) const {
@@ -331,17 +360,6 @@ double CostModel::seconds_waiting_for_experts(const Stage& stage, const StepShap
   }
   return step.tokens == 1 ? expected_slowest(holders, picks)
                           : likely_slowest(holders, step.tokens * picks);
-}
-
-Link CostModel::link_between(size_t one, size_t other) const {
-  for (const auto& [from, to] : {std::pair(one, other), std::pair(other, one)}) {
-    const auto measured = workers_[from].peers.find(to);
-    if (measured != workers_[from].peers.end()) return measured->second;
-  }
-  const Link& a = workers_[one].link;
-  const Link& b = workers_[other].link;
-  return {std::max(a.round_trip_seconds, b.round_trip_seconds),
-          (seconds_of(1, a) > seconds_of(1, b) ? a : b).bytes_per_second};
 }
 
 }  // namespace shoal::planning

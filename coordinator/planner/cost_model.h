@@ -1,23 +1,14 @@
-// How long steps take, from bytes read, multiply-adds and time on the links.
+// How long a plan's steps take, on its devices and its links.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include "coordinator/planner/model_sums.h"
+#include "coordinator/planner/device_times.h"
 #include "coordinator/planner/plan.h"
 
 namespace shoal::planning {
-
-// The mean step of a workload's prefill or decode.
-struct StepShape {
-  double tokens = 1;
-  double sequences = 1;
-  double outputs = 0;
-  double depth = 0;         // of its tokens in their sequences
-  bool overlapped = false;  // other steps are in the other stages meanwhile
-};
 
 // How the scheduler will cut a workload into steps.
 struct Schedule {
@@ -25,6 +16,12 @@ struct Schedule {
   double chunks = 1;
   StepShape decode;
   double decode_groups = 1;  // steps in flight
+  double answer_tokens = 0;
+
+  // Over the whole workload, of something that takes `seconds(step)`.
+  double total(const auto& seconds) const {
+    return chunks * seconds(chunk) + answer_tokens * seconds(decode);
+  }
 };
 
 // For one choice of workers and a number of stages. What it is given must outlive it.
@@ -39,12 +36,16 @@ class CostModel {
   Schedule schedule(const Workload& workload) const;
   Prediction predict(std::span<const Stage> stages, const Workload& workload) const;
   DraftCosts draft_costs(std::span<const Stage> stages) const;
+  uint32_t least_overlapped_tokens(const Stage& stage) const;
 
   // The terms of a prediction, for searches. Each is a sum over layers.
 
   // For a worker that holds all of these layers' experts, and the head if the last is among them.
   double seconds_alone(size_t worker, uint32_t first_layer, uint32_t end_layer,
                        const StepShape& step) const;
+  // The same for the stage's owner, or its partners together.
+  double seconds_without_hosts(const Stage& stage, uint32_t first_layer, uint32_t end_layer,
+                               const StepShape& step) const;
   // What a holder adds to the wait for a stage's experts: regardless of how many it holds, for the
   // shared expert or the link, and for those that it holds.
   double seconds_beside_experts(const Stage& stage, const Holding& holding,
@@ -64,14 +65,14 @@ class CostModel {
   double seconds_unshared(size_t worker, uint32_t first_layer, uint32_t end_layer,
                           const StepShape& step) const;
   double seconds_waiting_for_experts(const Stage& stage, const StepShape& step) const;
-  double seconds_of_head(size_t worker, double outputs, bool overlapped) const;
-  double attention_multiply_adds() const;
-  double delta_rule_multiply_adds() const;
+  double seconds_of_partners(const Stage& stage, Range layers, const StepShape& step,
+                             bool in_halves) const;
+  double arithmetic_of_partners(const Stage& stage, Range layers, const StepShape& step) const;
   double chance_of_call(const Holding& holding) const;
   ChunkCosts find_chunk_costs(std::span<const size_t> used) const;
-  Link link_between(size_t one, size_t other) const;
-  const DeviceSpeed& speed(size_t worker, bool overlapped) const {
-    return overlapped ? crowded_speeds_[worker] : workers_[worker].speed;
+  DeviceTimes device_of(size_t worker, bool overlapped) const {
+    return {sums_, overlapped ? crowded_speeds_[worker] : workers_[worker].speed,
+            pipeline_.capacity};
   }
 
   const ModelSums& sums_;

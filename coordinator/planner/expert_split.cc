@@ -2,37 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
+
+#include "coordinator/planner/apportion.h"
 
 namespace shoal::planning {
 namespace {
-
-// One of several that want a part of something that comes in whole units.
-struct Claim {
-  double seconds_anyway = 0;
-  double seconds_per_unit = 0;
-  uint32_t least = 1;
-  uint32_t most = UINT32_MAX;
-};
-
-// Each claim gets one unit. Then each further unit goes where it would be done soonest: first among
-// those that have less than their least, and beyond a claim's most only if all have theirs.
-std::vector<uint32_t> apportion(std::span<const Claim> claims, uint32_t units) {
-  std::vector<uint32_t> given(claims.size(), 1);
-  const auto rank = [&](size_t index) {
-    const Claim& claim = claims[index];
-    const int urgency = given[index] >= claim.most ? 2 : given[index] >= claim.least ? 1 : 0;
-    return std::pair(urgency, claim.seconds_anyway + (given[index] + 1) * claim.seconds_per_unit);
-  };
-  std::vector<std::pair<int, double>> ranks;
-  for (size_t index = 0; index < claims.size(); ++index) ranks.push_back(rank(index));
-  for (size_t unit = claims.size(); unit < units; ++unit) {
-    const size_t index = std::ranges::min_element(ranks) - ranks.begin();
-    ++given[index];
-    ranks[index] = rank(index);
-  }
-  return given;
-}
 
 uint32_t whole_units(double bytes, double bytes_per_unit) {
   return static_cast<uint32_t>(std::clamp<double>(bytes / bytes_per_unit, 0, UINT32_MAX));
@@ -47,7 +21,7 @@ class ExpertSplitter {
         limits_(limits),
         layers_(costs.sums().config().layers()),
         experts_(costs.sums().config().moe.experts),
-        steps_(costs.schedule(workload_)) {}
+        steps_(costs.schedule({})) {}
 
   std::vector<Stage> split(std::span<const Team> teams) {
     first_owner_ = teams.front().owners.front();
@@ -67,11 +41,6 @@ class ExpertSplitter {
   }
 
  private:
-  // Over the default workload, of something that takes `seconds(step)`.
-  double total(const auto& seconds) const {
-    return steps_.chunks * seconds(steps_.chunk) + workload_.answer_tokens * seconds(steps_.decode);
-  }
-
   // Ranges are not known yet, so layers are apportioned as if all were the mean one.
   double seconds_per_layer(size_t worker) const {
     return costs_.seconds_alone(worker, 0, layers_, steps_.chunk) / layers_;
@@ -143,10 +112,10 @@ class ExpertSplitter {
     double experts_per_second = 0;
     for (const Holding& holding : stage.holdings) {
       const Holding one{holding.worker, 1, 1.0 / experts_};
-      claims.push_back({.seconds_anyway = total([&](const StepShape& step) {
+      claims.push_back({.seconds_anyway = steps_.total([&](const StepShape& step) {
                           return costs_.seconds_beside_experts(stage, holding, step);
                         }),
-                        .seconds_per_unit = total([&](const StepShape& step) {
+                        .seconds_per_unit = steps_.total([&](const StepShape& step) {
                           return costs_.seconds_of_experts(stage, one, step);
                         })});
       experts_per_second += 1 / claims.back().seconds_per_unit;
@@ -154,7 +123,8 @@ class ExpertSplitter {
     // However far away a host is, it gets half of what its speed alone would earn it, since less
     // would save few round trips.
     for (Claim& claim : claims) {
-      claim.least = whole_units(experts_ / claim.seconds_per_unit / 2, experts_per_second);
+      claim.least =
+          std::max(1U, whole_units(experts_ / claim.seconds_per_unit / 2, experts_per_second));
     }
     const std::vector<uint32_t> ideal = apportion(claims, experts_);
     bool fits = true;
@@ -174,7 +144,6 @@ class ExpertSplitter {
   std::span<const uint64_t> limits_;
   uint32_t layers_;
   uint32_t experts_;
-  Workload workload_;
   Schedule steps_;
   size_t first_owner_ = 0;
   size_t last_owner_ = 0;

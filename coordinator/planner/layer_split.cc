@@ -12,28 +12,29 @@ namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-// One owner's figures, each indexed by layer.
+// One stage's figures, each indexed by layer.
 struct Owner {
-  size_t worker = 0;
+  const Stage& stage;
   std::vector<double> chunk_seconds_before;
   std::vector<double> summed_seconds_before;
   std::vector<uint32_t> least_first_to_end_at;  // by memory; no layer if even one is too much
 };
 
-Owner tabulate(const CostModel& costs, const MemoryModel& memory, size_t worker, uint64_t limit) {
+Owner tabulate(const CostModel& costs, const MemoryModel& memory, const Stage& stage,
+               std::span<const uint64_t> limits) {
   const uint32_t layers = costs.sums().config().layers();
   const Workload workload;
   const Schedule steps = costs.schedule(workload);
-  Owner owner{.worker = worker};
+  Owner owner{.stage = stage};
   uint32_t first = 0;
   for (uint32_t end = 0; end <= layers; ++end) {
-    const double chunk = costs.seconds_alone(worker, 0, end, steps.chunk);
-    const double token = costs.seconds_alone(worker, 0, end, steps.decode);
+    const double chunk = costs.seconds_without_hosts(stage, 0, end, steps.chunk);
+    const double token = costs.seconds_without_hosts(stage, 0, end, steps.decode);
     owner.chunk_seconds_before.push_back(chunk);
     owner.summed_seconds_before.push_back(chunk + workload.answer_tokens * token);
     // The head needs other scratch than a middle stage, so the last range is sought afresh.
     if (end == layers) first = 0;
-    while (first < end && memory.with_experts(first, end) > limit) ++first;
+    while (first < end && !memory.holds(stage, first, end, limits)) ++first;
     owner.least_first_to_end_at.push_back(first);
   }
   return owner;
@@ -72,7 +73,7 @@ Division least_sum_below(std::span<const Owner> owners, uint32_t layers, double 
   for (size_t index = owners.size(); index-- > 0;) {
     const Owner& owner = owners[index];
     const uint32_t first = best[index + 1][end].first;
-    division.stages[index] = {owner.worker, first, end};
+    division.stages[index] = {owner.stage.owner, first, end, {}, {}, owner.stage.partners};
     division.slowest_chunk_seconds =
         std::max(division.slowest_chunk_seconds,
                  owner.chunk_seconds_before[end] - owner.chunk_seconds_before[first]);
@@ -84,10 +85,9 @@ Division least_sum_below(std::span<const Owner> owners, uint32_t layers, double 
 }  // namespace
 
 std::vector<Stage> split_layers(const CostModel& costs, const MemoryModel& memory,
-                                std::span<const size_t> owners, std::span<const uint64_t> limits) {
+                                std::span<const Stage> stages, std::span<const uint64_t> limits) {
   std::vector<Owner> tables;
-  for (const size_t worker : owners)
-    tables.push_back(tabulate(costs, memory, worker, limits[worker]));
+  for (const Stage& stage : stages) tables.push_back(tabulate(costs, memory, stage, limits));
 
   std::vector<Stage> best;
   double best_seconds = kNever;

@@ -9,9 +9,10 @@
 
 namespace shoal::planning {
 
-// The quickest way to give each of `owners`, in order, a range of layers with all their experts.
-// Empty if there is none within `limits`, which has an entry for every worker.
+// The quickest way to give each of `stages`, in order, a range of layers with all their experts.
+// Only their owners and partners are given. Empty if there is no way within `limits`, which has an
+// entry for every worker.
 std::vector<Stage> split_layers(const CostModel& costs, const MemoryModel& memory,
-                                std::span<const size_t> owners, std::span<const uint64_t> limits);
+                                std::span<const Stage> stages, std::span<const uint64_t> limits);
 
 }  // namespace shoal::planning

@@ -7,6 +7,7 @@ namespace shoal::planning {
 
 MemoryModel::MemoryModel(const ModelSums& sums, const Capacity& capacity)
     : sums_(sums),
+      capacity_(capacity),
       kv_per_layer_(kv_bytes_per_layer(sums.config(), capacity)),
       state_per_layer_(recurrent_bytes_per_layer(sums.config(), capacity)),
       of_host_(footprint(sums.layout(), {}, capacity).total()) {
@@ -24,6 +25,17 @@ uint64_t MemoryModel::without_experts(uint32_t first_layer, uint32_t end_layer) 
   if (first_layer == end_layer) return of_host_;
   return beside_layers(first_layer == 0, end_layer == sums_.config().layers()) +
          of_layers(first_layer, end_layer);
+}
+
+bool MemoryModel::holds(const Stage& stage, uint32_t first_layer, uint32_t end_layer,
+                        std::span<const uint64_t> limits) const {
+  if (stage.partners.empty()) return with_experts(first_layer, end_layer) <= limits[stage.owner];
+  return std::ranges::all_of(stage.partners, [&](const Partner& partner) {
+    const ModelSums& sums = sums_.narrowed(partner.portion);
+    std::unique_ptr<MemoryModel>& model = narrowed_[&sums];
+    if (!model) model = std::make_unique<MemoryModel>(sums, capacity_);
+    return model->with_experts(first_layer, end_layer) <= limits[partner.worker];
+  });
 }
 
 bool MemoryModel::fits(std::span<const Stage> stages, std::span<const uint64_t> limits) const {

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -10,7 +12,8 @@
 
 namespace shoal::planning {
 
-// The totals that `footprint` gives, in constant time. The sums must outlive it.
+// The totals that `footprint` gives, in constant time. The sums must outlive it. One thread at a
+// time may call.
 class MemoryModel {
  public:
   MemoryModel(const ModelSums& sums, const Capacity& capacity);
@@ -23,6 +26,10 @@ class MemoryModel {
   }
 
   // `limits` has an entry for every worker.
+  // Whether the stage's owner, or each of its partners, could hold these layers with no hosts.
+  bool holds(const Stage& stage, uint32_t first_layer, uint32_t end_layer,
+             std::span<const uint64_t> limits) const;
+  // For stages without partners.
   bool fits(std::span<const Stage> stages, std::span<const uint64_t> limits) const;
 
   // The two parts of an owner's `without_experts`.
@@ -35,10 +42,12 @@ class MemoryModel {
   static size_t role(bool embeds, bool has_head) { return (embeds ? 1 : 0) + (has_head ? 2 : 0); }
 
   const ModelSums& sums_;
+  Capacity capacity_;
   uint64_t kv_per_layer_;
   uint64_t state_per_layer_;
   uint64_t of_host_;
   std::array<uint64_t, 4> beside_layers_{};  // scratch, embedding and head
+  mutable std::map<const ModelSums*, std::unique_ptr<MemoryModel>> narrowed_;
 };
 
 // What each worker may hold while just those in `used` are at work: the workers on a machine share

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "engine/model/share.h"
 
@@ -49,6 +50,28 @@ ModelSums::ModelSums(const ModelLayout& layout) : layout_(layout), before_(1) {
     ++(config().mixers[index] == Mixer::kAttention ? sums.attention_layers : sums.delta_net_layers);
     before_.push_back(sums);
   }
+}
+
+struct ModelSums::Narrowed {
+  explicit Narrowed(ModelLayout narrowed) : layout(std::move(narrowed)), sums(layout) {}
+
+  ModelLayout layout;
+  ModelSums sums;
+};
+
+ModelSums::~ModelSums() = default;
+
+const ModelSums& ModelSums::narrowed(const Portion& portion) const {
+  if (!outline_) {
+    outline_ = std::make_unique<ModelLayout>(layout_);
+    for (LayerLayout& layer : outline_->layers) layer.experts.resize(layer.experts.empty() ? 0 : 1);
+  }
+  // Only the sizes matter.
+  Portion key = portion;
+  Portion::each_range([](Range& range) { range = {0, range.size()}; }, key);
+  std::unique_ptr<Narrowed>& entry = narrowed_[key];
+  if (!entry) entry = std::make_unique<Narrowed>(narrow(*outline_, key));
+  return entry->sums;
 }
 
 LayerSums ModelSums::of(uint32_t first_layer, uint32_t end_layer) const {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <vector>
 
-#include "engine/model/layout.h"
+#include "engine/model/portion.h"
 
 namespace shoal::planning {
 
@@ -30,10 +32,11 @@ struct LayerSums {
 // How many of `experts` a step touches, if each of its tokens picks `picks` of them on average.
 double experts_read(uint32_t experts, double picks, double tokens);
 
-// The layout must outlive it.
+// The layout must outlive it. One thread at a time may call.
 class ModelSums {
  public:
   explicit ModelSums(const ModelLayout& layout);
+  ~ModelSums();
 
   const ModelLayout& layout() const { return layout_; }
   const ModelConfig& config() const { return layout_.config; }
@@ -41,10 +44,17 @@ class ModelSums {
   LayerSums of(uint32_t first_layer, uint32_t end_layer) const;
   LayerSums whole() const { return before_.back(); }
 
+  // Of the model that a portion makes. They are kept, since searches ask for the same again.
+  const ModelSums& narrowed(const Portion& portion) const;
+
  private:
+  struct Narrowed;
+
   const ModelLayout& layout_;
   Matrices head_;
-  std::vector<LayerSums> before_;  // each layer, and the end
+  std::vector<LayerSums> before_;                 // each layer, and the end
+  mutable std::unique_ptr<ModelLayout> outline_;  // with only the first expert of each layer
+  mutable std::map<Portion, std::unique_ptr<Narrowed>> narrowed_;
 };
 
 }  // namespace shoal::planning

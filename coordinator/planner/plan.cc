@@ -37,10 +37,25 @@ std::string_view split_name(Split split) {
       return "layers";
     case Split::kExperts:
       return "experts";
+    case Split::kTensor:
+      return "tensor";
     case Split::kAuto:
       break;
   }
   return "auto";
+}
+
+Link link_between(std::span<const WorkerDescription> workers, size_t one, size_t other) {
+  for (const auto& [from, to] : {std::pair(one, other), std::pair(other, one)}) {
+    const auto measured = workers[from].peers.find(to);
+    if (measured != workers[from].peers.end()) return measured->second;
+  }
+  return worse_of(workers[one].link, workers[other].link);
+}
+
+Link worse_of(const Link& one, const Link& other) {
+  return {std::max(one.round_trip_seconds, other.round_trip_seconds),
+          (one.seconds_for(1) > other.seconds_for(1) ? one : other).bytes_per_second};
 }
 
 bool Stage::is_hosted(uint32_t layer) const {

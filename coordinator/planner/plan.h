@@ -15,16 +15,23 @@
 
 namespace shoal {
 
-enum class Split : uint8_t { kAuto, kLayers, kExperts };
+enum class Split : uint8_t { kAuto, kLayers, kExperts, kTensor };
 
-// "auto", "layers" or "experts".
+// As --split spells it.
 std::string_view split_name(Split split);
 
 // The default is no link at all, as to a worker in the coordinator's process.
 struct Link {
   double round_trip_seconds = 0;
   double bytes_per_second = 0;  // zero for no limit
+
+  double seconds_for(double bytes) const {
+    return bytes_per_second > 0 ? bytes / bytes_per_second : 0;
+  }
 };
+
+// In each respect.
+Link worse_of(const Link& one, const Link& other);
 
 // What the workers on one machine have between them. Zero is no limit beyond each worker's own.
 struct Machine {
@@ -44,6 +51,8 @@ struct WorkerDescription {
   std::string device;  // as its back end names it, with the number of threads
 };
 
+Link link_between(std::span<const WorkerDescription> workers, size_t one, size_t other);
+
 // Gives the workers with the same device the mean of their speeds, unless those
 // are too far apart for noise. A moment's noise would otherwise unbalance a plan for good.
 void pool_speeds_of_twins(std::span<WorkerDescription> workers);
@@ -55,6 +64,15 @@ struct Holding {
   double load = 0;  // the fraction of the router's picks expected to fall on them
 };
 
+// Every partner sends its terms to every other, so more would gain nothing.
+inline constexpr uint32_t kMostPartners = 8;
+
+// One worker's part of every layer of a stage.
+struct Partner {
+  size_t worker = 0;
+  Portion portion;
+};
+
 struct Stage {
   size_t owner = 0;
   uint32_t first_layer = 0;
@@ -62,6 +80,8 @@ struct Stage {
   std::vector<Holding> holdings;  // the owner's first; empty where it holds every expert
   // If not empty, the holdings are of these layers only, and the owner has the others' experts.
   std::vector<uint32_t> hosted_layers;
+  std::vector<Partner> partners;         // in a tensor split, in place of holdings; the owner first
+  uint32_t least_overlapped_tokens = 0;  // in a step that they run in halves; zero for none
 
   uint32_t layers() const { return end_layer - first_layer; }
   bool is_hosted(uint32_t layer) const;

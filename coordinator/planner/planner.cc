@@ -64,6 +64,10 @@ std::vector<std::vector<double>> popularities(const ModelConfig& config, const E
 // Replaces the loads that the holdings ask for with those that they get.
 void add_to_shares(const ModelConfig& config, std::span<const std::vector<double>> popularity,
                    Stage& stage, std::vector<Share>& shares) {
+  for (const auto& [worker, portion] : stage.partners) {
+    shares[worker] = share_of_layers(config, stage.first_layer, stage.end_layer, portion);
+  }
+  if (!stage.partners.empty()) return;
   Share& owner = shares[stage.owner];
   owner.first_layer = stage.first_layer;
   owner.end_layer = stage.end_layer;
@@ -100,18 +104,24 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
                                      .capacity = capacity,
                                      .split = options.split,
                                      .popularity = typical,
-                                     .offload = options.offload}),
+                                     .offload = options.offload,
+                                     .stage_workers = options.stage_workers}),
             .shares = std::vector<Share>(workers.size()),
             .footprints = std::vector<Footprint>(workers.size()),
             .pipeline = {.capacity = capacity}};
   invariant(!plan.stages.empty(), "the capacity was chosen so that a plan fits");
 
   plan.split = has_hosts(plan.stages) ? Split::kExperts : Split::kLayers;
+  if (has_partners(plan.stages)) plan.split = Split::kTensor;
   for (Stage& stage : plan.stages) add_to_shares(config, popularity, stage, plan.shares);
   for (const size_t worker : workers_of(plan.stages)) {
     plan.footprints[worker] = footprint(sums.layout(), plan.shares[worker], capacity);
   }
   const CostModel costs = costs_of(sums, workers, plan);
+  for (Stage& stage : plan.stages) {
+    if (!stage.partners.empty())
+      stage.least_overlapped_tokens = costs.least_overlapped_tokens(stage);
+  }
   const uint32_t pool = capacity.pages * kPageTokens;
   plan.pipeline.stages = static_cast<uint32_t>(plan.stages.size());
   plan.pipeline.context_tokens =
@@ -212,6 +222,9 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
     fail("--split experts needs a model with routed experts, and this ", config.architecture,
          " model has none; use --split layers");
   }
+  if (options.stage_workers > kMostPartners) {
+    fail("a stage can have up to ", kMostPartners, " workers, not ", options.stage_workers);
+  }
   PlanOptions in_force = options;
   // Either side may have been lost.
   if (workers.size() == 1 || workers.back().name != in_force.offload.cpu_worker) {
@@ -233,6 +246,37 @@ Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription>
   }
   const ModelSums sums(layout);
   return costs_of(sums, workers, plan).predict(plan.stages, workload);
+}
+
+double tensor_split_round_trip(const ModelLayout& layout,
+                               std::span<const WorkerDescription> workers,
+                               const PlanOptions& options, const Plan& plan) {
+  constexpr double kPrecision = 1.02;
+  const ModelSums sums(layout);
+  std::vector<WorkerDescription> linked(workers.begin(), workers.end());
+  Problem problem{.sums = sums,
+                  .workers = linked,
+                  .capacity = plan.pipeline.capacity,
+                  .offload = options.offload,
+                  .stage_workers = options.stage_workers};
+  problem.capacity.snapshots = std::min(problem.capacity.snapshots, kVitalSnapshots);
+  const auto wins_at = [&](double round_trip) {
+    for (size_t one = 0; one < workers.size(); ++one) {
+      for (size_t other = 0; other < workers.size(); ++other) {
+        linked[one].peers[other] = {round_trip, link_between(workers, one, other).bytes_per_second};
+      }
+    }
+    return has_partners(find_quickest(problem));
+  };
+  double wins = 1e-6;
+  double loses = 1;
+  if (!wins_at(wins)) return 0;
+  if (wins_at(loses)) return INFINITY;
+  while (loses > kPrecision * wins) {
+    const double middle = std::sqrt(wins * loses);
+    (wins_at(middle) ? wins : loses) = middle;
+  }
+  return wins;
 }
 
 HardwareLimits hardware_limits(const ModelLayout& layout,

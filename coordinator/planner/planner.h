@@ -41,7 +41,7 @@ struct SnapshotOptions {
 
 // A zero leaves the choice to the planner.
 struct PlanOptions {
-  // kLayers and kExperts use every worker, in order. kAuto may reorder them and leave some spare.
+  // kAuto may reorder the workers and leave some spare. The others use them all, in order.
   Split split = Split::kAuto;
   uint32_t context_tokens = 0;  // the pool that all sequences share
   uint32_t slots = 0;           // sequences at once
@@ -52,7 +52,9 @@ struct PlanOptions {
   Offload offload;
   uint32_t step_outputs = 0;  // rows of logits from a step, if more than one a slot are wanted
   SnapshotOptions snapshots;
+  uint32_t longest_sequence = 0;  // of the open requests, whose context snapshots must not take
   DraftOptions drafts;
+  uint32_t stage_workers = 0;  // in a tensor split, up to kMostPartners
 };
 
 // Of the plans that fit, the quickest for the default workload. If there is none, throws an Error
@@ -63,6 +65,12 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
 // `workers` are those that the plan was made for.
 Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,
                    const Plan& plan, const Workload& workload);
+
+// The round trip between the workers below which kAuto would take a tensor split, with the capacity
+// of `plan`. Zero if there is none, and infinite if nothing else fits.
+double tensor_split_round_trip(const ModelLayout& layout,
+                               std::span<const WorkerDescription> workers,
+                               const PlanOptions& options, const Plan& plan);
 
 // In tokens a second.
 struct HardwareLimits {

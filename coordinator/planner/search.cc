@@ -12,6 +12,7 @@
 #include "coordinator/planner/layer_split.h"
 #include "coordinator/planner/offload_split.h"
 #include "coordinator/planner/refinement.h"
+#include "coordinator/planner/tensor_split.h"
 #include "engine/base/numbers.h"
 
 namespace shoal::planning {
@@ -23,9 +24,11 @@ using Workers = std::vector<size_t>;
 constexpr size_t kMostWorkersToPermute = 4;
 
 // Simpler plans are tried first. One with more workers must be this much quicker, and an expert
-// split, which depends more on its links' good behaviour, must beat a layer split by more.
+// split, which depends more on its links' good behaviour, must beat a layer split by more. A
+// tensor split depends on them most of all.
 constexpr double kLeastGain = 1.005;
 constexpr double kLeastGainOverLayers = 1.02;
+constexpr double kLeastGainOfTensors = 1.05;
 
 // Expert splits are drafted by rules of thumb, and this many of the best drafts are refined.
 constexpr size_t kDraftsToRefine = 4;
@@ -41,6 +44,17 @@ bool spread_as_drafted(std::span<const Stage> stages, std::span<const Stage> dra
     }
   }
   return true;
+}
+
+// The larger ones first.
+std::vector<Workers> cut_into_teams(const Workers& order, size_t count) {
+  std::vector<Workers> teams;
+  for (auto next = order.begin(); teams.size() < count;) {
+    const auto size = ceil_div(order.end() - next, static_cast<ptrdiff_t>(count - teams.size()));
+    teams.emplace_back(next, next + size);
+    next += size;
+  }
+  return teams;
 }
 
 class Search {
@@ -64,6 +78,8 @@ class Search {
     } else if (problem_.split == Split::kExperts) {
       for (size_t teams = 1; teams == 1 || 2 * teams <= all_.size(); ++teams)
         try_teams(all_, teams);
+    } else if (problem_.split == Split::kTensor) {
+      try_stage_sizes(all_);
     } else {
       for (const Workers& choice : choices_of_workers()) {
         for (const Workers& order : orders_of(choice)) {
@@ -73,6 +89,7 @@ class Search {
       }
     }
     for (const auto& [seconds, draft] : drafts_) try_refined(draft);
+    if (problem_.split == Split::kAuto && !problem_.layers_only) try_choices_of_partners();
     return std::move(best_);
   }
 
@@ -85,8 +102,7 @@ class Search {
     const double alone = costs_of({worker}, 1).predict({&whole, 1}, workload).seconds;
     const double bytes = 1.0 * workload.prompt_tokens * config_.width * sizeof(float);
     return alone / static_cast<double>(all_.size()) +
-           workload.answer_tokens * link.round_trip_seconds +
-           (link.bytes_per_second > 0 ? bytes / link.bytes_per_second : 0);
+           workload.answer_tokens * link.round_trip_seconds + link.seconds_for(bytes);
   }
 
   CostModel costs_of(const Workers& used, size_t stages) const {
@@ -146,18 +162,57 @@ class Search {
     return orders;
   }
 
-  // Drafts for many workers are slow to make, and one worker more or less changes them little.
+  // Teams of many workers are slow to plan, and one worker more or less changes them little.
+  bool worth_teams(const Workers& choice) const {
+    return choice.size() == all_.size() || choice.size() < 8 || choice.size() % 4 == 0;
+  }
+
   bool worth_drafting(const Workers& order, const Workers& choice) const {
     if (config_.moe.experts == 0 || problem_.layers_only) return false;
-    const size_t size = choice.size();
-    return size <= kMostWorkersToPermute ||
-           (order == choice && (size == all_.size() || size < 8 || size % 4 == 0));
+    return choice.size() <= kMostWorkersToPermute || (order == choice && worth_teams(choice));
   }
 
   void try_layers(const Workers& owners) {
     if (done() || owners.size() > config_.layers()) return;
     const CostModel costs = costs_of(owners, owners.size());
-    consider(costs, split_layers(costs, memory_, owners, memory_limits(problem_.workers, owners)));
+    std::vector<Stage> seats;
+    for (const size_t owner : owners) seats.push_back({owner});
+    consider(costs, split_layers(costs, memory_, seats, memory_limits(problem_.workers, owners)));
+  }
+
+  // A CPU that stands by for GPUs would hold them up at every exchange.
+  void try_choices_of_partners() {
+    const auto stands_by = [&](size_t worker) {
+      return !problem_.offload.cpu_worker.empty() &&
+             problem_.workers[worker].name == problem_.offload.cpu_worker;
+    };
+    for (const Workers& choice : choices_of_workers()) {
+      if (choice.size() == 1 || !worth_teams(choice) || stands_by(choice.back())) continue;
+      // Neighbours in the list, which may be near each other; or like with like.
+      try_stage_sizes(choice);
+      if (const Workers ranked = quickest_first(choice); ranked != choice) try_stage_sizes(ranked);
+    }
+  }
+
+  void try_stage_sizes(const Workers& order) {
+    if (problem_.stage_workers != 0) {
+      return try_partners(order, ceil_div<size_t>(order.size(), problem_.stage_workers));
+    }
+    std::set<size_t> counts = {std::max<size_t>(order.size() / 2, 1)};
+    for (size_t size = 4; size <= kMostPartners; size *= 2) {
+      counts.insert(ceil_div(order.size(), size));
+    }
+    for (const size_t count : counts) try_partners(order, count);
+  }
+
+  void try_partners(const Workers& order, size_t stages) {
+    if (done() || stages > config_.layers() ||
+        ceil_div(order.size(), stages) > config_.vocabulary) {
+      return;
+    }
+    const CostModel costs = costs_of(order, stages);
+    consider(costs, split_tensors(costs, memory_, cut_into_teams(order, stages),
+                                  memory_limits(problem_.workers, order)));
   }
 
   void try_team_counts(const Workers& choice) {
@@ -174,18 +229,13 @@ class Search {
     }
   }
 
-  // Cuts `order` into teams, the larger ones first. The owners in each are its quickest worker,
-  // those nearly as quick, or all.
+  // The owners in each team are its quickest worker, those nearly as quick, or all.
   void try_teams(const Workers& order, size_t count) {
     if (count > config_.layers() || ceil_div(order.size(), count) > config_.moe.experts) return;
     std::vector<Team> tried;
     for (const double slowness : {0.0, 2.0, kNever}) {
       std::vector<Team> teams;
-      auto next = order.begin();
-      for (size_t left = count; left > 0; --left) {
-        const size_t size = ceil_div(static_cast<size_t>(order.end() - next), left);
-        Workers members(next, next + static_cast<ptrdiff_t>(size));
-        next += static_cast<ptrdiff_t>(size);
+      for (const Workers& members : cut_into_teams(order, count)) {
         teams.push_back({members, owners_among(members, slowness, config_.layers() / count)});
       }
       if (teams != tried) try_experts(order, teams);
@@ -244,7 +294,9 @@ class Search {
   void consider(const CostModel& costs, std::vector<Stage> stages) {
     if (stages.empty()) return;
     const double seconds = seconds_of(costs, stages);
-    const double gain = has_hosts(stages) && !has_hosts(best_) ? kLeastGainOverLayers : kLeastGain;
+    double gain = kLeastGain;
+    if (has_hosts(stages) && !has_hosts(best_)) gain = kLeastGainOverLayers;
+    if (has_partners(stages) && !has_partners(best_)) gain = kLeastGainOfTensors;
     if (best_.empty() || seconds * gain < best_seconds_) {
       best_ = std::move(stages);
       best_seconds_ = seconds;
@@ -274,11 +326,16 @@ bool has_hosts(std::span<const Stage> stages) {
   return std::ranges::any_of(stages, [](const Stage& stage) { return !stage.holdings.empty(); });
 }
 
+bool has_partners(std::span<const Stage> stages) {
+  return std::ranges::any_of(stages, [](const Stage& stage) { return !stage.partners.empty(); });
+}
+
 std::vector<size_t> workers_of(std::span<const Stage> stages) {
   std::set<size_t> workers;
   for (const Stage& stage : stages) {
     workers.insert(stage.owner);
     for (const Holding& holding : stage.holdings) workers.insert(holding.worker);
+    for (const Partner& partner : stage.partners) workers.insert(partner.worker);
   }
   return {workers.begin(), workers.end()};
 }

@@ -18,7 +18,8 @@ namespace shoal::planning {
 namespace {
 
 constexpr uint32_t kContextGrain = 256;
-// What agents need. Only to reach this much is an expert split taken for the sake of context.
+// What agents need. Only to reach this much is another split than by layers taken for the sake of
+// context.
 constexpr uint32_t kAmpleContext = 65536;
 
 constexpr uint32_t kDefaultSlotsPerWorker = 2;
@@ -153,7 +154,8 @@ class Sizer {
             .workers = workers_,
             .capacity = capacity,
             .split = options_.split,
-            .offload = options_.offload};
+            .offload = options_.offload,
+            .stage_workers = options_.stage_workers};
   }
 
   uint32_t snapshots_wanted(const Capacity& capacity) const {
@@ -168,16 +170,23 @@ class Sizer {
   }
 
   // Snapshots take what `capacity` leaves, and up to a quarter of a context that was not asked for
-  // if that stays ample, or useful, as it was. They are no reason for an expert split.
+  // if that stays ample, or useful, as it was. They are no reason for another split than by layers.
   Capacity with_snapshots(const Capacity& capacity) const {
     const uint32_t wanted = snapshots_wanted(capacity);
     if (wanted == 0) return capacity;
     const uint32_t context = capacity.pages * kPageTokens;
     const uint32_t level = context >= kAmpleContext ? kAmpleContext : kUsefulContext;
     const uint32_t least =
-        options_.context_tokens != 0
-            ? context
-            : std::min(context, std::max(level, round_up(context - context / 4, kContextGrain)));
+        std::min(context, std::max(level, round_up(context - context / 4, kContextGrain)));
+    if (options_.context_tokens == 0) {
+      const Capacity smaller = with_snapshots(capacity, wanted, least);
+      if (options_.longest_sequence < smaller.pages * kPageTokens) return smaller;
+    }
+    return with_snapshots(capacity, wanted, context);
+  }
+
+  Capacity with_snapshots(const Capacity& capacity, uint32_t wanted, uint32_t least) const {
+    const uint32_t context = capacity.pages * kPageTokens;
     Problem problem = problem_of(capacity);
     problem.layers_only = true;
     problem.layers_only = any_fits(problem);

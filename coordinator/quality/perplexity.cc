@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/sampling/scans.h"
 
 namespace shoal::quality {
 namespace {
@@ -105,9 +106,7 @@ class Rows {
 
 void make_logprobs(std::span<float> logits) {
   const float largest = std::ranges::max(logits);
-  double sum = 0;
-  for (const float logit : logits) sum += std::exp(logit - largest);
-  const auto log_sum = static_cast<float>(std::log(sum));
+  const auto log_sum = static_cast<float>(std::log(sum_of_exponentials(logits, largest)));
   for (float& logit : logits) logit = logit - largest - log_sum;
 }
 

@@ -126,6 +126,8 @@ std::optional<GenerationEvent> Scheduler::accept(Sequence& sequence, RowResult r
   const Token token = row.sample.token;
   sequence.tokens.push_back(token);
   sequence.request.score_from = UINT32_MAX;
+  // The first token after a loss comes from the replay, and does not show that it can decode.
+  if (sequence.length() > sequence.length_at_loss + 1) sequence.losses = 0;
   const bool right = sequence.drafter && sequence.drafter->observe(sequence.tokens);
   if (guess_was_sent && !right) {
     sequence.sent = sequence.length() - 1;

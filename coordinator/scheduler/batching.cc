@@ -39,24 +39,26 @@ std::optional<Step> Scheduler::next_step() {
 
   // One step for each stage keeps them all busy, and more would only queue before the streams.
   // With no streams, a spare one covers the time that chunks spend on the links.
-  streams_ = count_streams();
+  const Sequence* suspect = eldest_suspect();
+  streams_ = count_streams(suspect);
   const uint32_t spare_steps = streams_ == 0 && pipeline_.stages > 1 ? 1 : 0;
   if (in_flight_.size() >= pipeline_.stages + spare_steps) return std::nullopt;
 
   std::vector<Sequence*> ready;
   std::vector<Sequence*> prompts;
   for (auto& [id, sequence] : running_) {
+    if (suspect != nullptr && suspect != &sequence) continue;
     if (sequence.sampling() || sequence.lacks_page() || sequence.lacks_mask()) continue;
     (sequence.unsent() == 1 ? ready : prompts).push_back(&sequence);
   }
   // Only a stage that would otherwise be idle begins on the next piece of a draft.
   for (auto& [id, sequence] : running_) {
-    if (!ready.empty() || !prompts.empty()) break;
+    if (suspect != nullptr || !ready.empty() || !prompts.empty()) break;
     if (sequence.sampling() && may_run_ahead(sequence)) ready.push_back(&sequence);
   }
   if (ready.empty() && prompts.empty()) return std::nullopt;
 
-  Step step{.epoch = *epoch_, .number = ++steps_, .batch = {.commands = cache_.take_commands()}};
+  Step step{.number = ++steps_, .batch = {.commands = cache_.take_commands()}};
   in_flight_.push_back({.number = step.number});
   if (!ready.empty()) add_streams(step, std::move(ready), !prompts.empty());
   if (!prompts.empty()) add_prompts(step, std::move(prompts));
@@ -64,9 +66,10 @@ std::optional<Step> Scheduler::next_step() {
 }
 
 // Those that are ready for a step, or will be when their token comes.
-uint32_t Scheduler::count_streams() const {
+uint32_t Scheduler::count_streams(const Sequence* suspect) const {
   return static_cast<uint32_t>(std::ranges::count_if(running_, [&](const auto& entry) {
     const Sequence& sequence = entry.second;
+    if (suspect != nullptr && suspect != &sequence) return false;
     return sequence.sampling() ? sequence.length() + 1 < final_length(sequence)
                                : sequence.unsent() == 1 && !sequence.lacks_page();
   }));

@@ -10,6 +10,9 @@
 namespace shoal {
 namespace {
 
+constexpr uint32_t kLossesOfSuspect = 2;
+constexpr uint32_t kLossesOfCulprit = 4;
+
 // A worker would refuse the whole step, and with it other people's requests.
 void validate(const GenerationRequest& request, uint32_t vocabulary) {
   if (request.prompt.empty()) fail("the prompt is empty");
@@ -83,6 +86,29 @@ void Scheduler::end_epoch() {
   for (auto& [id, sequence] : waiting_) sequence.last_step = 0;
   in_flight_.clear();
   epoch_.reset();
+}
+
+void Scheduler::lose_epoch(const std::string& cause) {
+  std::vector<const Sequence*> struck;
+  for (auto& [id, sequence] : running_) {
+    if (!is_in_flight(id)) continue;
+    ++sequence.losses;
+    sequence.length_at_loss = sequence.length();
+    struck.push_back(&sequence);
+  }
+  if (struck.size() == 1 && struck[0]->losses >= kLossesOfCulprit) {
+    fail_request(struck[0]->id, concat("the cluster failed ", struck[0]->losses,
+                                       " times in a row while computing this request: ", cause));
+  }
+  end_epoch();
+}
+
+// One that lacks a page waits for the others, which must therefore go on.
+const Sequence* Scheduler::eldest_suspect() const {
+  for (const auto& [id, sequence] : running_) {
+    if (sequence.losses >= kLossesOfSuspect && !sequence.lacks_page()) return &sequence;
+  }
+  return nullptr;
 }
 
 // Forgets all that the workers hold.

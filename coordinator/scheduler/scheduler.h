@@ -67,6 +67,9 @@ class Scheduler {
   void begin_epoch(uint64_t epoch, const Pipeline& pipeline);
   // The steps in flight are lost, and there are no more until the next epoch.
   void end_epoch();
+  // The same after a fault. A request that keeps being in flight at one may be its cause: it is
+  // replayed alone, and fails if the faults go on.
+  void lose_epoch(const std::string& cause);
 
   // Every step must be answered by one of these, or by the end of its epoch. Answers take effect
   // in the steps' order however they arrive, and stale or repeated ones are dropped.
@@ -110,6 +113,7 @@ class Scheduler {
   void finish(RequestId id, GenerationEvent last);
   void ask_for_masks(Sequence& sequence);
   void start_afresh();
+  const Sequence* eldest_suspect() const;
 
   // What comes back: answers.cc.
   StepInFlight* find_unanswered(uint64_t epoch, uint64_t number);
@@ -136,7 +140,7 @@ class Scheduler {
   void save_last_state(Sequence& sequence);
 
   // Filling a step: batching.cc.
-  uint32_t count_streams() const;
+  uint32_t count_streams(const Sequence* suspect) const;
   void add_streams(Step& step, std::vector<Sequence*> ready, bool prompts_wait);
   void add_prompts(Step& step, std::vector<Sequence*> prompts);
   void add_segment(Step& step, Sequence& sequence, uint32_t length);

@@ -21,6 +21,8 @@ struct Sequence {
   uint32_t prompt_tokens = 0;
   bool started = false;
   uint32_t preemptions = 0;
+  uint32_t losses = 0;  // epochs in a row that a fault has ended with it in flight
+  uint32_t length_at_loss = 0;
   uint64_t last_step = 0;
 
   // If it is constrained: for its next token, and then for the one after each guess. Empty while

@@ -12,7 +12,6 @@ namespace shoal {
 
 // One pass through the stages. Every stage must run an epoch's steps in the order of their numbers.
 struct Step {
-  uint64_t epoch = 0;
   uint64_t number = 0;  // from 1 in each epoch
   Batch batch;
   std::vector<SampleRequest> samples;  // one for each output row, in order; may be empty

@@ -173,7 +173,8 @@ class Backend {
   // Names the batch that the operations below mean. It must stay alive while they are called.
   virtual void begin_step(const Batch& batch) = 0;
 
-  virtual void embed(const Matrix& table, Rows output) = 0;
+  // The table has the rows of the tokens from `first_token` on. Any other token gets zeros.
+  virtual void embed(const Matrix& table, uint32_t first_token, Rows output) = 0;
   // Copies the rows that yield logits.
   virtual void select_outputs(Rows input, Rows output) = 0;
   // Caches the batch's keys and values, then attends causally, gating each head if configured.

@@ -71,7 +71,8 @@ std::unique_ptr<Buffer> HostBackend::allocate(uint64_t bytes) {
 }
 
 void HostBackend::upload(std::span<const std::byte> from, const Buffer& to) {
-  std::ranges::copy(from, to.as<std::byte>());
+  // GCC 12's ranges::copy would go byte by byte.
+  std::copy_n(from.data(), from.size(), to.as<std::byte>());
 }
 
 void HostBackend::download_all(std::span<const Download> parts) {

@@ -5,7 +5,6 @@
 #include <sys/file.h>
 
 #include <cstdlib>
-#include <random>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -20,11 +19,7 @@ int flock_operation(DiskFile::Lock kind) {
 }  // namespace
 
 DiskFile::DiskFile(std::filesystem::path path, Mode mode) : path_(std::move(path)) {
-  if (mode == Mode::kWrite && path_.has_parent_path()) {
-    std::error_code error;
-    std::filesystem::create_directories(path_.parent_path(), error);
-    if (error) fail("cannot make the folder ", path_.parent_path().string(), ": ", error.message());
-  }
+  if (mode == Mode::kWrite) make_folder_for(path_);
   const int access = mode == Mode::kRead ? O_RDONLY : O_RDWR | O_CREAT;
   descriptor_ = FileDescriptor(open(path_.c_str(), access | O_CLOEXEC, 0666));
   if (!descriptor_) fail_with_errno("cannot open ", path_.string());
@@ -80,6 +75,13 @@ bool DiskFile::try_lock(Lock kind) const {
   return false;
 }
 
+void make_folder_for(const std::filesystem::path& file) {
+  if (!file.has_parent_path()) return;
+  std::error_code error;
+  std::filesystem::create_directories(file.parent_path(), error);
+  if (error) fail("cannot make the folder ", file.parent_path().string(), ": ", error.message());
+}
+
 std::optional<std::string> read_whole_file(const std::filesystem::path& path) {
   try {
     const DiskFile file(path, DiskFile::Mode::kRead);
@@ -88,21 +90,6 @@ std::optional<std::string> read_whole_file(const std::filesystem::path& path) {
     return contents;
   } catch (const Error&) {
     return std::nullopt;
-  }
-}
-
-void replace_file(const std::filesystem::path& path, std::string_view contents) {
-  const DiskFile draft(concat(path.string(), '.', std::random_device()(), ".draft"),
-                       DiskFile::Mode::kWrite);
-  try {
-    draft.write(0, contents);
-    draft.sync();
-    if (rename(draft.path().c_str(), path.c_str()) != 0) {
-      fail_with_errno("cannot replace ", path.string());
-    }
-  } catch (const Error&) {
-    unlink(draft.path().c_str());
-    throw;
   }
 }
 

@@ -45,11 +45,10 @@ class DiskFile {
   FileDescriptor descriptor_;
 };
 
+void make_folder_for(const std::filesystem::path& file);
+
 // Nothing, unless `path` is a file that can be read.
 std::optional<std::string> read_whole_file(const std::filesystem::path& path);
-
-// Readers see the old contents or the new, even after a crash.
-void replace_file(const std::filesystem::path& path, std::string_view contents);
 
 // $XDG_CACHE_HOME, or ~/.cache.
 std::filesystem::path user_cache_dir();

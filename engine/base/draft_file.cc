@@ -16,9 +16,11 @@ namespace {
 namespace fs = std::filesystem;
 
 FileDescriptor open_draft(const fs::path& path, const std::string& scratch_path, uint64_t size) {
-  if (fs::exists(path) && !fs::is_regular_file(path)) {
+  std::error_code left_to_open;
+  const fs::file_status status = fs::status(path, left_to_open);
+  if (fs::exists(status) && !fs::is_regular_file(status)) {
     fail("cannot write ", path.string(), ": it is ",
-         fs::is_directory(path) ? "a folder" : "not a plain file");
+         fs::is_directory(status) ? "a folder" : "not a plain file");
   }
   const fs::path folder = fs::absolute(path).parent_path();
   // Some network file systems give no sizes.
@@ -53,6 +55,13 @@ void DraftFile::commit() {
   if (!named || std::rename(scratch, file_.path().c_str()) != 0) {
     fail_with_errno("cannot write ", file_.path().string());
   }
+}
+
+void replace_file(const fs::path& path, std::string_view contents) {
+  make_folder_for(path);
+  DraftFile draft(path, contents.size());
+  draft.write(0, std::as_bytes(std::span(contents)));
+  draft.commit();
 }
 
 }  // namespace shoal

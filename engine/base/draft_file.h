@@ -5,12 +5,13 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "engine/base/disk_file.h"
 
 namespace shoal {
 
-// A large file that takes its name only once it is complete. Until then it has none at all, where
+// A file that takes its name only once it is complete. Until then it has none at all, where
 // the file system allows, so that even a killed process leaves nothing behind.
 class DraftFile {
  public:
@@ -32,5 +33,8 @@ class DraftFile {
   std::string scratch_path_;
   DiskFile file_;
 };
+
+// Readers see the old contents or the new, even after a crash. Makes the folder if need be.
+void replace_file(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace shoal

@@ -2,11 +2,23 @@
 #pragma once
 
 #include <bit>
+#include <compare>
 #include <cstdint>
 
 namespace shoal {
 
 using Token = int32_t;
+
+// The numbers from `first` up to `end`.
+struct Range {
+  uint32_t first = 0;
+  uint32_t end = 0;
+
+  constexpr uint32_t size() const { return end - first; }
+  constexpr bool empty() const { return first == end; }
+  constexpr bool contains(uint32_t number) const { return first <= number && number < end; }
+  auto operator<=>(const Range&) const = default;
+};
 
 template <typename T>
 constexpr T ceil_div(T value, T divisor) {

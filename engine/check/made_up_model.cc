@@ -70,6 +70,7 @@ MadeUpModel::MadeUpModel(Backend& backend, ModelConfig config, WeightType type,
                 [&](auto& buffer, uint64_t bytes) { buffer = backend.allocate(bytes); });
   weights_.embedding = matrix(type, config_.vocabulary, config_.width);
   weights_.output_norm = filled(config_.width, 1);
+  weights_.rope_frequencies.assign(config_.attention.rotary_size / 2, 0.5);
   std::vector<int32_t> places(config_.moe.experts);
   std::iota(places.begin(), places.end(), 0);
   for (uint32_t index = 0; index < config_.layers(); ++index) {
@@ -86,13 +87,13 @@ MadeUpModel::MadeUpModel(Backend& backend, ModelConfig config, WeightType type,
 double MadeUpModel::step_seconds(uint32_t position, uint32_t tokens) {
   const Batch batch = lone_sequence(position, tokens);
   HostBuffers host;
-  Forward forward{backend_, config_, scratch_, nullptr, host};
+  Forward forward{backend_, config_, scratch_, {}, host};
   Values logits;
   HeadSampler sampler(logits);
   const SampleRequest request;
   return seconds_for(backend_, 1, [&] {
     forward.begin(batch, weights_);
-    backend_.embed(weights_.embedding, forward.residual());
+    forward.embed(weights_.embedding, forward.residual());
     for (const auto& [index, weights] : weights_.layers) {
       forward.layer(index, weights, weights.router ? &weights_.experts.at(index) : nullptr,
                     states_[index]);

@@ -62,7 +62,7 @@ Values embedding(Rig& rig, WeightType type) {
   const Rows rows = rig.random_rows(4, kWidth);
   const Rows last = rig.random_rows(3, kWidth);
   rig.backend->begin_step(batch);
-  rig.backend->embed(table, rows);
+  rig.backend->embed(table, 0, rows);
   rig.backend->select_outputs(rows, last);
   rig.backend->norm(last, rig.buffer(rig.random(kWidth)), 1e-6F, last);
   rig.backend->add({rows.buffer, 3, kWidth}, last);

@@ -27,4 +27,7 @@ enum class ValueType : uint32_t {
   kFloat64,
 };
 
+// Low enough that no size in bytes overflows.
+inline constexpr uint64_t kMaxTensorValues = uint64_t{1} << 48;
+
 }  // namespace shoal::gguf

@@ -19,7 +19,6 @@ static_assert(std::endian::native == std::endian::little);
 constexpr uint64_t kMaxEntries = 1 << 20;
 constexpr uint64_t kMaxListItems = 1 << 23;
 constexpr uint64_t kMaxNameBytes = 1 << 10;
-constexpr uint64_t kMaxTensorValues = uint64_t{1} << 48;
 
 std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};

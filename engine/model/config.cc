@@ -10,13 +10,6 @@
 namespace shoal {
 namespace {
 
-struct Architecture {
-  std::string_view name;
-  bool hybrid = false;  // Gated DeltaNet layers between gated attention layers
-  bool routed = false;
-  bool rope_adjacent = false;
-};
-
 constexpr Architecture kArchitectures[] = {
     {.name = "qwen35", .hybrid = true},
     {.name = "qwen35moe", .hybrid = true, .routed = true},
@@ -29,16 +22,6 @@ constexpr Architecture kArchitectures[] = {
 // Far above any real model, and low enough that no product of sizes overflows.
 constexpr uint32_t kMaxWidth = 1 << 18;
 constexpr uint32_t kMaxCount = 1 << 12;
-
-const Architecture& find_architecture(std::string_view name) {
-  if (name == "clip") {
-    fail("this is an mmproj file, a model's vision part; pass the model's own GGUF instead");
-  }
-  const auto* found = std::ranges::find(kArchitectures, name, &Architecture::name);
-  if (found != std::end(kArchitectures)) return *found;
-  fail("the architecture \"", name, "\" is not supported; Shoal runs ",
-       join(kArchitectures, &Architecture::name));
-}
 
 // The keys that begin with the architecture's name.
 class Keys {
@@ -165,6 +148,16 @@ std::vector<Mixer> read_mixers(const Keys& keys, const Architecture& architectur
 }
 
 }  // namespace
+
+const Architecture& find_architecture(std::string_view name) {
+  if (name == "clip") {
+    fail("this is an mmproj file, a model's vision part; pass the model's own GGUF instead");
+  }
+  const auto* found = std::ranges::find(kArchitectures, name, &Architecture::name);
+  if (found != std::end(kArchitectures)) return *found;
+  fail("the architecture \"", name, "\" is not supported; Shoal runs ",
+       join(kArchitectures, &Architecture::name));
+}
 
 ModelConfig read_config(const gguf::Metadata& metadata, uint32_t vocabulary) {
   const Architecture& architecture =

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "engine/base/numbers.h"
 #include "engine/gguf/metadata.h"
 
 namespace shoal {
@@ -12,6 +15,16 @@ inline constexpr uint32_t kMaxConvTaps = 16;
 inline constexpr uint32_t kMaxHeadSize = 512;
 // Heads are whole vectors on every instruction set.
 inline constexpr uint32_t kHeadSizeMultiple = 16;
+
+struct Architecture {
+  std::string_view name;
+  bool hybrid = false;  // Gated DeltaNet layers between gated attention layers
+  bool routed = false;
+  bool rope_adjacent = false;
+};
+
+// Throws an Error that lists those that there are.
+const Architecture& find_architecture(std::string_view name);
 
 // What mixes tokens in a layer.
 enum class Mixer : uint8_t { kAttention, kDeltaNet };
@@ -63,7 +76,11 @@ struct ModelConfig {
   AttentionConfig attention;
   DeltaNetConfig delta_net;
   MoeConfig moe;
+  // Of a portion of a model: the tokens that its embedding and output head have rows for.
+  std::optional<Range> tokens;
+  uint32_t other_partners = 0;
 
+  bool is_portion() const { return tokens.has_value(); }
   uint32_t layers() const { return static_cast<uint32_t>(mixers.size()); }
 };
 

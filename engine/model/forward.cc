@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "engine/base/error.h"
 
@@ -21,8 +22,6 @@ Batch outputs_of(const Batch& batch) {
 }
 
 void Forward::begin(const Batch& batch, const Weights& weights) {
-  rows = batch.rows();
-  backend.begin_step(batch);
   // In double precision: a float angle is off by a hundredth of a radian at long contexts.
   host.angles.clear();
   for (const Segment& segment : batch.segments) {
@@ -33,7 +32,15 @@ void Forward::begin(const Batch& batch, const Weights& weights) {
         host.angles.push_back(static_cast<float>(std::sin(position * each)));
     }
   }
-  backend.upload(std::as_bytes(std::span(host.angles)), *scratch.angles);
+  turn_to(batch, 0);
+}
+
+void Forward::turn_to(const Batch& part, uint32_t first_row) {
+  rows = part.rows();
+  backend.begin_step(part);
+  const size_t width = config.attention.rotary_size;
+  backend.upload(std::as_bytes(std::span(host.angles).subspan(first_row * width, rows * width)),
+                 *scratch.angles);
 }
 
 void Forward::narrow(const Batch& outputs, const Weights& weights) {
@@ -43,23 +50,40 @@ void Forward::narrow(const Batch& outputs, const Weights& weights) {
   begin(outputs, weights);
 }
 
+void Forward::embed(const Matrix& table, Rows output) const {
+  backend.embed(table, config.tokens ? config.tokens->first : 0, output);
+  sum_with_partners(output);
+}
+
 void Forward::layer(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,
                     const LayerState& state) const {
-  backend.norm(residual(), *weights.mixer_norm, config.epsilon, normed());
+  mix(weights, state);
+  sum_with_partners(residual());
+  feed(index, weights, experts, state);
+  sum_with_partners(residual());
+}
+
+void Forward::mix(const LayerWeights& weights, const LayerState& state) const {
+  normalise(*weights.mixer_norm);
+  if (!weights.mixer_output) return;
   const Rows mixed =
       weights.query ? attention(weights, state, /*attends=*/true) : delta_net(weights, state);
   backend.project(mixed,
                   {{{.matrix = &weights.mixer_output, .output = residual(), .accumulate = true}}});
+}
 
-  backend.norm(residual(), *weights.ffn_norm, config.epsilon, normed());
+void Forward::feed(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,
+                   const LayerState& state) const {
+  normalise(*weights.ffn_norm);
   if (weights.router) {
     mixture(index, weights, experts, state);
-  } else {
+  } else if (weights.ffn.gate) {
     backend.feed_forward(weights.ffn, normed(), nullptr, residual());
   }
 }
 
 void Forward::only_cache(const LayerWeights& weights, const LayerState& state) const {
+  if (!weights.key) return;
   backend.norm(residual(), *weights.mixer_norm, config.epsilon, normed());
   attention(weights, state, /*attends=*/false);
 }
@@ -68,7 +92,41 @@ void Forward::head(const Buffer& norm, const Matrix& output, uint32_t outputs) c
   const Rows last{scratch.normed.get(), outputs, config.width};
   backend.select_outputs(residual(), last);
   backend.norm(last, norm, config.epsilon, last);
-  backend.project(last, {{{&output, {scratch.logits.get(), outputs, config.vocabulary}}}});
+  backend.project(last, {{{&output, {scratch.logits.get(), outputs, output.shape.rows}}}});
+}
+
+void Forward::send_terms(Rows terms) const {
+  peers.partners->send(size_t{terms.count} * terms.width, [&](std::span<float> values) {
+    backend.download(*terms.buffer, std::as_writable_bytes(values));
+  });
+}
+
+void Forward::receive_sums(std::span<float> sums) const {
+  const std::span<const std::span<const float>> partners = peers.partners->receive();
+  for (const std::span<const float> terms : partners) {
+    if (terms.size() == sums.size()) continue;
+    fail("a partner sent ", terms.size(), " terms where ", sums.size(), " were due");
+  }
+  std::span<const float> so_far = partners.front();
+  for (const std::span<const float> terms : partners.subspan(1)) {
+    std::ranges::transform(so_far, terms, sums.begin(), std::plus());
+    so_far = sums;
+  }
+}
+
+// The residual so far is part of the first partner's term only.
+void Forward::normalise(const Buffer& weights) const {
+  backend.norm(residual(), weights, config.epsilon, normed());
+  if (peers.partners == nullptr || peers.partners->rank() == 0) return;
+  backend.copy(*scratch.zeros, 0, *scratch.residual, 0, sizeof(float) * rows * config.width);
+}
+
+void Forward::sum_with_partners(Rows terms) const {
+  if (peers.partners == nullptr) return;
+  send_terms(terms);
+  const std::span<float> sums = host.room(size_t{terms.count} * terms.width);
+  receive_sums(sums);
+  backend.upload(std::as_bytes(sums), *terms.buffer);
 }
 
 Rows Forward::attention(const LayerWeights& weights, const LayerState& state, bool attends) const {
@@ -132,29 +190,31 @@ void Forward::mixture(uint32_t index, const LayerWeights& weights, const ExpertB
     if (experts != nullptr) {
       backend.run_experts(*experts, normed(), shape.experts_used, *scratch.choices, residual());
     }
-    if (weights.shared_gate) {
+    if (weights.ffn.gate) {
       backend.feed_forward(weights.ffn, normed(), scratch.shared_gate.get(), residual());
     }
   };
-  if (experts != nullptr && experts->weights.gate.shape.stacked == shape.experts) return run_ours();
+  const bool holds_all = experts != nullptr && experts->weights.gate.shape.stacked == shape.experts;
+  if (holds_all || config.is_portion()) return run_ours();
   dispatch(index, run_ours);
   collect();
 }
 
 void Forward::dispatch(uint32_t index, const std::function<void()>& meanwhile) const {
-  if (exchange == nullptr) fail("layer ", index, " needs experts that no reachable worker holds");
+  if (peers.experts == nullptr)
+    fail("layer ", index, " needs experts that no reachable worker holds");
   host.rows.resize(size_t{rows} * config.width);
   host.choices.resize(size_t{rows} * config.moe.experts_used);
   const Download parts[] = {
       {scratch.normed.get(), std::as_writable_bytes(std::span(host.rows))},
       {scratch.choices.get(), std::as_writable_bytes(std::span(host.choices))}};
   backend.download_beside(
-      parts, [&] { exchange->dispatch(index, host.rows, host.choices); }, meanwhile);
+      parts, [&] { peers.experts->dispatch(index, host.rows, host.choices); }, meanwhile);
 }
 
 void Forward::collect() const {
   std::ranges::fill(host.rows, 0.0F);
-  exchange->collect(host.rows);
+  peers.experts->collect(host.rows);
   // The dispatch waited for the last layer's use of these sums.
   backend.upload_beside(std::as_bytes(std::span(host.rows)), *scratch.remote_sums);
   backend.add(view(scratch.remote_sums, config.width), residual());

@@ -1,6 +1,7 @@
 // The forward pass of every architecture, written once over the back end's operations.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -20,6 +21,11 @@ struct HostBuffers {
   std::vector<float> angles;
   std::vector<float> rows;
   std::vector<ExpertChoice> choices;
+
+  std::span<float> room(size_t values) {
+    rows.resize(std::max(rows.size(), values));
+    return {rows.data(), values};
+  }
 };
 
 // One step's way through a shard's layers. Borrows everything.
@@ -27,7 +33,7 @@ struct Forward {
   Backend& backend;
   const ModelConfig& config;
   const Scratch& scratch;
-  ExpertExchange* exchange;
+  Peers peers;
   HostBuffers& host;
   uint32_t rows = 0;
 
@@ -38,20 +44,35 @@ struct Forward {
   void begin(const Batch& batch, const Weights& weights);
   // The same for `outputs_of` the batch so far, whose other rows it drops from the residual.
   void narrow(const Batch& outputs, const Weights& weights);
+  // The same for some rows of the batch that was last begun, from `first_row` on.
+  void turn_to(const Batch& part, uint32_t first_row);
 
+  void embed(const Matrix& table, Rows output) const;
   // `experts` is null if this shard holds none of the layer's.
   void layer(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,
              const LayerState& state) const;
+  // A layer's two halves. They leave a partner's residual as its term of the true one.
+  void mix(const LayerWeights& weights, const LayerState& state) const;
+  void feed(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,
+            const LayerState& state) const;
   // All that later tokens need of an attention layer. The residual stays as it is.
   void only_cache(const LayerWeights& weights, const LayerState& state) const;
   // Makes the outputs' logits, and leaves what they were made from in `normed()`.
   void head(const Buffer& norm, const Matrix& output, uint32_t outputs) const;
+
+  // An exchange among partners. Each adds the terms in the order of ranks, so all get the same
+  // bits.
+  void send_terms(Rows terms) const;
+  void receive_sums(std::span<float> sums) const;
 
  private:
   Rows view(const std::unique_ptr<Buffer>& buffer, uint32_t width) const {
     return {buffer.get(), rows, width};
   }
 
+  // Makes the input of half a layer.
+  void normalise(const Buffer& weights) const;
+  void sum_with_partners(Rows terms) const;
   Rows attention(const LayerWeights& weights, const LayerState& state, bool attends) const;
   Rows delta_net(const LayerWeights& weights, const LayerState& state) const;
   void mixture(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,

@@ -42,6 +42,24 @@ uint32_t length_for(const SampleRequest& request, uint32_t vocabulary) {
   return length <= std::min(kLongestShortlist, vocabulary) ? static_cast<uint32_t>(length) : 0;
 }
 
+template <typename SampleRow>
+std::vector<Draw> draw_each(size_t rows, std::span<const Token> guesses, SampleRow sample_row) {
+  std::vector<Draw> draws(rows);
+  for (size_t row = 0; row < rows; ++row) {
+    if (!guesses.empty() && guesses[row] != HeadSampler::kNoGuess) {
+      const Draw& last = draws[row - 1];
+      draws[row].skipped = last.skipped || !last.error.empty() || last.sample.token != guesses[row];
+      if (draws[row].skipped) continue;
+    }
+    try {
+      draws[row].sample = sample_row(row);
+    } catch (const Error& error) {
+      draws[row].error = error.what();
+    }
+  }
+  return draws;
+}
+
 }  // namespace
 
 std::vector<Token> guesses_in(const Batch& batch) {
@@ -85,24 +103,34 @@ std::vector<Draw> HeadSampler::sample(Backend& backend, const Scratch& scratch, 
   }
   backend.download_all(parts);
 
-  std::vector<Draw> draws(requests.size());
-  for (size_t row = 0; row < requests.size(); ++row) {
-    if (!guesses.empty() && guesses[row] != kNoGuess) {
-      const Draw& last = draws[row - 1];
-      draws[row].skipped = last.skipped || !last.error.empty() || last.sample.token != guesses[row];
-      if (draws[row].skipped) continue;
-    }
+  return draw_each(requests.size(), guesses, [&](size_t row) {
     if (!at_once) backend.download_all({{download_of(row)}});
-    try {
-      draws[row].sample = whole[row]
-                              ? sampler_.sample(whole_row(row), requests[row])
-                              : sample_shortlist({&entries_[row * 2 * length], size_t{2} * length},
-                                                 sums_[row], requests[row]);
-    } catch (const Error& error) {
-      draws[row].error = error.what();
-    }
+    if (whole[row]) return sampler_.sample(whole_row(row), requests[row]);
+    return sample_shortlist({&entries_[row * 2 * length], size_t{2} * length}, sums_[row],
+                            requests[row]);
+  });
+}
+
+std::vector<Draw> HeadSampler::sample(const Forward& forward,
+                                      std::span<const SampleRequest> requests,
+                                      std::span<const Token> guesses) {
+  const uint32_t vocabulary = forward.config.vocabulary;
+  if (forward.peers.partners == nullptr) {
+    return sample(forward.backend, forward.scratch, vocabulary, requests, guesses);
   }
-  return draws;
+  if (requests.empty()) return {};
+  std::vector<PooledLogits::Need> needs;
+  for (const SampleRequest& request : requests) {
+    needs.push_back({length_for(request, vocabulary), named_by(request),
+                     request.logprobs || request.top_logprobs != 0});
+  }
+  pooled_.exchange(forward, needs);
+  return draw_each(requests.size(), guesses, [&](size_t row) {
+    if (needs[row].likeliest == 0) return sampler_.sample(pooled_.whole_row(row), requests[row]);
+    float sum = 0;
+    const std::span<TokenLogit> entries = pooled_.shortlist(row, sum);
+    return sample_shortlist(entries, sum, requests[row]);
+  });
 }
 
 void HeadSampler::ask_for_shortlists(Backend& backend, const Scratch& scratch, uint32_t vocabulary,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/model/forward.h"
+#include "engine/model/pooled_logits.h"
 #include "engine/sampling/sampler.h"
 
 namespace shoal {
@@ -23,6 +24,9 @@ class HeadSampler {
   std::vector<Draw> sample(Backend& backend, const Scratch& scratch, uint32_t vocabulary,
                            std::span<const SampleRequest> requests,
                            std::span<const Token> guesses = {});
+  // The same, with the logits of `forward`'s partners too if it has any. Each of those draws alike.
+  std::vector<Draw> sample(const Forward& forward, std::span<const SampleRequest> requests,
+                           std::span<const Token> guesses = {});
 
  private:
   // Starts making shortlists of this length, which `parts` then fetches.
@@ -33,6 +37,7 @@ class HeadSampler {
 
   std::vector<float>& room_;
   Sampler sampler_;
+  PooledLogits pooled_;
   std::vector<Token> named_;
   std::vector<TokenLogit> entries_;
   std::vector<float> sums_, logits_;

@@ -43,12 +43,12 @@ RecurrentCache allocate_recurrent(Backend& backend, const DeltaNetConfig& net,
 LayerState allocate_state(Backend& backend, const ModelConfig& config, const Capacity& capacity,
                           Mixer mixer) {
   LayerState state{.expert_picks = backend.allocate(config.moe.experts * sizeof(uint64_t))};
-  if (mixer == Mixer::kAttention) {
+  if (mixer == Mixer::kAttention && config.attention.heads != 0) {
     const uint64_t values = uint64_t{capacity.pages} * kPageTokens * config.attention.kv_width();
     state.cache = {backend.allocate(cache_bytes(capacity.key_type, values)),
                    backend.allocate(cache_bytes(capacity.value_type, values)), capacity.key_type,
                    capacity.value_type};
-  } else {
+  } else if (mixer == Mixer::kDeltaNet && config.delta_net.key_heads != 0) {
     state.recurrent = allocate_recurrent(backend, config.delta_net, capacity);
   }
   return state;

@@ -7,7 +7,8 @@
 
 namespace shoal {
 
-// An attention layer has only the KV cache, and a DeltaNet layer only the recurrent one.
+// An attention layer has only the KV cache, and a DeltaNet layer only the recurrent one. A portion
+// with no heads has neither.
 struct LayerState {
   KvCache cache;
   RecurrentCache recurrent;

@@ -1,6 +1,7 @@
 #include "engine/model/layout.h"
 
 #include <map>
+#include <set>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -187,6 +188,14 @@ MtpLayout read_mtp(const ModelConfig& config, Tensors& tensors) {
 
 }  // namespace
 
+std::vector<TensorSlice> TensorSlice::stored_rows() const {
+  if (!pick) return {*this};
+  const TensorSlice stored{type, rows, pick->stored_columns, part, offset};
+  std::vector<TensorSlice> runs;
+  for (const Range run : pick->rows) runs.push_back(stored.take_rows(run.first, run.size()));
+  return runs;
+}
+
 const MtpLayout& ModelLayout::require_mtp() const {
   if (mtp) return *mtp;
   if (!mtp_fault.empty()) fail("the model's MTP head cannot be used: ", mtp_fault);
@@ -221,6 +230,18 @@ ModelLayout read_layout(const gguf::Metadata& metadata,
     }
   }
   return layout;
+}
+
+std::vector<WeightType> weight_types(const ModelLayout& layout) {
+  std::set<WeightType> types = {layout.embedding.type, layout.head().type};
+  const auto add = [&](const TensorSlice& matrix) {
+    if (matrix) types.insert(matrix.type);
+  };
+  for (const LayerLayout& layer : layout.layers) {
+    LayerLayout::each_matrix(add, layer);
+    for (const auto& expert : layer.experts) add(expert.gate), add(expert.up), add(expert.down);
+  }
+  return {types.begin(), types.end()};
 }
 
 }  // namespace shoal

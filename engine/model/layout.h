@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,20 +14,30 @@
 
 namespace shoal {
 
-// Rows that lie together in a file: a whole tensor, or a stretch of a fused one.
+// Some runs of a stored matrix's rows, and of its columns. Runs of columns are whole blocks.
+struct Pick {
+  uint32_t stored_columns = 0;
+  std::vector<Range> rows, columns;
+};
+
+// A matrix in a file: a whole tensor, some rows of one, or what `pick` gathers from one.
 struct TensorSlice {
   WeightType type = WeightType::kF32;
   uint32_t rows = 0;  // zero if the model has no such tensor
   uint32_t columns = 0;
   uint32_t part = 0;
   uint64_t offset = 0;
+  std::shared_ptr<const Pick> pick;
 
   explicit operator bool() const { return rows != 0; }
   uint64_t values() const { return uint64_t{rows} * columns; }
   uint64_t bytes() const { return encoded_size(type, values()); }
+  // Only without a pick.
   TensorSlice take_rows(uint32_t first, uint32_t count) const {
     return {type, count, columns, part, offset + first * encoded_size(type, columns)};
   }
+  // The whole rows that it is made from, in order, as slices without a pick.
+  std::vector<TensorSlice> stored_rows() const;
 };
 
 // The parts of a model are generic over how they are held: as slices of a file here, and as a
@@ -112,5 +123,8 @@ ModelLayout read_layout(const gguf::Metadata& metadata,
 inline ModelLayout read_layout(const gguf::File& file) {
   return read_layout(file.metadata(), file.tensors());
 }
+
+// Of all the model's matrices.
+std::vector<WeightType> weight_types(const ModelLayout& layout);
 
 }  // namespace shoal

@@ -129,8 +129,7 @@ void MtpHead::draft(Forward& forward, HeadSampler& sampler, const Batch& batch,
       chain.ask_for_next();
       asked.push_back(chain.request);
     }
-    std::vector<Draw> guesses =
-        sampler.sample(backend_, forward.scratch, config_.vocabulary, asked);
+    std::vector<Draw> guesses = sampler.sample(forward, asked);
     for (size_t row = 0; Chain & chain : chains) {
       Draw& guess = guesses[row++];
       chain.broken |= !guess.error.empty();
@@ -142,7 +141,7 @@ void MtpHead::draft(Forward& forward, HeadSampler& sampler, const Batch& batch,
 
 void MtpHead::download(const Forward& forward, uint32_t states) {
   const Rows embeddings = forward.normed();
-  backend_.embed(model_.embedding, embeddings);
+  forward.embed(model_.embedding, embeddings);
   backend_.norm(embeddings, *model_.mtp->embedding_norm, config_.epsilon, embeddings);
   embeddings_.resize(size_t{embeddings.count} * config_.width);
   states_.resize(size_t{states} * config_.width);

@@ -21,6 +21,7 @@ struct ScratchOf {
   Buffer guest_inputs, guest_choices, guest_sums;
   Buffer logits, named_tokens, shortlists, shortlist_sums;
   Buffer pairs;  // the MTP head's input
+  Buffer zeros;  // what a partner's terms of a sum start from
 
   // Calls `visit(buffer, bytes)` for each.
   template <typename Visit>
@@ -30,7 +31,8 @@ struct ScratchOf {
     };
     const AttentionConfig& attention = config.attention;
     const DeltaNetConfig& net = config.delta_net;
-    const uint32_t routed_width = config.moe.experts != 0 ? config.width : 0;
+    const uint32_t routed_width =
+        config.moe.experts != 0 && !config.is_portion() ? config.width : 0;
     const uint32_t choices_width = 2 * config.moe.experts_used;
     visit(residual, rows_of(config.width));
     visit(normed, rows_of(config.width));
@@ -49,11 +51,13 @@ struct ScratchOf {
     visit(guest_choices, rows_of(choices_width));
     visit(guest_sums, rows_of(routed_width));
     const uint64_t outputs = has_head ? capacity.step_outputs : 0;
-    visit(logits, outputs * config.vocabulary * sizeof(float));
+    const uint32_t tokens = config.tokens ? config.tokens->size() : config.vocabulary;
+    visit(logits, outputs * tokens * sizeof(float));
     visit(named_tokens, outputs * kLongestShortlist * sizeof(Token));
     visit(shortlists, outputs * 2 * kLongestShortlist * sizeof(TokenLogit));
     visit(shortlist_sums, outputs * sizeof(float));
     visit(pairs, has_head && capacity.mtp ? rows_of(uint64_t{2} * config.width) : 0);
+    visit(zeros, config.is_portion() ? rows_of(config.width) : 0);
   }
 };
 

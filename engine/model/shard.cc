@@ -8,6 +8,7 @@
 #include "engine/model/forward.h"
 #include "engine/model/head_sampler.h"
 #include "engine/model/mtp_head.h"
+#include "engine/model/overlap.h"
 
 namespace shoal {
 
@@ -20,7 +21,6 @@ class Shard::Impl {
         share_(share),
         capacity_(capacity),
         weights_owner_(weights ? std::move(weights) : std::make_shared<Weights>()) {
-    validate(config_, share, capacity);
     weights_.keep_only(share, capacity.mtp);
     backend.reserve_workspace(workspace_bytes(config_, capacity));
     scratch_.each(config_, capacity, share.has_head(config_),
@@ -35,22 +35,21 @@ class Shard::Impl {
 
   void check(const Batch& batch) const { validate(config_, capacity_, batch); }
 
-  std::span<const float> run(const Batch& batch, std::span<const float> input,
-                             ExpertExchange* exchange) {
-    start(batch, input, exchange);
+  std::span<const float> run(const Batch& batch, std::span<const float> input, Peers peers) {
+    start(batch, input, peers);
     if (!share_.has_head(config_)) {
       return download(*scratch_.residual, size_t{batch.rows()} * config_.width, result_);
     }
-    return download(*scratch_.logits, size_t{batch.outputs()} * config_.vocabulary, result_);
+    return download(*scratch_.logits, size_t{batch.outputs()} * weights_.head().shape.rows,
+                    result_);
   }
 
   std::vector<Draw> sample(const Batch& batch, std::span<const float> input,
-                           std::span<const SampleRequest> requests, ExpertExchange* exchange) {
+                           std::span<const SampleRequest> requests, Peers peers) {
     invariant(share_.has_head(config_) && requests.size() == batch.outputs(),
               "only the last stage samples, with a request for each output");
-    Forward forward = start(batch, input, exchange);
-    std::vector<Draw> draws =
-        sampler_.sample(backend_, scratch_, config_.vocabulary, requests, guesses_in(batch));
+    Forward forward = start(batch, input, peers);
+    std::vector<Draw> draws = sampler_.sample(forward, requests, guesses_in(batch));
     if (mtp_) mtp_->draft(forward, sampler_, batch, requests, draws);
     return draws;
   }
@@ -58,7 +57,7 @@ class Shard::Impl {
   std::span<const float> run_experts(uint32_t layer, std::span<const float> inputs,
                                      std::span<const ExpertChoice> choices) {
     const ExpertBank* bank = find_experts(layer);
-    if (bank == nullptr) fail("this worker holds no experts of layer ", layer);
+    if (bank == nullptr || share_.portion) fail("this worker hosts no experts of layer ", layer);
     const size_t rows = inputs.size() / config_.width;
     if (rows == 0 || rows > capacity_.step_tokens || inputs.size() != rows * config_.width ||
         choices.size() != rows * config_.moe.experts_used) {
@@ -91,8 +90,10 @@ class Shard::Impl {
 
  private:
   // Gives the device the whole step, which it may not yet have begun.
-  Forward start(const Batch& batch, std::span<const float> input, ExpertExchange* exchange) {
+  Forward start(const Batch& batch, std::span<const float> input, Peers peers) {
     if (!share_.owns_layers()) fail("a step reached a worker that only hosts experts");
+    invariant(share_.portion.has_value() == (peers.partners != nullptr),
+              "a portion, and nothing else, runs with partners");
     check(batch);
     const size_t activations = size_t{batch.rows()} * config_.width;
     if (input.size() != (share_.embeds() ? 0 : activations)) {
@@ -100,18 +101,19 @@ class Shard::Impl {
            share_.first_layer);
     }
 
-    Forward forward{backend_, config_, scratch_, exchange, host_buffers_};
+    Forward forward{backend_, config_, scratch_, peers, host_buffers_};
     forward.begin(batch, weights_);
     for (const CacheCommand& command : batch.commands) {
       for (const auto& [index, state] : states_) carry_out(backend_, config_, command, state);
       if (mtp_) mtp_->carry_out(command);
     }
     if (share_.embeds()) {
-      backend_.embed(weights_.embedding, forward.residual());
+      forward.embed(weights_.embedding, forward.residual());
     } else {
       backend_.upload(std::as_bytes(input), *scratch_.residual);
     }
-    for (const auto& [index, layer] : weights_.layers) {
+    for (uint32_t index = run_overlapped(forward, batch); index < share_.end_layer; ++index) {
+      const LayerWeights& layer = weights_.layers.at(index);
       const LayerState& state = states_.at(index);
       if (needs_only_outputs(index, batch)) {
         forward.only_cache(layer, state);
@@ -120,12 +122,27 @@ class Shard::Impl {
         forward.narrow(outputs_, weights_);
       }
       forward.layer(index, layer, find_experts(index), state);
-      if (exchange != nullptr) exchange->between_layers();
+      if (peers.experts != nullptr) peers.experts->between_layers();
     }
     if (!share_.has_head(config_)) return forward;
     if (batch.outputs() != 0) forward.head(*weights_.output_norm, weights_.head(), batch.outputs());
     if (mtp_) mtp_->follow(forward, batch);
     return forward;
+  }
+
+  // Runs the layers whose exchanges are worth hiding, if any. Returns the first that is left.
+  uint32_t run_overlapped(Forward& forward, const Batch& batch) {
+    uint32_t index = share_.first_layer;
+    const Partners* partners = forward.peers.partners;
+    if (partners == nullptr || !partners->overlaps(batch.rows())) return index;
+    const std::optional<Halves> halves = halve(batch);
+    if (!halves) return index;
+    Overlap overlap(forward, *halves);
+    for (; index < share_.end_layer && !needs_only_outputs(index, batch); ++index) {
+      overlap.layer(index, weights_.layers.at(index), find_experts(index), states_.at(index));
+    }
+    overlap.join(batch);
+    return index;
   }
 
   // Unless an MTP head reads them all, the last layer's results matter only where logits follow.
@@ -164,22 +181,23 @@ class Shard::Impl {
 
 Shard::Shard(Backend& backend, const gguf::File& file, const ModelLayout& layout,
              const Share& share, const Capacity& capacity, const Progress& progress,
-             std::shared_ptr<Weights> weights)
-    : impl_(std::make_unique<Impl>(backend, file, layout, share, capacity, progress,
-                                   std::move(weights))) {}
+             std::shared_ptr<Weights> weights) {
+  validate(layout.config, share, capacity);
+  impl_ = std::make_unique<Impl>(backend, file, layout_for(layout, share), share, capacity,
+                                 progress, std::move(weights));
+}
 
 Shard::~Shard() = default;
 
 void Shard::check(const Batch& batch) const { impl_->check(batch); }
 
-std::span<const float> Shard::run(const Batch& batch, std::span<const float> input,
-                                  ExpertExchange* exchange) {
-  return impl_->run(batch, input, exchange);
+std::span<const float> Shard::run(const Batch& batch, std::span<const float> input, Peers peers) {
+  return impl_->run(batch, input, peers);
 }
 
 std::vector<Draw> Shard::sample(const Batch& batch, std::span<const float> input,
-                                std::span<const SampleRequest> requests, ExpertExchange* exchange) {
-  return impl_->sample(batch, input, requests, exchange);
+                                std::span<const SampleRequest> requests, Peers peers) {
+  return impl_->sample(batch, input, requests, peers);
 }
 
 std::span<const float> Shard::run_experts(uint32_t layer, std::span<const float> inputs,

@@ -9,6 +9,7 @@
 
 #include "engine/gguf/file.h"
 #include "engine/model/batch.h"
+#include "engine/model/partners.h"
 #include "engine/model/share.h"
 #include "engine/sampling/sampler.h"
 
@@ -33,6 +34,12 @@ class ExpertExchange {
 
   // A chance to answer other workers' calls.
   virtual void between_layers() = 0;
+};
+
+// The other workers that a step needs.
+struct Peers {
+  ExpertExchange* experts = nullptr;  // unless the shard holds every expert of its layers
+  Partners* partners = nullptr;       // if it holds a portion
 };
 
 // What came of one SampleRequest.
@@ -64,16 +71,14 @@ class Shard {
   // Runs the owned layers. `input` is the previous stage's result, and empty for the first stage.
   // Returns a row of activations for each token or, from the last stage, a row of logits for each
   // output, valid until the next `run`. A row's bits do not depend on the rest of the batch.
-  // `exchange` may be null if the shard holds every expert of its layers.
+  // A portion's logits are those of its own tokens.
   // Throws an Error for a batch or an input that does not fit.
-  std::span<const float> run(const Batch& batch, std::span<const float> input,
-                             ExpertExchange* exchange = nullptr);
+  std::span<const float> run(const Batch& batch, std::span<const float> input, Peers peers = {});
 
   // The same for the last stage, but draws a token for each output, of which each has a request.
   // Only this makes the drafts that segments ask for.
   std::vector<Draw> sample(const Batch& batch, std::span<const float> input,
-                           std::span<const SampleRequest> requests,
-                           ExpertExchange* exchange = nullptr);
+                           std::span<const SampleRequest> requests, Peers peers = {});
 
   // Stateless. For each row, the weighted sum of those of its `experts_used` choices that this
   // shard holds, valid until the next `run_experts`. Throws an Error for what does not fit.

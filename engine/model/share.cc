@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <numeric>
 
 #include "engine/base/error.h"
@@ -21,6 +22,11 @@ void check_range(const char* what, uint32_t value, uint32_t most) {
 }
 
 uint64_t vector_bytes(const TensorSlice& vector) { return vector.values() * sizeof(float); }
+
+Share without_portion(Share share) {
+  share.portion.reset();
+  return share;
+}
 
 // Calls `matrix` or `vector` with each slice that the share holds, absent ones included.
 template <typename OnMatrix, typename OnVector>
@@ -65,6 +71,18 @@ Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t 
   return share;
 }
 
+Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t end_layer,
+                      const Portion& portion) {
+  Share share = share_of_layers(config, first_layer, end_layer);
+  if (portion.expert.empty()) share.experts.clear();
+  share.portion = portion;
+  return share;
+}
+
+ModelLayout layout_for(const ModelLayout& layout, const Share& share) {
+  return share.portion ? narrow(layout, *share.portion) : layout;
+}
+
 void validate(const ModelConfig& config, const Share& share, const Capacity& capacity) {
   if (share.first_layer > share.end_layer || share.end_layer > config.layers()) {
     fail("layers ", share.first_layer, " to ", share.end_layer, " are not among the model's ",
@@ -78,6 +96,10 @@ void validate(const ModelConfig& config, const Share& share, const Capacity& cap
     if (!experts.empty() && experts.back() >= config.moe.experts) {
       fail("layer ", layer, " has no expert ", experts.back());
     }
+  }
+  if (share.portion &&
+      share != share_of_layers(config, share.first_layer, share.end_layer, *share.portion)) {
+    fail("a partner holds its portion of every expert of its layers, and no others");
   }
   check_range("the number of KV pages", capacity.pages, kMaxPages);
   check_range("the number of sequences", capacity.slots, kMaxSlots);
@@ -95,15 +117,24 @@ void validate(const ModelConfig& config, const Share& share, const Capacity& cap
 }
 
 std::vector<TensorSlice> slices_of(const ModelLayout& layout, const Share& share, bool mtp) {
+  if (share.portion) return slices_of(layout_for(layout, share), without_portion(share), mtp);
   std::vector<TensorSlice> slices;
   const auto keep = [&](const TensorSlice& slice) {
-    if (slice) slices.push_back(slice);
+    if (slice) std::ranges::move(slice.stored_rows(), std::back_inserter(slices));
   };
   each_slice(layout, share, mtp, keep, keep);
   return slices;
 }
 
+uint64_t weight_bytes(const ModelLayout& layout, const Share& share, bool mtp) {
+  uint64_t bytes = 0;
+  const auto count = [&](const TensorSlice& slice) { bytes += slice.bytes(); };
+  each_slice(layout, share, mtp, count, count);
+  return bytes;
+}
+
 Footprint footprint(const ModelLayout& layout, const Share& share, const Capacity& capacity) {
+  if (share.portion) return footprint(layout_for(layout, share), without_portion(share), capacity);
   const ModelConfig& config = layout.config;
   Footprint sum{.scratch = scratch_bytes(config, capacity, share.has_head(config))};
   each_slice(
@@ -164,8 +195,12 @@ uint64_t host_copy_bytes(const ModelConfig& config, const Capacity& capacity, bo
   // Embeddings, states, the pairs that they make, and the states that are kept.
   const uint64_t mtp =
       4 * activations + sizeof(float) * mtp_history(capacity).rows() * config.width;
-  return result + (config.moe.experts != 0 ? 2 * activations : 0) +
-         (has_head && capacity.mtp ? mtp : 0);
+  const uint64_t drafting = has_head && capacity.mtp ? mtp : 0;
+  if (!config.is_portion())
+    return result + (config.moe.experts != 0 ? 2 * activations : 0) + drafting;
+  // A partner has its terms of two exchanges, and their sums. Each link has a message leaving, one
+  // arriving and one parsed. Logits pass the same way.
+  return 3 * (result + (1 + uint64_t{config.other_partners}) * activations) + drafting;
 }
 
 uint64_t workspace_bytes(const ModelConfig& config, const Capacity& capacity) {

@@ -4,9 +4,11 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "engine/model/layout.h"
+#include "engine/model/portion.h"
 
 namespace shoal {
 
@@ -41,6 +43,8 @@ struct Share {
   uint32_t end_layer = 0;
   // The routed experts that it holds, ascending, by layer: its own layers' and others'.
   std::map<uint32_t, std::vector<uint32_t>> experts;
+  // In a tensor split, its part of all those.
+  std::optional<Portion> portion;
 
   bool owns_layers() const { return first_layer < end_layer; }
   bool embeds() const { return owns_layers() && first_layer == 0; }
@@ -52,6 +56,13 @@ struct Share {
 
 // A range of layers with all their experts.
 Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t end_layer);
+
+// The same for a partner in a tensor split.
+Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t end_layer,
+                      const Portion& portion);
+
+// The model as the holder of `share` sees it: narrowed to its portion, if it has one.
+ModelLayout layout_for(const ModelLayout& layout, const Share& share);
 
 // What every worker of a plan sets aside for sequences and steps.
 struct Capacity {
@@ -78,12 +89,16 @@ struct Footprint {
   uint64_t total() const { return weights + kv_cache + recurrent_state + scratch; }
 };
 
-// Throws unless the share and the capacity make sense for this model.
+// Throws unless the share and the capacity make sense for this model. The portion is checked by
+// whatever narrows a layout to it, as the functions below do.
 void validate(const ModelConfig& config, const Share& share, const Capacity& capacity);
 
-// All that loading `share` reads from the model's files, beyond their headers. `mtp` is the
-// capacity's.
+// All that loading `share` reads from the model's files, beyond their headers, as slices with no
+// pick. `mtp` is the capacity's.
 std::vector<TensorSlice> slices_of(const ModelLayout& layout, const Share& share, bool mtp = false);
+
+// Of the share's weights in their file's types, where `layout` is its `layout_for`.
+uint64_t weight_bytes(const ModelLayout& layout, const Share& share, bool mtp);
 
 Footprint footprint(const ModelLayout& layout, const Share& share, const Capacity& capacity);
 

@@ -19,7 +19,8 @@ class Loader {
 
   std::vector<float> floats(const TensorSlice& slice) {
     std::vector<float> values(slice.values());
-    read(slice, [&](std::span<const std::byte> blocks) { decode(slice.type, blocks, values); });
+    read(slice, {0, slice.rows},
+         [&](std::span<const std::byte> blocks) { decode(slice.type, blocks, values); });
     return values;
   }
 
@@ -67,14 +68,46 @@ class Loader {
   }
 
  private:
+  // Calls `use` once, with some of the slice's rows.
   template <typename Use>
-  void read(const TensorSlice& slice, Use use) {
+  void read(const TensorSlice& slice, Range rows, Use use) {
+    if (slice.pick) {
+      use(gather(slice, rows));
+    } else {
+      visit_stored(slice.take_rows(rows.first, rows.size()), use);
+    }
+    loaded_ += rows.size() * encoded_size(slice.type, slice.columns);
+    if (progress_) progress_(loaded_, total_);
+  }
+
+  template <typename Use>
+  void visit_stored(const TensorSlice& slice, Use use) const {
     const MappedFile& mapping = file_.parts()[slice.part].mapping;
     const std::span<const std::byte> blocks = mapping.bytes().subspan(slice.offset, slice.bytes());
     use(blocks);
     mapping.release(blocks);
-    loaded_ += blocks.size();
-    if (progress_) progress_(loaded_, total_);
+  }
+
+  // Valid until the next call.
+  std::span<const std::byte> gather(const TensorSlice& slice, Range rows) {
+    const auto bytes_of = [&](uint32_t columns) { return encoded_size(slice.type, columns); };
+    const auto keep_columns = [&](std::span<const std::byte> blocks) {
+      for (; !blocks.empty(); blocks = blocks.subspan(bytes_of(slice.pick->stored_columns))) {
+        for (const Range columns : slice.pick->columns) {
+          const auto run = blocks.subspan(bytes_of(columns.first), bytes_of(columns.size()));
+          gathered_.insert(gathered_.end(), run.begin(), run.end());
+        }
+      }
+    };
+    gathered_.clear();
+    uint32_t passed = 0;
+    for (const TensorSlice& run : slice.stored_rows()) {
+      const uint32_t first = std::max(rows.first, passed);
+      const uint32_t end = std::min(rows.end, passed + run.rows);
+      if (first < end) visit_stored(run.take_rows(first - passed, end - first), keep_columns);
+      passed += run.rows;
+    }
+    return gathered_;
   }
 
   template <typename T>
@@ -92,7 +125,7 @@ class Loader {
     const auto stride = static_cast<uint32_t>(ceil_div(kBytesAtOnce, tile_bytes) * kTileRows);
     for (uint32_t place = 0; place < count; ++place) {
       for (uint32_t row = 0; row < first.rows; row += stride) {
-        read(slices[place].take_rows(row, std::min(stride, first.rows - row)),
+        read(slices[place], {row, std::min(row + stride, first.rows)},
              [&](std::span<const std::byte> blocks) {
                backend_.load_rows(matrix, place, row, blocks);
              });
@@ -106,6 +139,7 @@ class Loader {
   uint64_t total_;
   const Shard::Progress& progress_;
   uint64_t loaded_ = 0;
+  std::vector<std::byte> gathered_;
 };
 
 std::vector<double> rope_frequencies(const AttentionConfig& config,
@@ -119,12 +153,6 @@ std::vector<double> rope_frequencies(const AttentionConfig& config,
   return frequencies;
 }
 
-uint64_t bytes_of(const std::vector<TensorSlice>& slices) {
-  uint64_t bytes = 0;
-  for (const TensorSlice& slice : slices) bytes += slice.bytes();
-  return bytes;
-}
-
 uint64_t bytes_of(const MtpLayout& head) {
   uint64_t bytes = head.projection.bytes();
   const auto count = [&](const TensorSlice& slice) { bytes += slice.bytes(); };
@@ -136,9 +164,8 @@ uint64_t bytes_of(const MtpLayout& head) {
   return bytes;
 }
 
-// In the file.
 uint64_t bytes_kept(const ModelLayout& layout, const Weights& weights) {
-  uint64_t bytes = bytes_of(slices_of(layout, {.experts = weights.experts_held}));
+  uint64_t bytes = weight_bytes(layout, {.experts = weights.experts_held}, false);
   const auto count = [&](const TensorSlice& slice, const auto& kept) {
     if (kept) bytes += slice.bytes();
   };
@@ -155,6 +182,7 @@ uint64_t bytes_kept(const ModelLayout& layout, const Weights& weights) {
 }  // namespace
 
 void Weights::keep_only(const Share& share, bool with_mtp) {
+  if (portion != share.portion) *this = {.portion = share.portion};
   const bool keeps_head = share.owns_layers() && share.end_layer == model_layers;
   if (!share.embeds() && !(keeps_head && (tied || with_mtp))) embedding = {};
   if (!keeps_head || !with_mtp) mtp.reset();
@@ -175,7 +203,7 @@ void Weights::keep_only(const Share& share, bool with_mtp) {
 // Each part is stored only when it is whole, since `progress` may throw.
 void load_weights(Backend& backend, const gguf::File& file, const ModelLayout& layout,
                   const Share& share, bool mtp, const Shard::Progress& progress, Weights& weights) {
-  Loader load(backend, file, bytes_of(slices_of(layout, share, mtp)) - bytes_kept(layout, weights),
+  Loader load(backend, file, weight_bytes(layout, share, mtp) - bytes_kept(layout, weights),
               progress);
   weights.model_layers = layout.config.layers();
   weights.tied = !layout.output;

@@ -27,18 +27,20 @@ struct Weights {
   std::map<uint32_t, ExpertBank> experts;                  // by layer
   std::map<uint32_t, std::vector<uint32_t>> experts_held;  // in each of those banks
   std::optional<MtpWeights> mtp;
+  std::optional<Portion> portion;  // that all of those are of
   // Of the whole model.
   uint32_t model_layers = 0;
   bool tied = false;
 
-  // Frees whatever is not part of `share`. A bank is kept only if it has just the right experts.
+  // Frees whatever is not part of `share`. A bank is kept only if it has just the right experts,
+  // and nothing of another portion is.
   void keep_only(const Share& share, bool with_mtp);
 
   const Matrix& head() const { return output ? output : embedding; }
 };
 
-// Adds what `weights` lack of the share; they must hold nothing else. Gives back the file's pages
-// as it goes, so that no weight is resident twice.
+// Adds what `weights` lack of the share, whose `layout_for` this is; they must hold nothing else.
+// Gives back the file's pages as it goes, so that no weight is resident twice.
 void load_weights(Backend& backend, const gguf::File& file, const ModelLayout& layout,
                   const Share& share, bool mtp, const Shard::Progress& progress, Weights& weights);
 

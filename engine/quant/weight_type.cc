@@ -1,6 +1,7 @@
 #include "engine/quant/weight_type.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "engine/base/error.h"
@@ -28,16 +29,24 @@ constexpr TypeInfo kKnownTypes[] = {
     entry(41, "Q1_0", 128, 18),
 };
 
+// Products ask for a row's size at every band, so this is not a search. Unknown ids have no name.
+constexpr auto kTypesById = [] {
+  constexpr WeightType kLast = std::ranges::max(kKnownTypes, {}, &TypeInfo::type).type;
+  std::array<TypeInfo, static_cast<size_t>(kLast) + 1> table{};
+  for (const TypeInfo& info : kKnownTypes) table[static_cast<size_t>(info.type)] = info;
+  return table;
+}();
+
 }  // namespace
 
 std::optional<TypeInfo> find_type(uint32_t id) {
-  const auto* found = std::ranges::find(kKnownTypes, static_cast<WeightType>(id), &TypeInfo::type);
-  return found == std::end(kKnownTypes) ? std::nullopt : std::optional(*found);
+  if (id >= kTypesById.size() || kTypesById[id].name.empty()) return std::nullopt;
+  return kTypesById[id];
 }
 
 TypeInfo type_info(WeightType type) {
-  const auto* found = std::ranges::find(kKnownTypes, type, &TypeInfo::type);
-  invariant(found != std::end(kKnownTypes), "weight types come from find_type");
+  const std::optional<TypeInfo> found = find_type(static_cast<uint32_t>(type));
+  invariant(found.has_value(), "weight types come from find_type");
   return *found;
 }
 

@@ -6,16 +6,12 @@
 #include <limits>
 
 #include "engine/base/error.h"
+#include "engine/sampling/scans.h"
 
 namespace shoal {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-// Ties go to the lower token, so that the order never depends on the sorting algorithm.
-bool likelier(const TokenLogprob& a, const TokenLogprob& b) {
-  return a.logprob != b.logprob ? a.logprob > b.logprob : a.token < b.token;
-}
 
 // SplitMix64's finaliser.
 uint64_t scramble(uint64_t bits) {
@@ -28,38 +24,6 @@ uint64_t scramble(uint64_t bits) {
 double uniform(uint64_t seed, uint32_t position) {
   const uint64_t bits = scramble(scramble(seed) + (uint64_t{position} + 1) * 0x9e3779b97f4a7c15U);
   return static_cast<double>(bits >> 11) * 0x1p-53;
-}
-
-bool all_finite(std::span<const float> logits) {
-  // Adding one to an exponent of all ones carries into the sign. No branch, so it vectorises.
-  uint32_t carries = 0;
-  for (const float logit : logits)
-    carries |= (std::bit_cast<uint32_t>(logit) & 0x7f800000U) + 0x800000U;
-  return carries >> 31 == 0;
-}
-
-// The `count` likeliest tokens that are not banned, in order. Most tokens cost one comparison.
-void find_likeliest(std::span<const float> logits, size_t count, std::vector<TokenLogprob>& best) {
-  best.clear();
-  float floor = -kInfinity;
-  for (size_t token = 0; token < logits.size(); ++token) {
-    if (logits[token] <= floor) continue;
-    best.push_back({static_cast<Token>(token), logits[token]});
-    if (best.size() == 2 * count) {
-      const auto last = best.begin() + static_cast<ptrdiff_t>(count) - 1;
-      std::nth_element(best.begin(), last, best.end(), likelier);
-      floor = last->logprob;
-      best.resize(count);
-    }
-  }
-  std::ranges::sort(best, likelier);
-  best.resize(std::min(count, best.size()));
-}
-
-double sum_of_exponentials(std::span<const float> logits, float largest) {
-  double sum = 0;
-  for (const float logit : logits) sum += std::exp(logit - largest);
-  return sum;
 }
 
 void penalize(std::span<float> logits, const SamplingParams& params, std::vector<Token> recent) {

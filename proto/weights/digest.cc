@@ -9,6 +9,7 @@
 #include <chrono>
 #include <vector>
 
+#include "engine/base/draft_file.h"
 #include "engine/base/error.h"
 
 namespace shoal::weights {

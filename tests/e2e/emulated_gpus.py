@@ -86,10 +86,15 @@ def test_a_gpu_alone(shoal, assert_agrees, model):
     assert_agrees(server, model)
 
 
-def test_a_gpu_worker_and_a_cpu_worker_by_layers_and_by_experts(shoal, assert_agrees):
+def test_a_gpu_worker_and_a_cpu_worker_under_every_split(shoal, assert_agrees):
     workers = [shoal.worker(env=GPU), shoal.worker("--device", "cpu", env=GPU)]
     addresses = ",".join(worker.address for worker in workers)
-    for model, split in [(DENSE, "layers"), (MOE, "layers"), (MOE, "experts")]:
+    for model, split in [
+        (DENSE, "layers"),
+        (MOE, "layers"),
+        (MOE, "experts"),
+        (MOE, "tensor"),
+    ]:
         server = shoal.serve(
             "-m", model_path(model), *SMALL, "--workers", addresses, "--split", split
         )

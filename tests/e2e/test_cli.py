@@ -50,7 +50,7 @@ def test_the_flag_reference_is_the_help(shoal):
         ("serve --port 65536", "--port: expected a whole number from 0 to 65535"),
         ("serve -np two", "--parallel: expected a whole number"),
         ("serve --temp 0,6", "--temp: expected a number"),
-        ("serve --split rows", "expected auto, layers or experts"),
+        ("serve --split rows", "expected auto, layers, experts or tensor"),
         ("serve --api-key=", "--api-key: the value is empty"),
         ("serve --port 0", "no model"),
         ("serve --port 0 -m a.gguf -hf a/b", "two models"),

@@ -127,7 +127,8 @@ def test_a_stream_outlives_a_join_and_a_kill(shoal, model, alone):
     wait_for(lambda: states(server) == ["ready", "spare"], "the newcomer")
     first.popen.send_signal(signal.SIGCONT)
     wait_for(lambda: states(server) == ["ready", "ready"], "the join")
-    assert server.cluster()["running_requests"] + server.cluster()["waiting_requests"] == 1
+    cluster = server.cluster()
+    assert cluster["running_requests"] + cluster["waiting_requests"] == 1
     first.stop(signal.SIGKILL)
 
     assert text + "".join(pieces) == answer(alone, LONG)["text"]

@@ -15,7 +15,8 @@ from .disruption import EXACT, Fleet, Stream
 from .harness import PATIENCE, SANITIZED, Shoal, is_running, wait_for
 from .partition import partition, skip_unless_possible, switched_hosts
 
-QUICK = ("--heartbeat-timeout", 5 if SANITIZED else 0.9, "--grace-period", 0)
+BEATING = ("--heartbeat-timeout", 5 if SANITIZED else 0.9)
+QUICK = (*BEATING, "--grace-period", 0)
 # A cached prompt would leave no prefill to interrupt.
 GREEDY = {
     "prompt": list(range(300, 500)),
@@ -115,10 +116,11 @@ def expert_host(fleet):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-@pytest.mark.parametrize("role", ["first", "last", "expert host"])
+@pytest.mark.parametrize("role", ["first", "last", "expert host", "partner"])
 def test_streams_are_unchanged_by_a_loss_in_prefill_load_or_decode(fleets, expected, role, how):
-    fleet = fleets("experts" if role == "expert host" else "layers")
-    victim = expert_host(fleet) if role == "expert host" else {"first": 0, "last": 2}[role]
+    fleet = fleets({"expert host": "experts", "partner": "tensor"}.get(role, "layers"))
+    places = {"first": 0, "partner": 1, "last": 2}
+    victim = expert_host(fleet) if role == "expert host" else places[role]
     server = fleet.server
 
     def lose_it_under(streams):
@@ -216,17 +218,21 @@ def test_a_silent_coordinator_keeps_its_workers_until_another_calls(shoal, model
     assert texts(start_streams(second)) == expected
 
 
-def test_a_local_worker_is_restarted(shoal, model, expected):
-    server = shoal.serve(*model, "--local-workers", 2, "--split", "layers", "--grace-period", 60)
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_local_worker_is_restarted(shoal, model, expected, how):
+    flags = ("--local-workers", 2, "--split", "layers", "--grace-period", 60)
+    server = shoal.serve(*model, *BEATING, *flags)
     victim = server.children()[0]
     with contextlib.closing(server.connect()) as idle:
         idle.request("GET", "/live")
         idle.getresponse().read()
-        os.kill(victim, signal.SIGKILL)
+        os.kill(victim, how)
         assert texts(start_streams(server)) == expected
     cluster = server.cluster()
     assert [worker["state"] for worker in cluster["workers"]] == ["ready", "ready"]
-    assert sorted(worker["loads"] for worker in cluster["workers"]) == [1, 2]
+    # The newcomer is measured afresh, so the cut may move, but the survivor never takes over.
+    assert sorted(worker["loads"] for worker in cluster["workers"]) in ([1, 2], [2, 2])
+    assert "gets layers 0 to 7" not in server.log
 
     def sockets(pid):
         links = set()

@@ -175,7 +175,9 @@ def test_a_listener_warns_once_of_a_repeated_failure(shoal, tls):
     assert worker.log.lower().count("handshake failed") == 1
 
 
-@pytest.mark.parametrize("workers", [(), ("--local-workers", 2, "--split", "experts")])
+@pytest.mark.parametrize(
+    "workers", [(), *(("--local-workers", 2, "--split", split) for split in ("experts", "tensor"))]
+)
 def test_the_servers_own_workers_use_the_files_of_shoal_certs(shoal, expected, workers):
     folder = shoal.folder / "certs"
     assert shoal.run("certs", "--out", folder, "--tls-name", "lab.test").returncode == 0

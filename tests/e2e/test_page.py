@@ -229,6 +229,21 @@ def test_a_key_opens_the_page_which_shows_the_experts_at_work(page, shoal):
     ]
 
 
+def test_partners_share_each_layer_in_the_picture(page, shoal):
+    flags = ["--split", "tensor", "-c", 256]
+    server, workers = serve_on_two_workers(shoal, model_path("tiny-qwen35moe"), *flags)
+    page.goto(f"{server.url}/#cluster")
+    expect(page.locator(".stages b")).to_have_text(" + ".join(each.address for each in workers))
+    expect(page.locator(".layers > div").first.locator("i")).to_have_count(2)
+    expect(page.locator(".worker").last).to_contain_text("part of layers 0")
+
+    page.get_by_role("link", name="Chat", exact=True).click()
+    addresses = page.locator("#glance b")
+    expect(addresses).to_have_text([each.address for each in workers])
+    cut_off = "(all) => all.filter((each) => each.scrollWidth > each.clientWidth).length"
+    assert addresses.evaluate_all(cut_off) == 0
+
+
 def test_only_a_browser_gets_the_page_and_only_if_there_is_one(shoal, server, talker):
     browser = {"Accept": "text/html,*/*"}
     assert "default-src 'none'" in server.get("/", browser).headers["Content-Security-Policy"]

@@ -36,6 +36,23 @@ def test_described_nodes_of_two_kinds(shoal):
     assert workers[2]["end_layer"] == LAYERS
 
 
+def test_a_tensor_split_is_chosen_below_the_round_trip_that_is_shown(shoal):
+    nodes = ("--node", "count=2,memory=1G,bandwidth=0.01G")
+    near = plan(shoal, *nodes, "--rtt", "50us")
+    assert near["split"] == "tensor"
+    assert sorted(near["stages"][0]["partners"]) == [0, 1]
+    tokens = [worker["portion"]["tokens"] for worker in near["workers"]]
+    assert tokens == [{"first": 0, "end": 512}, {"first": 512, "end": 1024}]
+
+    limit = near["tensor_split_round_trip_seconds"]
+    far = plan(shoal, *nodes, "--rtt", f"{1.2 * limit}s")
+    assert far["split"] != "tensor"
+    assert far["workers"][0]["portion"] is None
+    text = shoal.run("plan", "-m", model_path(MODEL), *nodes, "--rtt", "50us").stdout
+    assert f"wins below a round trip of {1e3 * limit:.2f} ms" in text
+    assert "PORTION ON" in text
+
+
 def test_an_expert_split_places_every_expert_once(shoal):
     report = plan(shoal, *TWO_NODES, "--split", "experts")
     assert report["split"] == "experts"

@@ -48,7 +48,7 @@ def cached(reply):
 
 
 def assert_as_if_cold(reply, cold, body):
-    """An expert split adds in another order, so the last bits may differ."""
+    """An expert or tensor split adds in another order, so the last bits may differ."""
     expected = chat(cold, body)
     assert cached(expected) == 0
     ours, theirs = (each["choices"][0]["logprobs"]["content"] for each in (reply, expected))
@@ -149,7 +149,7 @@ def test_answers_are_unchanged_by_eviction(shoal, model):
     assert hits > 0 and misses > 0
 
 
-@pytest.mark.parametrize("split", ["layers", "experts"])
+@pytest.mark.parametrize("split", ["layers", "experts", "tensor"])
 def test_answers_are_unchanged_by_a_workers_death(shoal, cold, split):
     fleet = Fleet(shoal, 2, *flags(), "-c", 1024, "--split", split, "--grace-period", 0)
     hits = []

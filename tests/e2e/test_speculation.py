@@ -18,7 +18,7 @@ DRAFTERS = {
     "ngram-mod": ("--spec-ngram-size-n", 1, "--draft-min", 8, "--draft-max", 8),
     "draft-mtp": ("--draft-min", 3, "--spec-draft-n-max", 3),
 }
-SETUPS = [(drafter, split) for drafter in DRAFTERS for split in ("layers", "experts")]
+SETUPS = [(drafter, split) for drafter in DRAFTERS for split in ("layers", "experts", "tensor")]
 
 
 def only(*tokens):
@@ -103,8 +103,8 @@ def test_answers_are_the_same_whatever_becomes_of_the_drafts(speculating, expect
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(lambda request: complete(server, request), REQUESTS.values()))
 
-    # An expert split adds in another order.
-    tolerance = 1e-4 if split == "experts" else 0
+    # The other splits add in another order.
+    tolerance = 0 if split == "layers" else 1e-4
     for name, reply in zip([*REQUESTS] * 2, alone + together):
         ours, theirs = reply["choices"][0], expected[name]
         assert column(ours, "id") == column(theirs, "id"), name

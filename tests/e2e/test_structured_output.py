@@ -72,7 +72,7 @@ def test_required_calls_after_thinking_have_valid_arguments(shoal):
         assert is_valid_text(schemas[call["function"]["name"]], call["function"]["arguments"]), call
 
 
-@pytest.mark.parametrize("split", ["layers", "experts"])
+@pytest.mark.parametrize("split", ["layers", "experts", "tensor"])
 def test_preemption_on_any_plan_changes_nothing(shoal, split):
     flags = ["--local-workers", 2, "--split", split, "-c", 256, "-np", 4]
     server = shoal.serve("-m", model_path("tiny-qwen35moe"), *flags)

@@ -7,6 +7,8 @@ shoal_test(engine_test
           shard_test.cc thread_pool_test.cc weight_conformance_test.cc
   LIBRARIES shoal_engine)
 
+shoal_test(portion_test SOURCES portion_test.cc LIBRARIES shoal_engine shoal_planner)
+
 add_test(NAME Kernels.ShareNoFunctionWithOtherFiles
   COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:shoal_cpu_kernels>"
           -P ${CMAKE_CURRENT_SOURCE_DIR}/kernel_symbols.cmake)

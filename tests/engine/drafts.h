@@ -1,6 +1,7 @@
 // Holds a shard's drafts and snapshots to plain decoding, bit for bit.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -22,9 +23,21 @@ inline Capacity capacity_for_drafts(bool mtp) {
 // Takes a text through some stages, whose last is made to draw that text.
 class Rehearsal {
  public:
-  Rehearsal(std::vector<Shard*> stages, bool mtp) : stages_(std::move(stages)), mtp_(mtp) {
+  using Run = std::function<std::vector<Draw>(const Batch&, std::span<const SampleRequest>)>;
+
+  Rehearsal(Run run, bool mtp) : run_(std::move(run)), mtp_(mtp) {
     std::iota(pages_.begin(), pages_.end(), 0);
   }
+  Rehearsal(std::initializer_list<Shard*> stages, bool mtp)
+      : Rehearsal(
+            [stages = std::vector(stages)](const Batch& batch, auto requests) {
+              std::span<const float> activations;
+              for (Shard* stage : std::span(stages).first(stages.size() - 1)) {
+                activations = stage->run(batch, activations);
+              }
+              return stages.back()->sample(batch, activations, requests);
+            },
+            mtp) {}
 
   static Token text(uint32_t position) { return static_cast<Token>(position * 37 % 251); }
 
@@ -88,11 +101,7 @@ class Rehearsal {
                           .position = position + 1,
                           .all_logits = true});
     }
-    std::span<const float> activations;
-    for (Shard* stage : std::span(stages_).first(stages_.size() - 1)) {
-      activations = stage->run(batch, activations);
-    }
-    return stages_.back()->sample(batch, activations, requests);
+    return run_(batch, requests);
   }
 
   void compare(const std::vector<Draw>& draws, uint32_t first, uint32_t wrong) const {
@@ -116,7 +125,7 @@ class Rehearsal {
     return position;
   }
 
-  std::vector<Shard*> stages_;
+  Run run_;
   bool mtp_;
   std::map<uint32_t, Draw> plain_;  // by the position of the token that goes in
   uint32_t prompt_ = 0;

@@ -12,19 +12,6 @@
 namespace shoal::testing {
 namespace {
 
-constexpr uint32_t kPagesEach = 20;
-
-// Adds tokens [position, position + length) of the text that `slot` stands for.
-Batch with(Batch batch, uint32_t slot, uint32_t position, uint32_t length) {
-  for (uint32_t i = position; i < position + length; ++i) {
-    batch.tokens.push_back(static_cast<Token>((i * i + 37 * i + slot) % 997));
-  }
-  batch.segments.push_back({slot, position, length, 1, std::vector<uint32_t>(kPagesEach)});
-  std::iota(batch.segments.back().pages.begin(), batch.segments.back().pages.end(),
-            slot * kPagesEach);
-  return batch;
-}
-
 class ShardBits : public ::testing::TestWithParam<const char*> {};
 
 void expect_bits_free_of_batching_and_threads(const Model& model, const Capacity& capacity) {
@@ -192,7 +179,7 @@ TEST(Shard, GetsTheSameAnswerFromExpertsHeldElsewhere) {
   const Batch batch = with({}, 0, 0, 20);
   const Values expected = copy(model.load(*backend, model.whole()).run(batch, {}));
 
-  EXPECT_LT(relative_error(copy(owner.run(batch, {}, &exchange)), expected), 1e-3);
+  EXPECT_LT(relative_error(copy(owner.run(batch, {}, {&exchange})), expected), 1e-3);
   const std::vector<uint64_t> picks = owner.expert_picks(2);
   EXPECT_EQ(std::reduce(picks.begin(), picks.end()), 20 * moe.experts_used);
   EXPECT_THAT([&] { owner.run(batch, {}); }, fails_with("layer 0 needs experts"));
@@ -297,7 +284,7 @@ class CountingBackend final : public HostBackend {
   std::string name() const override { return "counting"; }
   DeviceSpeed measure_speed() override { return {}; }
   void load_rows(const Matrix&, uint32_t, uint32_t, std::span<const std::byte>) override {}
-  void embed(const Matrix&, Rows) override {}
+  void embed(const Matrix&, uint32_t, Rows) override {}
   void attend(const AttentionConfig&, Rows, Rows, Rows, const KvCache&, Rows) override {}
   void convolve(Rows, const Buffer&, const RecurrentCache&, Rows) override {}
   void delta_rule(const DeltaNetConfig&, const DeltaRuleInputs&, const RecurrentCache&,

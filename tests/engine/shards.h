@@ -1,6 +1,8 @@
 // What the tests of whole shards share.
 #pragma once
 
+#include <numeric>
+
 #include "engine/model/shard.h"
 #include "tests/engine/conformance.h"
 #include "tests/support/models.h"
@@ -20,6 +22,19 @@ struct Model {
   gguf::File file;
   ModelLayout layout;
 };
+
+inline constexpr uint32_t kPagesEach = 20;
+
+// Adds tokens [position, position + length) of the text that `slot` stands for.
+inline Batch with(Batch batch, uint32_t slot, uint32_t position, uint32_t length) {
+  for (uint32_t i = position; i < position + length; ++i) {
+    batch.tokens.push_back(static_cast<Token>((i * i + 37 * i + slot) % 997));
+  }
+  batch.segments.push_back({slot, position, length, 1, std::vector<uint32_t>(kPagesEach)});
+  std::iota(batch.segments.back().pages.begin(), batch.segments.back().pages.end(),
+            slot * kPagesEach);
+  return batch;
+}
 
 inline Values copy(std::span<const float> values) { return {values.begin(), values.end()}; }
 

@@ -74,10 +74,10 @@ TEST_P(WeightConformance, ProjectsSeveralWaysWithBiasAndAccumulation) {
 TEST_P(WeightConformance, EmbedsExactly) {
   expect_conforms(0, [](Rig& rig) {
     const Matrix table = rig.matrix({GetParam(), 35, columns()});
-    const Batch batch{{34, 0, 15, 16, 7}, {{.length = 5}}};
-    const Rows output = rig.random_rows(5, columns());
+    const Batch batch{{44, 10, 25, 26, 17, 9, 45}, {{.length = 7}}};
+    const Rows output = rig.random_rows(7, columns());
     rig.backend->begin_step(batch);
-    rig.backend->embed(table, output);
+    rig.backend->embed(table, 10, output);
     return rig.read(output);
   });
 }

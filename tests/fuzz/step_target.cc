@@ -1,8 +1,10 @@
 // The input is a letter and a message, which a worker with a tiny model gets as from the wire:
 //   w  a Step for the whole model          t  a Step for its last layers, with activations
 //   e  an ExpertCall                       p  a Prepare, whose share is loaded and run
+//   l  not a message, but floats: what a partner sends of a step's logits
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <optional>
 
@@ -47,11 +49,38 @@ std::optional<Message> parse(std::string_view bytes) {
   return message;
 }
 
+// A second partner, whose terms are the first's. Its logits are given.
+class Twin final : public Partners {
+ public:
+  Twin(std::vector<float> logits, uint32_t width) : logits_(std::move(logits)), width_(width) {}
+
+  uint32_t rank() const override { return 0; }
+  bool overlaps(uint32_t /*rows*/) const override { return false; }
+  void send(size_t count, const std::function<void(std::span<float>)>& fill) override {
+    own_.resize(count);
+    fill(own_);
+  }
+  std::span<const std::span<const float>> receive() override {
+    both_ = {own_, own_.size() == width_ ? own_ : logits_};
+    return both_;
+  }
+
+ private:
+  std::vector<float> own_, logits_;
+  uint32_t width_;
+  std::array<std::span<const float>, 2> both_;
+};
+
+Batch one_token() {
+  return {.tokens = {7}, .segments = {{.length = 1, .outputs = 1, .pages = {0}}}};
+}
+
 // The logits, or the activations, of a first token.
 std::vector<float> run_one_token(Shard& shard, const Share& share, const ModelConfig& config) {
-  const Batch batch{.tokens = {7}, .segments = {{.length = 1, .outputs = 1, .pages = {0}}}};
+  Twin twin({}, config.width);
   const std::span<const float> rows =
-      shard.run(batch, std::vector<float>(share.embeds() ? 0 : config.width, 0.5F));
+      shard.run(one_token(), std::vector<float>(share.embeds() ? 0 : config.width, 0.5F),
+                {.partners = share.portion ? &twin : nullptr});
   return {rows.begin(), rows.end()};
 }
 
@@ -143,6 +172,7 @@ bool check_share(const Machine& machine, const v1::Prepare& prepare) {
     share = from_wire(prepare.share());
     capacity = from_wire(prepare.capacity());
     validate(config, share, capacity);
+    layout_for(machine.layout, share);
   });
   if (!valid || footprint(machine.layout, share, capacity).total() > kMemory) return false;
   expect(from_wire(to_wire(share)) == share && from_wire(to_wire(capacity)) == capacity,
@@ -150,14 +180,41 @@ bool check_share(const Machine& machine, const v1::Prepare& prepare) {
 
   Shard shard = machine.load(share, capacity);
   for (const auto& [layer, experts] : share.experts) {
-    if (experts.empty()) continue;
+    if (experts.empty() || share.portion) continue;
     const std::vector<ExpertChoice> choices(config.moe.experts_used, {experts.back(), 1});
     shard.run_experts(layer, std::vector<float>(config.width, 1), choices);
   }
-  if (share.owns_layers() && share == share_of_layers(config, share.first_layer, share.end_layer)) {
+  if (share.owns_layers() &&
+      (share.portion || share == share_of_layers(config, share.first_layer, share.end_layer))) {
     expect(!run_one_token(shard, share, config).empty(), "a share that loads runs");
   }
   return true;
+}
+
+bool check_partners_logits(const Machine& machine, std::string_view bytes) {
+  const ModelConfig& config = machine.config;
+  std::vector<float> logits(bytes.size() / sizeof(float));
+  std::ranges::copy(std::as_bytes(std::span(bytes)).first(logits.size() * sizeof(float)),
+                    std::as_writable_bytes(std::span(logits)).begin());
+  Twin twin(std::move(logits), config.width);
+  Portion portion = whole_portion(config);
+  portion.tokens.end -= 4;
+  Shard shard = machine.load(share_of_layers(config, 0, config.layers(), portion),
+                             {.pages = 1, .slots = 1, .step_tokens = 1, .step_outputs = 1});
+  bool drawn = false;
+  for (const uint32_t top_k : {0, 2}) {
+    const SampleRequest request{.params = {.top_k = top_k, .logit_bias = {{274, 1}}},
+                                .logprobs = true};
+    std::vector<Draw> draws;
+    if (!accepts(
+            [&] { draws = shard.sample(one_token(), {}, {&request, 1}, {.partners = &twin}); }))
+      continue;
+    if (!draws[0].error.empty()) continue;
+    expect(static_cast<uint32_t>(draws[0].sample.token) < config.vocabulary,
+           "a sample is in the vocabulary");
+    drawn = true;
+  }
+  return drawn;
 }
 
 bool check(std::string_view input) {
@@ -168,6 +225,7 @@ bool check(std::string_view input) {
     const auto call = parse<v1::ExpertCall>(bytes);
     return call && check_expert_call(machine, *call);
   }
+  if (input[0] == 'l') return check_partners_logits(machine, bytes);
   if (input[0] == 'p') {
     const auto prepare = parse<v1::Prepare>(bytes);
     return prepare && check_share(machine, *prepare);

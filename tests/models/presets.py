@@ -67,6 +67,10 @@ _QWEN2 = Preset("qwen2", layers=4, hidden=192, ffn=256, heads=3, kv_heads=3, hea
 _LLAMA = Preset("llama", layers=4, hidden=288, ffn=352, heads=9, kv_heads=3, head_size=32,
                 vocabulary=1003, rope_base=5e5)
 
+# Enough heads for three partners, with three value heads to a key head.
+_MANY_HEADS = replace(_QWEN35, layers=4, heads=6, kv_heads=2, head_size=32, key_heads=6,
+                      value_heads=18, state=16, mtp=True)
+
 # The K types need rows that are multiples of 256.
 _WIDE = Preset("qwen35", layers=4, hidden=256, ffn=512, heads=4, kv_heads=2, head_size=64,
                key_heads=2, value_heads=4, state=64, rope_base=1e7)
@@ -106,6 +110,8 @@ PRESETS = {
     "tiny-qwen2": _QWEN2,
     "tiny-llama": _LLAMA,
     "tiny-qwen35-mtp": replace(_QWEN35, layers=4, mtp=True),
+    "tiny-qwen35-heads": _MANY_HEADS,
+    "tiny-qwen35-heads-q8_0": replace(_MANY_HEADS, types="Q8_0"),
     "tiny-qwen35moe-fused": replace(_QWEN35MOE, fused=True),
     "tiny-qwen2-fused": replace(_QWEN2, fused=True),
     "tiny-qwen35moe-split": replace(_QWEN35MOE, parts=3),

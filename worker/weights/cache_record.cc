@@ -3,6 +3,8 @@
 #include <bit>
 #include <utility>
 
+#include "engine/base/draft_file.h"
+
 namespace shoal::worker {
 namespace {
 

@@ -2,10 +2,10 @@
 
 #include <chrono>
 #include <mutex>
-#include <random>
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/base/random_id.h"
 #include "proto/weights/range_messages.h"
 #include "shoal/v1/weights.grpc.pb.h"
 #include "worker/weights/cached_model.h"
@@ -209,10 +209,9 @@ class WeightStore::Service final : public v1::Weights::Service {
  private:
   // Returns the ticket.
   std::string hold(std::shared_ptr<const Holding> held) {
-    std::random_device random;
     const std::lock_guard lock(mutex_);
     latest_ = std::move(held);
-    ticket_ = concat(std::hex, random(), '-', random());
+    ticket_ = random_id("");
     return ticket_;
   }
 

@@ -4,6 +4,7 @@
 #include "coordinator/gateway/common_fields.h"
 #include "coordinator/gateway/spelling.h"
 #include "coordinator/gateway/text_prompts.h"
+#include "engine/base/random_id.h"
 
 namespace shoal::gateway {
 namespace {

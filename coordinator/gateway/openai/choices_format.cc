@@ -6,6 +6,7 @@
 
 #include "coordinator/gateway/spelling.h"
 #include "engine/base/error.h"
+#include "engine/base/random_id.h"
 
 namespace shoal::gateway {
 namespace {

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "engine/base/join.h"
+#include "engine/model/config.h"
 
 namespace shoal::hub {
 namespace {
@@ -14,8 +15,8 @@ struct Family {
   std::string_view architecture;
   uint32_t head_size = 0;  // where config.json has none; zero for the width over the heads
 
-  bool hybrid() const { return architecture.starts_with("qwen35"); }
-  bool routed() const { return architecture.ends_with("moe"); }
+  bool hybrid() const { return find_architecture(architecture).hybrid; }
+  bool routed() const { return find_architecture(architecture).routed; }
 };
 
 constexpr Family kFamilies[] = {

@@ -10,13 +10,13 @@
 #include "coordinator/hub/convert/json_value.h"
 #include "engine/base/error.h"
 #include "engine/base/mapped_file.h"
+#include "engine/gguf/format.h"
 
 namespace shoal::hub {
 namespace {
 
 // The format's own limit.
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
-constexpr uint64_t kMaxTensorValues = uint64_t{1} << 48;
 
 // A file is the length of its header, that header in JSON, and the tensors.
 std::string_view find_header(std::string_view file, const std::string& path) {
@@ -44,7 +44,7 @@ std::vector<uint64_t> read_shape(const JsonValue& shape) {
   uint64_t values = 1;
   for (const JsonValue& item : shape.items()) {
     const uint64_t extent = item.size();
-    if (extent == 0 || extent > kMaxTensorValues / values) item.reject("cannot be ", extent);
+    if (extent == 0 || extent > gguf::kMaxTensorValues / values) item.reject("cannot be ", extent);
     values *= extents.emplace_back(extent);
   }
   if (extents.empty()) extents.push_back(1);

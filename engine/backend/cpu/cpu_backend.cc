@@ -73,11 +73,15 @@ class CpuBackend final : public HostBackend {
     });
   }
 
-  void embed(const Matrix& table, Rows output) override {
+  void embed(const Matrix& table, uint32_t first_token, Rows output) override {
     context().each_row(output.count, output.width, [&](size_t row) {
-      const auto token = static_cast<uint32_t>(batch().tokens[row]);
-      decode_tile_row(table.shape.type, tile_address(table, 0, token), token % kTileRows,
-                      {output.row(row), output.width});
+      const uint32_t index = batch().tokens[row] - first_token;
+      const std::span<float> values(output.row(row), output.width);
+      if (index < table.shape.rows) {
+        decode_tile_row(table.shape.type, tile_address(table, 0, index), index % kTileRows, values);
+      } else {
+        std::ranges::fill(values, 0.0F);
+      }
     });
   }
 

@@ -97,7 +97,7 @@ struct Embed {
   Step step;
   const std::byte* table;
   float* output;
-  uint32_t columns, row_bytes;
+  uint32_t first_token, rows, columns, row_bytes;
 
   Grid grid() const { return {step.row_count}; }
   bool operator==(const Embed&) const = default;

@@ -158,9 +158,9 @@ class GpuBackend final : public Backend {
     upload(std::as_bytes(std::span(words)), *step_memory_);
   }
 
-  void embed(const Matrix& table, Rows output) override {
+  void embed(const Matrix& table, uint32_t first_token, Rows output) override {
     queue_.push(Embed{table.shape.type, step_, table.storage->as<std::byte>(), output.row(0),
-                      table.shape.columns, row_bytes(table.shape)});
+                      first_token, table.shape.rows, table.shape.columns, row_bytes(table.shape)});
   }
 
   void select_outputs(Rows input, Rows output) override {

@@ -102,7 +102,7 @@ bool Transfers::upload_in_line(std::span<const std::byte> from, void* to) {
   if (from.empty()) return true;
   std::byte* pinned = in_line_->as<std::byte>() + in_line_used_;
   in_line_used_ += round_up(from.size(), kAlignment);
-  std::ranges::copy(from, pinned);
+  std::copy_n(from.data(), from.size(), pinned);
   queue_.push(Copy{to, pinned, from.size()});
   return true;
 }

@@ -202,9 +202,11 @@ class ReferenceBackend final : public HostBackend {
     std::ranges::copy(blocks, row_address(matrix, place, first_row));
   }
 
-  void embed(const Matrix& table, Rows output) override {
+  void embed(const Matrix& table, uint32_t first_token, Rows output) override {
     for (uint32_t row = 0; row < output.count; ++row) {
-      store(decode_row(table, 0, batch().tokens[row]), output.row(row));
+      const uint32_t index = batch().tokens[row] - first_token;
+      store(index < table.shape.rows ? decode_row(table, 0, index) : Vector(output.width),
+            output.row(row));
     }
   }
 

@@ -17,6 +17,15 @@ std::filesystem::path model() { return test_model("tiny-qwen35moe"); }
 
 GenerationRequest long_request() { return request(40, 200); }
 
+// For a FakeWorker that loads and runs steps.
+void answer_with_token(Token token, const v1::Command& command, v1::Report& report) {
+  if (command.has_load()) report.mutable_loaded();
+  if (command.has_report_usage()) report.mutable_usage();
+  if (!command.has_step()) return;
+  report.mutable_step_result()->set_number(command.step().number());
+  report.mutable_step_result()->add_samples()->set_token(token);
+}
+
 TEST(Watchdog, FindsSilenceInFiveTicksButNotWhileItsOwnThreadIsAway) {
   EventLoop loop({});
   int ticks = 0;
@@ -221,6 +230,41 @@ TEST(Recovery, ThatKeepsFailingDoesNotHoldRequestsForEver) {
   rig.workers[0].reset();
   wait_until([&] { return !rig.cluster->status().ready; });
   EXPECT_THAT(ask(*rig.cluster, request(5, 3)).error, HasSubstr(crashing.address()));
+}
+
+// It is lost under a request, and again at the end of a load that outlasts the recovery timeout.
+TEST(Recovery, WaitsAgainAfterASecondLoss) {
+  constexpr auto kTimeout = 2s;
+  int steps = 0;
+  int loads = 0;
+  const FakeWorker worker([&](const v1::Command& command, v1::Report& report) {
+    if (command.has_load() && ++loads == 2) {
+      std::this_thread::sleep_for(kTimeout + 100ms);
+      return false;
+    }
+    answer_with_token(7, command, report);
+    return command.step().number() == 0 || ++steps != 1;
+  });
+  Rig rig(model());
+  rig.options.workers = {worker.address()};
+  rig.options.faults = {
+      .heartbeat_timeout = 1min, .grace_period = 0s, .recovery_timeout = kTimeout};
+  const Answer answer = ask(rig.ready(), request(5, 1));
+  EXPECT_EQ(answer.error, "");
+  EXPECT_EQ(answer.tokens, std::vector<Token>{7});
+}
+
+TEST(Recovery, FailsARequestThatKeepsCrashingItsWorkerAndServesTheNext) {
+  const FakeWorker worker([](const v1::Command& command, v1::Report& report) {
+    answer_with_token(7, command, report);
+    return command.step().tokens_size() != 13;
+  });
+  Rig rig(model());
+  rig.options.workers = {worker.address()};
+  EXPECT_THAT(
+      ask(rig.ready(), request(13, 1)).error,
+      HasSubstr("4 times in a row while computing this request: worker " + worker.address()));
+  EXPECT_EQ(ask(*rig.cluster, request(5, 1)).tokens, std::vector<Token>{7});
 }
 
 TEST(Versions, AWorkerOfAnotherIsNamedWithBoth) {

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "coordinator/cluster/deployment.h"
+#include "coordinator/planner/tensor_split.h"
 #include "proto/wire.h"
 #include "tests/coordinator/cluster/rig.h"
 
@@ -25,6 +26,7 @@ constexpr int kUsed = 4;
 struct Cut {
   uint32_t first_layer, end_layer;
   std::vector<size_t> holders;
+  bool are_partners = false;  // with equal portions, in place of experts of their own
 };
 
 Plan plan_of(size_t workers, const std::vector<Cut>& cuts) {
@@ -33,6 +35,18 @@ Plan plan_of(size_t workers, const std::vector<Cut>& cuts) {
             .pipeline = {.capacity = kCapacity}};
   for (const Cut& cut : cuts) {
     Stage& stage = plan.stages.emplace_back(Stage{cut.holders[0], cut.first_layer, cut.end_layer});
+    if (cut.are_partners) {
+      const ModelLayout layout = read_layout(gguf::File(test_model("tiny-qwen35moe")));
+      for (const Portion& portion :
+           planning::deal_portions(layout, std::vector(cut.holders.size(), 1.0))) {
+        const size_t worker = cut.holders[stage.partners.size()];
+        stage.partners.push_back({worker, portion});
+        plan.shares[worker] =
+            share_of_layers(layout.config, cut.first_layer, cut.end_layer, portion);
+      }
+      stage.least_overlapped_tokens = 2;
+      continue;
+    }
     plan.shares[stage.owner].first_layer = cut.first_layer;
     plan.shares[stage.owner].end_layer = cut.end_layer;
     for (const size_t holder : cut.holders) stage.holdings.push_back({.worker = holder});
@@ -117,7 +131,7 @@ class Driver {
 
 const std::vector<Cut> kWhole = {{0, kLayers, {0}}};
 
-TEST(Exchange, StagesWithExpertHostsMatchOneWorkerWithManyStepsInFlight) {
+TEST(Exchange, StagesWithHostsOrPartnersMatchOneWorkerWithManyStepsInFlight) {
   constexpr uint64_t kSteps = 24;
   Driver whole(1, kWhole);
   std::vector<std::vector<float>> expected;
@@ -129,6 +143,7 @@ TEST(Exchange, StagesWithExpertHostsMatchOneWorkerWithManyStepsInFlight) {
   const std::vector<std::pair<size_t, std::vector<Cut>>> plans = {
       {2, {{0, 4, {0, 1}}, {4, 8, {1, 0}}}},                            // each hosts the other's
       {3, {{0, 3, {0, 2}}, {3, 8, {1, 2}}}},                            // a third hosts for both
+      {5, {{0, 3, {0, 1, 2}, true}, {3, 8, {4, 3}, true}}},             // two teams of partners
       {3, {{0, 2, {0, 1, 2}}, {2, 5, {1, 2, 0}}, {5, 8, {2, 0, 1}}}}};  // all host for all
   for (const auto& [count, cuts] : plans) {
     Driver driver(count, cuts);
@@ -187,7 +202,7 @@ TEST(Protocol, AStepWithTooManyOutputsIsRefusedBeforeItsMasksAreUnpacked) {
 }
 
 TEST(Protocol, StepsWithRandomBytesChangedAreAllAnswered) {
-  Driver driver(2, {{0, 4, {0, 1}}, {4, 8, {1}}});
+  Driver driver(4, {{0, 2, {0, 1}}, {2, 4, {1}}, {4, 8, {2, 3}, true}});
   std::mt19937 random(1);
   for (uint64_t number = 1; number <= 300;) {
     std::string bytes = step_of(number).SerializeAsString();
@@ -242,6 +257,43 @@ TEST(Protocol, ABadExpertCallGetsAnErrorAndAStrangersLinkIsClosed) {
   send([](auto& message, auto&) { message.set_session(kSession + 1); });
   driver.run_until([&] { return ended; });
   EXPECT_FALSE(sums);
+}
+
+TEST(Protocol, APartnersBadSumsFailOnlyTheirStep) {
+  Driver driver(3, {{0, kLayers, {0, 1, 2}, true}});
+  driver.send(step_of(1));
+  const std::vector<float> expected = driver.next_logits();
+  const PeerStream::Ptr link = driver.loop.dial_peer(driver.rig.options.workers[1]);
+  bool echoed = false;
+  link->on_message = [&](v1::PeerMessage&) { echoed = true; };
+
+  using Spoil = std::function<void(v1::PartialSums&)>;
+  const std::vector<std::pair<std::string, Spoil>> cases = {
+      {"0 terms where", [](v1::PartialSums&) {}},
+      {"out of turn", [](v1::PartialSums& sums) { sums.set_layer(7); }},
+      {"its device failed", [](v1::PartialSums& sums) { sums.set_error("its device failed"); }}};
+  for (uint64_t number = 8; const auto& [cause, spoil] : cases) {
+    v1::PeerMessage message;
+    message.set_session(kSession);
+    message.set_epoch(kEpoch);
+    message.mutable_sums()->set_step(number);
+    spoil(*message.mutable_sums());
+    for (const uint32_t sender : {99, 1, 2}) {
+      message.mutable_sums()->set_sender(sender);
+      link->send(message);
+    }
+    message.mutable_probe();
+    link->send(message);
+    driver.run_until([&] { return std::exchange(echoed, false); });
+
+    driver.send(step_of(number));
+    EXPECT_THAT(driver.next_report().step_result().error(), HasSubstr(cause));
+    v1::Step again = step_of(1);
+    again.set_number(number + 1);
+    driver.send(again);
+    EXPECT_EQ(driver.next_logits(), expected);
+    number += 2;
+  }
 }
 
 TEST(Protocol, ALoadThatCannotWorkIsAFault) {

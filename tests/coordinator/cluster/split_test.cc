@@ -1,6 +1,7 @@
 // However a model is divided, its answers are one worker's.
 #include <cmath>
 #include <fstream>
+#include <numeric>
 
 #include "tests/coordinator/cluster/rig.h"
 
@@ -32,6 +33,16 @@ void expect_identical(const std::vector<Answer>& actual, const std::vector<Answe
   }
 }
 
+void expect_within_a_thousandth(const std::vector<Answer>& actual,
+                                const std::vector<Answer>& expected) {
+  for (size_t i = 0; i < expected.size(); ++i) {
+    ASSERT_EQ(actual[i].tokens, expected[i].tokens);
+    for (size_t row = 0; row < expected[i].logits.size(); ++row) {
+      EXPECT_LT(largest_difference(actual[i].logits[row], expected[i].logits[row]), 0.001);
+    }
+  }
+}
+
 class LayerSplit : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(LayerSplit, GivesOneWorkersLogitsBitForBit) {
@@ -56,17 +67,46 @@ TEST_P(ExpertSplit, IsWithinAThousandthOfOneWorkerAndTheSameEveryTime) {
     rig.options.plan.split = Split::kExperts;
     const std::vector<Answer> actual = answers(rig.ready());
     EXPECT_GT(rig.cluster->placement()->plan.stages.at(0).holdings.size(), 1U);
-    for (size_t i = 0; i < expected.size(); ++i) {
-      ASSERT_EQ(actual[i].tokens, expected[i].tokens);
-      for (size_t row = 0; row < expected[i].logits.size(); ++row) {
-        EXPECT_LT(largest_difference(actual[i].logits[row], expected[i].logits[row]), 0.001);
-      }
-    }
+    expect_within_a_thousandth(actual, expected);
     expect_identical(answers(*rig.cluster), actual);
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, ExpertSplit, ::testing::Values("tiny-qwen35moe", "tiny-qwen3moe"));
+
+class TensorSplit : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(TensorSplit, IsWithinAThousandthOfOneWorkerAndTheSameEveryTime) {
+  const std::vector<Answer> expected = answers(Rig(test_model(GetParam()), 1).ready());
+  for (const auto& [count, stage_workers] : {std::pair(2U, 2U), {3, 3}, {4, 2}}) {
+    Rig rig(test_model(GetParam()), count);
+    rig.options.plan.split = Split::kTensor;
+    rig.options.plan.stage_workers = stage_workers;
+    const std::vector<Answer> actual = answers(rig.ready());
+    const std::vector<Stage> stages = rig.cluster->placement()->plan.stages;
+    EXPECT_EQ(stages.size(), count / stage_workers);
+    EXPECT_EQ(stages.back().partners.size(), stage_workers);
+    expect_within_a_thousandth(actual, expected);
+    expect_identical(answers(*rig.cluster), actual);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, TensorSplit,
+                         ::testing::Values("tiny-qwen35", "tiny-qwen35-heads",
+                                           "tiny-qwen35moe-split", "tiny-qwen3moe", "tiny-llama"));
+
+TEST(Usage, CountsPartnersPicksOnce) {
+  Rig rig(test_model("tiny-qwen3moe"), 2);
+  rig.options.plan.split = Split::kTensor;
+  Cluster& cluster = rig.ready();
+  ask(cluster, request(1, 5));
+  wait_until([&] {
+    const std::vector<WorkerStatus> workers = cluster.status().workers;
+    return workers[0].steps == 5 && workers[1].steps == 5;
+  });
+  const std::vector<uint64_t> picks = cluster.status().expert_picks->at(0);
+  EXPECT_EQ(std::reduce(picks.begin(), picks.end()), 5U * 2);
+}
 
 TEST(Usage, CountsEachPickOnceAtItsHostAndNoWarmUp) {
   Rig rig(test_model("tiny-qwen35moe"), 2);
@@ -120,7 +160,7 @@ TEST(WorkerMemory, TwoServeWhatNeitherCouldAndTooLittleIsRefusedBeforeLoading) {
   EXPECT_THAT(ask(*rig.cluster, request(3, 1)).error, HasSubstr("does not fit"));
 
   rig.add_worker(small);
-  expect_identical(answers(rig.ready()), expected);
+  expect_within_a_thousandth(answers(rig.ready()), expected);
 }
 
 TEST(NotANumber, FailsOnlyItsRequestAndNamesTheStage) {
@@ -134,8 +174,10 @@ TEST(NotANumber, FailsOnlyItsRequestAndNamesTheStage) {
       .seekp(static_cast<std::streamoff>(offset))
       .write(reinterpret_cast<const char*>(&nan), sizeof nan);
 
-  for (const size_t count : {1, 2}) {
+  for (const auto& [count, split] :
+       {std::pair(1, Split::kLayers), {2, Split::kLayers}, {2, Split::kTensor}}) {
     Rig rig(model, count);
+    rig.options.plan.split = split;
     const std::vector<Answer> expected = answers(rig.ready());
     GenerationRequest poisoned = request(60, 5);
     poisoned.prompt[3] = kPoisoned;

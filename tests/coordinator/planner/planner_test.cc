@@ -99,6 +99,10 @@ TEST(Snapshots, TakeOnlyTheMemoryThatCanBeSpared) {
   // A quarter of that context is worth seven.
   EXPECT_EQ(capacity(tight).snapshots, 7);
   EXPECT_GE(capacity(tight).pages * kPageTokens, 75'000);
+  EXPECT_EQ(capacity(tight, {.longest_sequence = 60'000}).snapshots, 7);
+  EXPECT_EQ(capacity(tight, {.longest_sequence = 90'000}).pages * kPageTokens, 100'096);
+  // It is too long anyway, but a shorter one may be open too.
+  EXPECT_EQ(capacity(tight, {.longest_sequence = 110'000}).pages * kPageTokens, 100'096);
 }
 
 TEST(Snapshots, BeyondAFewDoNotPushLayersOffAQuickWorker) {
@@ -155,7 +159,8 @@ TEST(Auto, LeavesAUselessWorkerSpare) {
 TEST(Auto, SplitsExpertsOnlyOverALinkQuickEnough) {
   const ModelLayout layout = layout_of(k122B);
   const auto split_over = [&](const Link& link) {
-    return checked_plan(layout, Workers(2, gpu(120 * kGiB, 100e9, link))).split;
+    return checked_plan(layout, Workers(2, gpu(120 * kGiB, 100e9, link)), {.stage_workers = 1})
+        .split;
   };
   EXPECT_EQ(split_over({5e-6, 25e9}), Split::kExperts);
   EXPECT_EQ(split_over(kGigabit), Split::kLayers);
@@ -164,7 +169,7 @@ TEST(Auto, SplitsExpertsOnlyOverALinkQuickEnough) {
 TEST(Auto, UsesLinksMeasuredBetweenWorkers) {
   Workers workers(2, gpu(120 * kGiB, 100e9, kGigabit));
   workers[1].peers[0] = {5e-6, 25e9};
-  EXPECT_EQ(checked_plan(layout_of(k122B), workers).split, Split::kExperts);
+  EXPECT_EQ(checked_plan(layout_of(k122B), workers).split, Split::kTensor);
 }
 
 TEST(Auto, LetsABigSlowBoxHostExpertsForASmallFastOne) {
@@ -181,7 +186,7 @@ TEST(Auto, SplitsExpertsWhereNoWholeLayerFits) {
   shape.layers = 4;
   const ModelLayout layout = layout_of(shape);
   const Workers workers(8, gpu(5 * kGiB / 4, 200e9, kGigabit));
-  EXPECT_EQ(checked_plan(layout, workers).split, Split::kExperts);
+  EXPECT_EQ(checked_plan(layout, workers, {.stage_workers = 1}).split, Split::kExperts);
 }
 
 TEST(Experts, LeaveNeitherOfTwoEqualWorkersAbove70PercentOfTheFile) {

@@ -74,9 +74,11 @@ class BruteForce {
     return best;
   }
 
-  double planned(Split split) const {
+  double planned(Split split, uint32_t stage_workers = 0) const {
+    PlanOptions asked = options(split);
+    asked.stage_workers = stage_workers;
     try {
-      return checked_plan(layout_, workers_, options(split)).prediction.seconds;
+      return checked_plan(layout_, workers_, asked).prediction.seconds;
     } catch (const Error&) {
       return kNever;
     }
@@ -147,7 +149,8 @@ TEST(Search, FindsTheQuickestLayerSplit) {
     const BruteForce brute(layout, random_workers(layout, 1 + trial % 4, 0.6, random));
     EXPECT_DOUBLE_EQ(brute.planned(Split::kLayers), brute.in_order());
     const double best = brute.in_any_order();
-    EXPECT_GE(brute.planned(Split::kAuto), best);
+    EXPECT_GE(brute.planned(Split::kAuto, 1), best);
+    EXPECT_LE(brute.planned(Split::kAuto, 1), 1.005 * best);
     EXPECT_LE(brute.planned(Split::kAuto), 1.005 * best);
     refusals += best == kNever ? 1 : 0;
   }

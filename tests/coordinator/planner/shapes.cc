@@ -129,16 +129,27 @@ Plan checked_plan(const ModelLayout& layout, const std::vector<WorkerDescription
   const ModelConfig& config = layout.config;
   Plan plan = make_plan(layout, workers, options);
   uint32_t next_layer = 0;
+  std::vector<int> holders(size_t{config.layers()} * config.moe.experts);
   for (const Stage& stage : plan.stages) {
     const Share& share = plan.shares.at(stage.owner);
     EXPECT_TRUE(share.owns_layers());
     EXPECT_EQ(share.first_layer, next_layer);
     next_layer = share.end_layer;
+    if (stage.partners.empty()) continue;
+    std::vector<Portion> portions;
+    for (const Partner& partner : stage.partners) {
+      portions.push_back(partner.portion);
+      EXPECT_EQ(plan.shares.at(partner.worker),
+                share_of_layers(config, share.first_layer, share.end_layer, partner.portion));
+    }
+    check_adjoin(config, portions);
+    for (size_t index = 0; index < size_t{stage.layers()} * config.moe.experts; ++index) {
+      ++holders.at(size_t{stage.first_layer} * config.moe.experts + index);
+    }
   }
   EXPECT_EQ(next_layer, config.layers());
   EXPECT_EQ(plan.pipeline.stages, plan.stages.size());
 
-  std::vector<int> holders(size_t{config.layers()} * config.moe.experts);
   for (size_t worker = 0; worker < workers.size(); ++worker) {
     EXPECT_TRUE(plan.uses(worker) || options.split == Split::kAuto);
     if (!plan.uses(worker)) continue;
@@ -147,6 +158,7 @@ Plan checked_plan(const ModelLayout& layout, const std::vector<WorkerDescription
     const uint64_t bytes = footprint(layout, share, plan.pipeline.capacity).total();
     EXPECT_EQ(plan.footprints[worker].total(), bytes);
     EXPECT_LE(bytes, workers[worker].memory_bytes) << "worker " << worker;
+    if (share.portion) continue;
     for (const auto& [layer, experts] : share.experts) {
       for (const uint32_t expert : experts) ++holders.at(layer * config.moe.experts + expert);
     }

@@ -1,3 +1,3 @@
 shoal_test(scheduler_test
-  SOURCES scheduler_test.cc simulation.cc simulation_test.cc
+  SOURCES drafts_test.cc pace_test.cc reuse_test.cc scheduler_test.cc simulation.cc simulation_test.cc
   LIBRARIES shoal_scheduler)

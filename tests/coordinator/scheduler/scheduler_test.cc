@@ -57,6 +57,37 @@ TEST_F(SchedulerTest, AsksForWhatTheRequestWants) {
   EXPECT_THAT(events(), ElementsAre("1 started", "1 token 7", "1 token 8 end"));
 }
 
+TEST_F(SchedulerTest, ReplaysAloneARequestThatWasInFlightAtTwoFaultsAndFailsItAtTheFourth) {
+  uint64_t epoch = 1;
+  const auto lose = [&] {
+    scheduler_.lose_epoch("worker a was lost");
+    scheduler_.begin_epoch(++epoch, pipeline_of(1, 8, 4));
+  };
+  scheduler_.submit(1, {.prompt = {4}, .max_tokens = 3});
+  scheduler_.submit(2, {.prompt = {5}});
+  for (int fault = 0; fault < 2; ++fault) {
+    EXPECT_THAT(step().batch.tokens, ElementsAre(4, 5));
+    lose();
+  }
+  EXPECT_THAT(step().batch.tokens, ElementsAre(4));
+  scheduler_.step_done(epoch, 1, {{{6}}});
+  EXPECT_THAT(step().batch.tokens, ElementsAre(6));
+  scheduler_.step_done(epoch, 2, {{{7}}});
+  EXPECT_THAT(step().batch.tokens, ElementsAre(5));
+  lose();
+  // A token from the replay does not clear it.
+  EXPECT_THAT(step().batch.tokens, ElementsAre(5));
+  scheduler_.step_done(epoch, 1, {{{3}}});
+  EXPECT_THAT(step().batch.tokens, ElementsAre(3));
+  lose();
+  EXPECT_THAT(step().batch.tokens, ElementsAre(4, 6, 7));
+  scheduler_.step_done(epoch, 1, {{{8}}});
+  EXPECT_THAT(events(), ElementsAre("1 started", "2 started", "1 token 6", "1 token 7", "2 token 3",
+                                    AllOf(StartsWith("2 failed"), HasSubstr("4 times in a row"),
+                                          HasSubstr("worker a was lost")),
+                                    "1 token 8 length"));
+}
+
 TEST_F(SchedulerTest, HoldsOnlyAConstrainedRequestForItsMaskAndKeepsThatThroughAReplay) {
   scheduler_.submit(1, {.prompt = {4}, .constraint = fake_constraint()});
   scheduler_.submit(2, {.prompt = {5}, .max_tokens = 1});

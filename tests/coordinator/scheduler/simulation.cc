@@ -188,7 +188,7 @@ void Simulation::begin_epoch(const Pipeline& pipeline) {
 void Simulation::crash() {
   if (scheduler.stats().steps_in_flight > 0) ++epochs_cut_short;
   crashed_ = true;
-  scheduler.end_epoch();
+  scheduler.lose_epoch("a stage failed");
 }
 
 void Simulation::run() {
@@ -220,7 +220,9 @@ void Simulation::dispatch(const Step& step) {
   }
   if (step_fails()) {
     // The first stage says so at once, ahead of earlier steps' answers.
-    at(now, [this, step] { scheduler.step_failed(step.epoch, step.number, "a stage failed"); });
+    at(now, [this, epoch = epoch_, number = step.number] {
+      scheduler.step_failed(epoch, number, "a stage failed");
+    });
     return;
   }
 
@@ -228,11 +230,19 @@ void Simulation::dispatch(const Step& step) {
   for (double& free_at : free_at_) {
     time = free_at = std::max(time, free_at) + work / pipeline_.stages;
   }
+  if (step_kills(step)) {
+    at(time, [this, epoch = epoch_] {
+      if (epoch != epoch_) return;
+      crash();
+      begin_epoch(pipeline_);
+    });
+    return;
+  }
   SpoiledSegments spoiled;
   for (uint32_t index = 0; index < step.batch.segments.size(); ++index) {
     if (segment_spoils()) spoiled[index] = "a stage failed";
   }
-  const auto deliver = [this, epoch = step.epoch, number = step.number, spoiled,
+  const auto deliver = [this, epoch = epoch_, number = step.number, spoiled,
                         results = worker_->run(step, spoiled)] {
     if (crashed_ || epoch != epoch_) ++stale_answers;
     scheduler.step_done(epoch, number, results, spoiled);

@@ -99,6 +99,8 @@ class Simulation {
   uint64_t rows = 0;  // in all the batches
   // Faults, asked about for each step.
   std::function<bool()> step_fails = [] { return false; };
+  // If so, its epoch ends in a crash, and another begins.
+  std::function<bool(const Step&)> step_kills = [](const Step&) { return false; };
   std::function<bool()> segment_spoils = [] { return false; };
   std::function<double()> answer_delay = [] { return 0.0; };
   // What the faults came to.

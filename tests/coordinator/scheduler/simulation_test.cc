@@ -1,34 +1,12 @@
-// The scheduler under load: random schedules for safety, and set scenes for speed and fairness.
-#include "tests/coordinator/scheduler/simulation.h"
-
+// The scheduler through random schedules of requests and faults.
 #include <algorithm>
 #include <iterator>
 #include <random>
 
-#include "tests/support/support.h"
+#include "tests/coordinator/scheduler/scenes.h"
 
 namespace shoal::testing {
 namespace {
-
-using ::testing::AllOf;
-using ::testing::Each;
-using ::testing::Gt;
-using ::testing::Lt;
-
-void expect_right_answers(const Simulation& simulation, uint32_t context_tokens) {
-  for (const auto& [id, transcript] : simulation.transcripts) {
-    std::vector<Token> expected = expected_answer(transcript.request, context_tokens);
-    if (transcript.finish == FinishReason::kCancelled || transcript.error == "a stage failed") {
-      expected.resize(std::min(expected.size(), transcript.answer.size()));
-    } else {
-      ASSERT_FALSE(expected.empty());
-      const bool ended = std::ranges::count(transcript.request.end_tokens, expected.back()) != 0;
-      ASSERT_EQ(transcript.finish, ended ? FinishReason::kEndToken : FinishReason::kLength)
-          << "request " << id << ": " << transcript.error;
-    }
-    ASSERT_EQ(transcript.answer, expected) << "request " << id;
-  }
-}
 
 struct Tally {
   std::map<FinishReason, int> finishes;
@@ -188,6 +166,37 @@ TEST(RandomSchedules, TenThousandWithCrashesDelaysAndStaleAnswers) {
   EXPECT_GT(tally.repeated_answers, 30000);
 }
 
+// Every fifth request crashes a worker whenever its first, second or third token is asked for.
+TEST(RandomSchedules, OnlyTheRequestsThatCrashWorkersFail) {
+  constexpr uint32_t kRequests = 15;
+  constexpr uint32_t kPromptTokens = 70;
+  const auto is_fatal = [](uint64_t id) { return id % 5 == 0; };
+  for (uint32_t seed = 0; seed < 300 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(concat("seed ", seed));
+    std::mt19937 random(seed);
+    const Pipeline pipeline = pipeline_of(1 + seed % 4, 4 + seed % 30, 1 + seed % 7);
+    Simulation simulation(pipeline);
+    uint32_t fatal_steps = 0;
+    simulation.step_kills = [&](const Step& step) {
+      const bool fatal = std::ranges::any_of(step.samples, [&](const SampleRequest& sample) {
+        return is_fatal(sample.params.seed) && sample.position == kPromptTokens + seed % 3;
+      });
+      return fatal && ++fatal_steps < 1000;
+    };
+    for (uint32_t index = 0; index < kRequests; ++index) {
+      simulation.at(static_cast<double>(random() % 2000), [&] {
+        simulation.submit(request_of(kPromptTokens, 40, simulation.transcripts.size() + 1));
+      });
+    }
+    simulation.run();
+    expect_right_answers(simulation, pipeline.context_tokens);
+    for (const auto& [id, transcript] : simulation.transcripts) {
+      EXPECT_EQ(transcript.finish == FinishReason::kFailed, is_fatal(id)) << "request " << id;
+    }
+    EXPECT_LE(simulation.epochs_cut_short, kRequests) << "five for each fatal request";
+  }
+}
+
 TEST(FakeWorker, AnswersWronglyFromAWrongPageSlotOrSnapshot) {
   using Kind = CacheCommand::Kind;
   const auto token_after = [](const Segment& second, std::vector<CacheCommand> commands = {}) {
@@ -205,321 +214,6 @@ TEST(FakeWorker, AnswersWronglyFromAWrongPageSlotOrSnapshot) {
   EXPECT_NE(token_after({0, 60, 1, 1, {0, 3}}), right);
   EXPECT_NE(token_after({1, 60, 1, 1, {0, 1}}), right);
   EXPECT_NE(token_after({1, 60, 1, 1, {0, 1}}, {{Kind::kRestore, 0, 1, 60}}), right);
-}
-
-// About what a CPU makes of a dense model and of a MoE.
-constexpr ChunkCosts kDense{.overhead = 8, .doubling_depth = 16000};
-constexpr ChunkCosts kMoe{.overhead = 45, .doubling_depth = 8000};
-
-Pipeline roomy(uint32_t stages, const ChunkCosts& costs) {
-  Pipeline pipeline = pipeline_of(stages, 1024, 64);
-  pipeline.costs = costs;
-  return pipeline;
-}
-
-double prefill_time(uint32_t stages, const ChunkCosts& costs, uint32_t tokens) {
-  Simulation simulation(roomy(stages, costs));
-  simulation.submit(request_of(tokens, 1));
-  simulation.run();
-  return simulation.now;
-}
-
-TEST(Prefill, FlowsThroughTheStagesTogether) {
-  const auto gain = [](uint32_t stages, const ChunkCosts& costs, uint32_t tokens) {
-    return prefill_time(1, costs, tokens) / prefill_time(stages, costs, tokens);
-  };
-  EXPECT_GT(gain(2, kMoe, 4096), 1.75);
-  EXPECT_GT(gain(2, kDense, 4096), 1.85);
-  EXPECT_GT(gain(2, kMoe, 512), 1.25);
-  EXPECT_GT(gain(2, kDense, 512), 1.55);
-  EXPECT_GT(gain(8, kMoe, 16384), 6);
-  EXPECT_GE(gain(2, kMoe, 40), 1);
-}
-
-TEST(Prefill, IsAboutAsQuickAsWithTheBestFixedChunk) {
-  for (const uint32_t stages : {2, 4, 16}) {
-    for (const uint32_t tokens : {512, 4096}) {
-      double best = 1e30;
-      for (uint32_t chunk = 8; chunk <= 512; chunk += 8) {
-        std::vector<double> ends(stages + 1);
-        for (uint32_t first = 0; first < tokens; first += chunk) {
-          const double work = kMoe.overhead + kMoe.work(first, std::min(tokens, first + chunk));
-          for (uint32_t stage = 1; stage <= stages; ++stage) {
-            ends[stage] = std::max(ends[stage], ends[stage - 1]) + work / stages;
-          }
-        }
-        best = std::min(best, ends.back());
-      }
-      EXPECT_LT(prefill_time(stages, kMoe, tokens), 1.03 * best) << stages << " " << tokens;
-    }
-  }
-}
-
-TEST(Prefill, ChunksShrinkAsAttentionGrows) {
-  Simulation simulation(roomy(4, {.overhead = 20, .doubling_depth = 2048}));
-  simulation.submit(request_of(4096, 1));
-  simulation.run();
-  const std::vector<Batch>& chunks = simulation.batches;
-  EXPECT_GT(chunks.front().rows(), 2 * chunks[chunks.size() - 2].rows());
-}
-
-TEST(Streams, SpreadOverTheStagesAndStaySpread) {
-  for (const uint32_t stages : {2, 3, 4}) {
-    Simulation simulation(roomy(stages, kDense));
-    // They start bunched, and every other one leaves early.
-    for (uint32_t index = 0; index < 6 * stages; ++index) {
-      simulation.submit(request_of(2, index % 2 == 0 ? 200 : 20 + index, index));
-    }
-    simulation.run();
-    std::vector<uint32_t> rows;
-    for (uint32_t step = 60 * stages; step < 180 * stages; ++step) {
-      rows.push_back(simulation.batches.at(step).rows());
-    }
-    EXPECT_THAT(rows, Each(3)) << stages << " stages";
-    // With every stage busy, a token takes one pass of three rows.
-    const std::vector<double>& times = simulation.transcripts[1].times;
-    EXPECT_NEAR((times[170] - times[70]) / 100, kDense.overhead + 3, 0.1);
-  }
-}
-
-TEST(Streams, AreNotStalledByALongPrompt) {
-  Simulation simulation(roomy(2, kMoe));
-  const RequestId stream = simulation.submit(request_of(10, 400));
-  simulation.at(500, [&] { simulation.submit(request_of(8000, 1)); });
-  simulation.run();
-  const std::vector<double>& times = simulation.transcripts[stream].times;
-  ASSERT_GT(times.back(), simulation.transcripts[stream + 1].times.at(0));
-  for (size_t index = 1; index < times.size(); ++index) {
-    ASSERT_LT(times[index] - times[index - 1], 5 * kMoe.overhead) << "token " << index;
-  }
-}
-
-TEST(Fairness, AShortPromptPassesALongOne) {
-  Simulation simulation(roomy(2, kMoe));
-  simulation.submit(request_of(16000, 1));
-  simulation.at(1000, [&] { simulation.submit(request_of(100, 1)); });
-  simulation.run();
-  EXPECT_LT(simulation.transcripts[2].times.at(0) - 1000, 0.1 * simulation.now);
-}
-
-// Keeps `clients` short requests live until the request `until` has ended, or for far too long.
-void flood(Simulation& simulation, uint32_t clients, RequestId until,
-           const GenerationRequest& request) {
-  simulation.at(simulation.now + 10, [=, &simulation] {
-    if (simulation.transcripts[until].finish || simulation.now > 2e5) return;
-    const SchedulerStats stats = simulation.scheduler.stats();
-    if (stats.running_requests + stats.waiting_requests <= clients) simulation.submit(request);
-    flood(simulation, clients, until, request);
-  });
-}
-
-TEST(Fairness, ShortPromptsDoNotStarveALongOne) {
-  Simulation simulation(roomy(2, kDense));
-  const RequestId id = simulation.submit(request_of(4000, 1));
-  flood(simulation, 30, id, request_of(100, 1));
-  simulation.run();
-  EXPECT_LT(simulation.transcripts[id].times.at(0), 5 * prefill_time(2, kDense, 4000));
-}
-
-TEST(Fairness, SmallRequestsPassOneThatWaitsForTheWholePoolButNotForEver) {
-  Simulation simulation(pipeline_of(2, 32, 8));
-  const RequestId elder = simulation.submit(request_of(10, 100));
-  const RequestId large = simulation.submit(request_of(1000, 24));
-  flood(simulation, 5, large, request_of(10, 10));
-  simulation.run();
-  expect_right_answers(simulation, 1024);
-  const double elder_end = simulation.transcripts[elder].times.back();
-  EXPECT_LT(simulation.transcripts[large + 1].times.back(), elder_end);
-  EXPECT_LT(simulation.transcripts[large].times.back(), elder_end + 2000);
-}
-
-TEST(FullPool, EverySequenceMayGrowToAllOfItWithoutThrashing) {
-  constexpr uint32_t kRequests = 12;
-  Simulation simulation(pipeline_of(2, 32, 8));
-  for (uint32_t seed = 0; seed < kRequests; ++seed) {
-    simulation.submit(request_of(20, UINT32_MAX, seed));
-  }
-  simulation.run();
-  expect_right_answers(simulation, 1024);
-  EXPECT_EQ(simulation.transcripts[kRequests].answer.size(), 1004);
-  EXPECT_GT(simulation.scheduler.stats().preemptions, 0);
-  EXPECT_LT(simulation.rows, 2 * kRequests * 1024);
-}
-
-Pipeline hybrid(uint32_t snapshots = 64) {
-  Pipeline pipeline = roomy(2, kMoe);
-  pipeline.recurrent = true;
-  pipeline.capacity.snapshots = snapshots;
-  return pipeline;
-}
-
-// A prompt of messages, each given by its length and a seed. The gateway's landmarks are the first
-// and last boundaries.
-GenerationRequest chat_of(const std::vector<std::pair<uint32_t, uint64_t>>& messages,
-                          uint32_t max_tokens = 1) {
-  GenerationRequest chat{.max_tokens = max_tokens, .tenant = 0};
-  for (const auto& [length, seed] : messages) {
-    if (!chat.prompt.empty())
-      chat.boundaries.push_back({static_cast<uint32_t>(chat.prompt.size())});
-    std::ranges::copy(request_of(length, 1, seed).prompt, std::back_inserter(chat.prompt));
-  }
-  if (messages.size() > 1)
-    chat.boundaries.front().landmark = chat.boundaries.back().landmark = true;
-  return chat;
-}
-
-const Transcript& run_alone(Simulation& simulation, const GenerationRequest& request) {
-  const RequestId id = simulation.submit(request);
-  simulation.run();
-  return simulation.transcripts[id];
-}
-
-uint32_t cached(Simulation& simulation, const GenerationRequest& request) {
-  return run_alone(simulation, request).cached_tokens;
-}
-
-TEST(Reuse, GoesToTheTokenWithoutRecurrentStateAndToTheBoundaryWithIt) {
-  for (const bool recurrent : {false, true}) {
-    Simulation simulation(recurrent ? hybrid() : roomy(2, kMoe));
-    GenerationRequest chat = chat_of({{1000, 1}, {100, 2}, {100, 3}, {100, 4}, {4, 5}});
-    EXPECT_EQ(cached(simulation, chat), 0);
-    EXPECT_EQ(cached(simulation, chat), recurrent ? 1300 : 1303);
-    chat.prompt[1170] ^= 1;
-    EXPECT_EQ(cached(simulation, chat), recurrent ? 1100 : 1170);
-    // That left a snapshot where the two prompts part.
-    chat.prompt[1170] ^= 2;
-    EXPECT_EQ(cached(simulation, chat), 1170);
-    chat.tenant = 1;
-    EXPECT_EQ(cached(simulation, chat), 0);
-    expect_right_answers(simulation, UINT32_MAX);
-  }
-}
-
-TEST(Reuse, BoundariesAddNoSteps) {
-  const auto steps = [](const GenerationRequest& request) {
-    Simulation simulation(hybrid());
-    run_alone(simulation, request);
-    return simulation.batches.size();
-  };
-  EXPECT_EQ(steps(chat_of({200, {20, 1}})), steps(request_of(4000, 1)));
-}
-
-TEST(Reuse, AToolLoopGoesOnFromTheLastTokenGenerated) {
-  Simulation simulation(hybrid());
-  GenerationRequest chat = chat_of({{100, 1}, {4, 2}}, 50);
-  std::ranges::copy(run_alone(simulation, chat).answer, std::back_inserter(chat.prompt));
-  chat.prompt.resize(200);
-  EXPECT_EQ(cached(simulation, chat), 153);
-}
-
-TEST(Reuse, KeepsEveryChunkThatACancelledRequestHadSent) {
-  Simulation simulation(hybrid());
-  const GenerationRequest chat = chat_of({{8000, 1}});
-  const RequestId id = simulation.submit(chat);
-  simulation.at(1000, [&] { simulation.scheduler.cancel(id); });
-  simulation.run();
-  const uint64_t sent = simulation.rows;
-  ASSERT_THAT(sent, AllOf(Gt(2000), Lt(6000)));
-  EXPECT_EQ(cached(simulation, chat), sent);
-  expect_right_answers(simulation, UINT32_MAX);
-}
-
-TEST(Reuse, APreemptedRequestKeepsWhatItsElderDidNotNeed) {
-  Simulation simulation(pipeline_of(1, 32, 2));
-  simulation.submit(chat_of({{100, 1}}, 200));
-  simulation.submit(chat_of({{700, 2}}, 300));
-  simulation.run();
-  ASSERT_GT(simulation.scheduler.stats().preemptions, 0);
-  EXPECT_LT(simulation.rows, 1300 + 200);
-}
-
-TEST(Reuse, RequestsThatComeTogetherComputeAndHoldTheirPrefixOnce) {
-  for (const bool recurrent : {false, true}) {
-    // The pool has no room for two copies, and no boundary marks where they part.
-    Pipeline pipeline = recurrent ? hybrid() : roomy(2, kMoe);
-    pipeline.capacity.pages = 160;
-    pipeline.context_tokens = 160 * kPageTokens;
-    Simulation simulation(pipeline);
-    for (uint64_t agent = 0; agent < 8; ++agent) {
-      GenerationRequest chat = chat_of({{3000, 100}, {50, agent}}, 40);
-      chat.boundaries.clear();
-      simulation.submit(chat);
-    }
-    simulation.run();
-    expect_right_answers(simulation, UINT32_MAX);
-    EXPECT_EQ(simulation.rows, 3000 + 8 * (50 + 39));
-    EXPECT_LT(simulation.transcripts[8].times.front(), simulation.transcripts[1].times.back());
-  }
-}
-
-TEST(Reuse, ABusyConversationDoesNotEvictAnIdleOne) {
-  Simulation simulation(hybrid(12));
-  const GenerationRequest idle = chat_of({{500, 1}, {100, 2}, {4, 3}});
-  run_alone(simulation, idle);
-  std::vector<std::pair<uint32_t, uint64_t>> messages = {{500, 4}};
-  for (uint64_t turn = 0; turn < 40; ++turn) {
-    messages.emplace_back(60, 10 + turn);
-    EXPECT_EQ(cached(simulation, chat_of(messages)), turn == 0 ? 0 : 499 + 60 * turn);
-  }
-  EXPECT_EQ(cached(simulation, idle), 600);
-}
-
-TEST(Reuse, ALongPromptsSnapshotsThinOutEvenly) {
-  for (const uint32_t edit : {9000, 17000, 25000}) {
-    Simulation simulation(hybrid(8));
-    GenerationRequest chat = chat_of({{30000, 1}});
-    run_alone(simulation, chat);
-    chat.prompt.resize(edit);
-    EXPECT_GT(cached(simulation, chat), edit - 7000);
-  }
-}
-
-TEST(Reuse, TheLongestIdlePagesGoFirst) {
-  Simulation simulation(pipeline_of(1, 30, 1));
-  for (const uint64_t seed : {1, 2, 3, 1, 4}) run_alone(simulation, chat_of({{320, seed}}));
-  EXPECT_EQ(cached(simulation, chat_of({{320, 1}})), 319);
-  EXPECT_EQ(cached(simulation, chat_of({{320, 2}})), 0);
-}
-
-struct Decoding {
-  double time = 0;
-  uint32_t guesses = 0;
-};
-
-// Of streams that mostly repeat themselves, or that never do.
-Decoding decode(uint32_t stages, const Capacity& drafts, uint32_t streams, bool repeats) {
-  Pipeline pipeline = roomy(stages, kDense);
-  pipeline.capacity.step_outputs = 512;
-  pipeline.capacity.draft_tokens = drafts.draft_tokens;
-  pipeline.capacity.mtp = drafts.mtp;
-  pipeline.draft_costs.row = pipeline.draft_costs.deep_row = 1 / (kDense.overhead + 1);
-  Simulation simulation(pipeline);
-  for (uint32_t seed = 0; seed < streams; ++seed) {
-    GenerationRequest request = request_of(10, streams == 1 ? 1000 : 100, seed);
-    if (repeats) request.sampling.temperature = 0;
-    simulation.submit(request);
-  }
-  simulation.run();
-  expect_right_answers(simulation, UINT32_MAX);
-  return {simulation.now, simulation.transcripts[1].guesses};
-}
-
-constexpr Capacity kNgrams{.draft_tokens = 32};
-constexpr Capacity kMtp{.draft_tokens = 3, .mtp = true};
-
-TEST(Drafts, GainWhereTheyAreRightAndMoreInPieces) {
-  const double plain = decode(1, {}, 1, true).time;
-  EXPECT_GT(plain / decode(1, kMtp, 1, true).time, 2.3);
-  EXPECT_GT(plain / decode(1, kNgrams, 1, true).time, 1.5);
-  EXPECT_LT(decode(4, kNgrams, 1, true).time, 0.95 * decode(1, kNgrams, 1, true).time);
-}
-
-TEST(Drafts, CostNextToNothingWhereTheyAreWrongOrTheStagesAreBusy) {
-  for (const Capacity& drafts : {kNgrams, kMtp}) {
-    EXPECT_LT(decode(2, drafts, 1, false).time, 1.02 * decode(2, {}, 1, false).time);
-    EXPECT_LT(decode(1, drafts, 64, true).time, 1.02 * decode(1, {}, 64, true).time);
-    EXPECT_LT(decode(1, drafts, 64, true).guesses, 10);
-  }
 }
 
 }  // namespace

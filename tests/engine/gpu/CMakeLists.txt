@@ -1,5 +1,5 @@
 find_package(Boost 1.81 CONFIG QUIET COMPONENTS context)
-if(NOT Boost_FOUND)
+if(NOT TARGET Boost::context)
   return()
 endif()
 
@@ -18,5 +18,5 @@ target_link_libraries(shoal_emulated PRIVATE shoal_program shoal_gpu_emulator)
 
 add_executable(gpu_test EXCLUDE_FROM_ALL backend_test.cc sampling_test.cc transfers_test.cc
                ../operation_conformance_test.cc ../weight_conformance_test.cc)
-target_link_libraries(gpu_test PRIVATE shoal_check shoal_gpu_emulator shoal_test_support
-                                       GTest::gtest_main)
+target_link_libraries(gpu_test PRIVATE shoal_check shoal_gpu_emulator shoal_planner
+                                       shoal_test_support GTest::gtest_main)

@@ -5,7 +5,7 @@
 #include "engine/check/self_check.h"
 #include "tests/engine/drafts.h"
 #include "tests/engine/gpu/emulator.h"
-#include "tests/engine/shards.h"
+#include "tests/engine/team.h"
 
 namespace shoal::testing {
 
@@ -78,6 +78,19 @@ TEST(GpuBackend, HasBitsThatDoNotDependOnDraftsOrSnapshots) {
   rehearsal.wander(1);
 }
 
+TEST(GpuBackend, SharesTensorsWithACpu) {
+  const Model model("tiny-qwen35moe");
+  const std::vector<SampleRequest> request = {{.params = {.temperature = 0}, .all_logits = true}};
+  const auto cpu = make_cpu_backend({1});
+  Shard whole = model.load(*cpu, model.whole());
+  Team team(model, {1, 1}, kCapacity, make_emulated_backend({}));
+  team.overlapping = true;
+  for (const Batch& batch : {step(0, 9), step(9, 1)}) {
+    const Values actual = team.sample(batch, request)[0].sample.logits;
+    EXPECT_LT(relative_error(actual, copy(whole.run(batch, {})), Errors::kRootMeanSquare), 1e-3);
+  }
+}
+
 TEST(GpuBackend, SharesLayersAndExpertsWithACpu) {
   const Model model("tiny-qwen3moe");
   const auto cpu = make_cpu_backend({1});
@@ -95,7 +108,8 @@ TEST(GpuBackend, SharesLayersAndExpertsWithACpu) {
   DirectExchange to_first(first);
   DirectExchange to_last(last);
   for (const Batch& batch : {step(0, 12), step(12, 1), step(13, 1), step(14, 1)}) {
-    const Values actual = copy(last.run(batch, first.run(batch, {}, &to_last), &to_first));
+    const Values actual =
+        copy(last.run(batch, first.run(batch, {}, {.experts = &to_last}), {.experts = &to_first}));
     EXPECT_LT(relative_error(actual, copy(whole.run(batch, {}))), 5e-3);
   }
 }

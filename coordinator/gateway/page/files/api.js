@@ -4,7 +4,7 @@ import { apiKey } from "./settings.js";
 const POLL_PATIENCE_MS = 5000;
 
 // `status` is zero if the gateway gave none.
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(message, status = 0) {
     super(message);
     this.status = status;

@@ -4,15 +4,22 @@ import { capital, count, layerRange } from "./format.js";
 
 const SHADES = 6;
 
-// Runs of layers with one owner, or with none.
+// Runs of layers with the same holders: an owner, the partners of a tensor split, or none.
 function stagesOf({ layers, workers }) {
   const stages = [];
   for (let layer = 0; layer < layers; layer += 1) {
-    const owner = workers.find((worker) => worker.first_layer <= layer && layer < worker.end_layer);
-    if (stages.length === 0 || stages.at(-1).owner !== owner) stages.push({ owner, first: layer });
+    const holders = workers.filter((worker) => worker.first_layer <= layer && layer < worker.end_layer);
+    if (stages.length === 0 || stages.at(-1).holders[0] !== holders[0]) stages.push({ holders, first: layer });
     stages.at(-1).end = layer + 1;
   }
   return stages;
+}
+
+// Where a worker's part of each of its experts begins and ends, from 0 to 1.
+function partOfExpert({ portion }, workers) {
+  if (!portion) return [0, 1];
+  const whole = Math.max(...workers.map((each) => each.portion?.expert.end ?? 0));
+  return [portion.expert.first / whole, portion.expert.end / whole];
 }
 
 // A row for each expert. A layer's most picked expert has the full colour.
@@ -21,10 +28,11 @@ function expertMap({ layers, workers, experts_per_layer: rows, expert_picks: pic
   const height = rows <= 32 ? 0.85 : 1;
   const paths = workers.flatMap((worker) => {
     const cells = Array(SHADES).fill("");
+    const [left, right] = partOfExpert(worker, workers);
     for (const [layer, experts] of Object.entries(worker.experts)) {
       for (const expert of experts) {
         const load = most[layer] > 0 ? picks[layer][expert] / most[layer] : 0;
-        cells[Math.ceil(load * (SHADES - 1))] += `M${layer} ${expert}h1v${height}h-1z`;
+        cells[Math.ceil(load * (SHADES - 1))] += `M${+layer + left} ${expert}h${right - left}v${height}h${left - right}z`;
       }
     }
     return cells.map((d, shade) =>
@@ -45,15 +53,15 @@ export function placement(cluster) {
   if (cluster.layers === 0) return [html("p", {}, "The model is not open yet.")];
   const stages = stagesOf(cluster);
   // Before the first plan, it is no fault that layers have no worker.
-  const tone = (owner) => !owner && cluster.epoch > 0 && "bad";
-  const labels = stages.map(({ owner, first, end }) =>
-    html("div", { "--layers": end - first, "data-tone": tone(owner) },
-      html("b", {}, owner?.address ?? "No worker"),
+  const tone = (holders) => holders.length === 0 && cluster.epoch > 0 && "bad";
+  const labels = stages.map(({ holders, first, end }) =>
+    html("div", { "--layers": end - first, "data-tone": tone(holders) },
+      html("b", {}, holders.map((worker) => worker.address).join(" + ") || "No worker"),
       html("span", {}, capital(layerRange(first, end)))));
-  const cells = stages.flatMap(({ owner, first, end }) => Array.from({ length: end - first }, (_, index) =>
-    html("i", {
-      class: !owner && "vacant", title: `Layer ${first + index}`, "--colour": owner?.colour, "data-tone": tone(owner),
-    })));
+  const cells = stages.flatMap(({ holders, first, end }) => Array.from({ length: end - first }, (_, index) =>
+    html("div", { class: holders.length === 0 && "vacant", title: `Layer ${first + index}`, "data-tone": tone(holders) },
+      holders.map(({ colour, portion }) =>
+        html("i", { "--colour": colour, "--part": portion ? portion.tokens.end - portion.tokens.first : 1 })))));
   const picture = [html("div", { class: "stages" }, labels), html("div", { class: "layers", "aria-hidden": "true" }, cells)];
   if (cluster.experts_per_layer === 0) return picture;
   const caption = `Under each layer are its ${count(cluster.experts_per_layer)} experts, in the colour of ` +

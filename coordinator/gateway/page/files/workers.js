@@ -10,6 +10,7 @@ const expertsOf = (worker) => sum(Object.values(worker.experts).map((held) => he
 
 function roleOf(worker) {
   const layers = worker.first_layer < worker.end_layer && layerRange(worker.first_layer, worker.end_layer);
+  if (worker.portion) return [`part of ${layers}`];
   return [layers, expertsOf(worker) > 0 && plural(expertsOf(worker), "expert")].filter(Boolean);
 }
 
@@ -39,7 +40,7 @@ export function workerCard(worker, { workers }) {
   const picks = sum(workers.map((each) => each.expert_picks));
   const gauges = !present ? [] : [
     worker.state in PROGRESS ? shareGauge(PROGRESS[worker.state], worker.progress) : shareGauge("Busy", worker.busy),
-    expertsOf(worker) > 0 && shareGauge("Expert load", picks && worker.expert_picks / picks, " of all picks"),
+    expertsOf(worker) > 0 && !worker.portion && shareGauge("Expert load", picks && worker.expert_picks / picks, " of all picks"),
     memoryGauge(worker),
   ];
   return html("article", { class: `card worker ${worker.state}`, "aria-label": worker.address, "--colour": worker.colour },
@@ -59,6 +60,6 @@ export function workerGlance(worker) {
   return html("div", { "--colour": worker.colour },
     html("b", {}, worker.address),
     html("span", { "data-tone": !ready && TONES[worker.state] }, ready ? roleOf(worker)[0] : worker.state),
-    meter([{ share }]),
-    html("span", {}, ready && `${percent(share)} busy`));
+    html("span", {}, ready && `${percent(share)} busy`),
+    meter([{ share }]));
 }

@@ -159,9 +159,13 @@ struct PackTilesKernel : NoSharedMemory {
 template <typename F>
 struct EmbedKernel : NoSharedMemory {
   static SHOAL_DEVICE void run(const Embed& c, Shared& /*shared*/) {
-    const auto row = static_cast<uint32_t>(c.step.rows[block_index().x].token);
-    const std::byte* tiles = c.table + size_t{row - row % kTileRows} * c.row_bytes;
+    const uint32_t row = c.step.rows[block_index().x].token - c.first_token;
     float* output = c.output + size_t{block_index().x} * c.columns;
+    if (row >= c.rows) {
+      for (uint32_t i = thread_index(); i < c.columns; i += kBlockThreads) output[i] = 0;
+      return;
+    }
+    const std::byte* tiles = c.table + size_t{row - row % kTileRows} * c.row_bytes;
     for (uint32_t group = thread_index(); group * F::kValues < c.columns; group += kBlockThreads) {
       typename F::Weights weights{};
       with_format<F>(c.type, [&](auto format) {

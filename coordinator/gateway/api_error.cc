@@ -1,0 +1,30 @@
+#include "coordinator/gateway/api_error.h"
+
+#include <nlohmann/json.hpp>
+
+#include "coordinator/gateway/json.h"
+
+namespace shoal::gateway {
+namespace {
+
+const char* error_type(unsigned status) {
+  if (status == 401) return "authentication_error";
+  if (status == 403) return "permission_error";
+  if (status == 404) return "not_found_error";
+  if (status == 429) return "rate_limit_error";
+  if (status == 503) return "unavailable_error";
+  return status < 500 ? "invalid_request_error" : "server_error";
+}
+
+}  // namespace
+
+std::string ApiError::json() const {
+  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  return serialize({{"error",
+                     {{"message", message},
+                      {"type", error_type(status)},
+                      {"param", or_null(param)},
+                      {"code", or_null(code)}}}});
+}
+
+}  // namespace shoal::gateway

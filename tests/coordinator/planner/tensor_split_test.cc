@@ -1,0 +1,102 @@
+#include "coordinator/planner/tensor_split.h"
+
+#include <random>
+
+#include "tests/coordinator/planner/shapes.h"
+#include "tests/support/support.h"
+
+namespace shoal::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+std::vector<Range> ranges(const std::vector<Portion>& portions, Range Portion::* range) {
+  std::vector<Range> each;
+  for (const Portion& portion : portions) each.push_back(portion.*range);
+  return each;
+}
+
+std::vector<WorkerDescription> pair_at(double round_trip, double bytes_per_second = 1.2e9) {
+  return std::vector(2, cpu(16 * kGiB, 12e9, {round_trip, bytes_per_second}));
+}
+
+// The model has 32 query heads for 2 KV heads, 16 key heads of 128, and experts 1,024 wide.
+TEST(Portions, FollowTheWeightsInWholeBlocksAndRepeatKvHeads) {
+  const ModelLayout layout = layout_of(k122B);
+  const std::vector<Portion> uneven = planning::deal_portions(layout, {{3.0, 1.0}});
+  EXPECT_THAT(ranges(uneven, &Portion::expert), ElementsAre(Range{0, 768}, Range{768, 1024}));
+  EXPECT_THAT(ranges(uneven, &Portion::key_heads), ElementsAre(Range{0, 12}, Range{12, 16}));
+
+  const std::vector<Portion> three = planning::deal_portions(layout, {{1.0, 1.0, 1.0}});
+  EXPECT_THAT(ranges(three, &Portion::heads),
+              ElementsAre(Range{0, 16}, Range{16, 24}, Range{24, 32}));
+  EXPECT_THAT(ranges(three, &Portion::expert),
+              ElementsAre(Range{0, 512}, Range{512, 768}, Range{768, 1024}));
+  // The first has its hands full with the routed experts.
+  EXPECT_THAT(ranges(three, &Portion::ffn),
+              ElementsAre(Range{0, 0}, Range{0, 512}, Range{512, 1024}));
+  for (const Portion& portion : three)
+    EXPECT_EQ(narrow(layout, portion).config.attention.kv_heads, 1U);
+}
+
+TEST(TensorSplit, IsChosenOnlyBelowTheRoundTripThatThePlannerNames) {
+  const ModelLayout layout = layout_of(kBenchMoe);
+  const Plan near = checked_plan(layout, pair_at(100e-6));
+  EXPECT_EQ(near.split, Split::kTensor);
+  EXPECT_EQ(checked_plan(layout, pair_at(5e-3)).split, Split::kLayers);
+
+  const double limit = tensor_split_round_trip(layout, pair_at(100e-6), {}, near);
+  EXPECT_EQ(checked_plan(layout, pair_at(0.9 * limit)).split, Split::kTensor);
+  EXPECT_NE(checked_plan(layout, pair_at(1.1 * limit)).split, Split::kTensor);
+  EXPECT_EQ(tensor_split_round_trip(layout, pair_at(100e-6, 1e6), {}, near), 0);
+}
+
+TEST(TensorSplit, OverlapsOnlyWhereTheWireIsSlowerThanReadingAgain) {
+  const auto least = [](const Shape& shape, double bytes_per_second) {
+    return checked_plan(layout_of(shape), pair_at(50e-6, bytes_per_second),
+                        {.split = Split::kTensor})
+        .stages[0]
+        .least_overlapped_tokens;
+  };
+  EXPECT_EQ(least(kBenchMoe, 2e9), 0U);
+  EXPECT_GT(least(k2B, 120e6), 0U);
+  EXPECT_GT(least(kBenchMoe, 120e6), 0U);
+}
+
+TEST(TensorSplit, GivesWayToMemoryAndCombinesWithLayers) {
+  const ModelLayout layout = layout_of(k122B);
+  const uint64_t bytes = file_bytes(layout);
+  const PlanOptions options{.split = Split::kTensor, .context_tokens = 4096};
+  const Plan unequal = checked_plan(layout, {gpu(bytes * 9 / 10), gpu(bytes * 4 / 10)}, options);
+  EXPECT_EQ(unequal.stages.at(0).partners.at(0).portion.expert.size(), 768U);
+
+  PlanOptions in_pairs = options;
+  in_pairs.stage_workers = 2;
+  const Plan four = checked_plan(layout, std::vector(4, gpu(bytes / 3)), in_pairs);
+  ASSERT_EQ(four.stages.size(), 2U);
+  EXPECT_EQ(four.stages[1].owner, 2U);
+  EXPECT_EQ(four.stages[1].partners.size(), 2U);
+
+  EXPECT_EQ(checked_plan(layout, {gpu(2 * bytes)}, options).split, Split::kLayers);
+  in_pairs.stage_workers = 9;
+  EXPECT_THAT([&] { make_plan(layout, std::vector(9, gpu(bytes)), in_pairs); },
+              fails_with("up to 8 workers"));
+}
+
+TEST(TensorSplit, FitsWhateverTheWorkers) {
+  Shape shape = kBenchMoe;
+  shape.experts = 16;
+  const ModelLayout layout = layout_of(shape);
+  std::mt19937 random(3);
+  for (size_t count = 2; count <= 20; count += 1 + count / 4) {
+    std::vector<WorkerDescription> workers;
+    while (workers.size() < count) {
+      workers.push_back(
+          cpu((450 + random() % 600) << 20, 1e9 * static_cast<double>(5 + random() % 50)));
+    }
+    EXPECT_EQ(checked_plan(layout, workers, {.split = Split::kTensor}).split, Split::kTensor);
+  }
+}
+
+}  // namespace
+}  // namespace shoal::testing
