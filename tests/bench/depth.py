@@ -10,58 +10,36 @@ import argparse
 import contextlib
 import json
 import shlex
-import signal
 import statistics
-import subprocess
-import tempfile
-import time
 from pathlib import Path
 
-from tests.bench.turns import Contestant
+from tests.bench.turns import Contestant, Rival
 from tests.e2e.harness import PROGRAM
 
 PROMPT = 512
 PHASES = ("prefill", "decode")
 
 
-class Sweep(contextlib.AbstractContextManager):
-    """A llama-sweep-bench, which is stopped between its rows."""
+class Sweep(Rival):
+    """A llama-sweep-bench, taken to the first of `depths`."""
 
     def __init__(self, command, depths):
-        self.folder = tempfile.TemporaryDirectory()  # for the log that it leaves
         flags = ["-c", depths[-1] + PROMPT, "-ub", PROMPT, "--output-format", "jsonl"]
-        self.process = subprocess.Popen(
-            list(map(str, command + flags)),
-            cwd=self.folder.name,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
+        super().__init__(command + flags, self.timings)
         self.rates = {phase: [] for phase in PHASES}
-        self._run_through(depths[0] - PROMPT)
+        for _ in range(depths[0] // PROMPT):
+            super().take_turn()
 
-    def __exit__(self, *_):
-        self.process.kill()
-        self.process.communicate()
-        self.folder.cleanup()
+    @staticmethod
+    def timings(line):
+        if not line.startswith('{"n_kv_max"'):
+            return None
+        row = json.loads(line)
+        return [(row[test], row[f"t_{test}"]) for test in ("pp", "tg")]
 
-    def take_turn(self, depth):
-        start = time.monotonic()
-        row = self._run_through(depth)
-        # It saves its state before it starts a row's clock, so a stop is seldom that late.
-        was_stopped_late = row["t_tg"] + row["t_pp"] > time.monotonic() - start
-        self.rates["prefill"].append(None if was_stopped_late else row["speed_pp"])
-        self.rates["decode"].append(None if was_stopped_late else row["speed_tg"])
-
-    def _run_through(self, depth):
-        self.process.send_signal(signal.SIGCONT)
-        said = []
-        for line in self.process.stdout:
-            if line.startswith('{"n_kv_max"') and (row := json.loads(line))["n_kv"] == depth:
-                self.process.send_signal(signal.SIGSTOP)
-                return row
-            said.append(line)
-        raise SystemExit("".join(said[-20:]) + f"the peer ended before a depth of {depth}")
+    def take_turn(self):
+        for phase, rate in zip(PHASES, super().take_turn(), strict=True):
+            self.rates[phase].append(rate)
 
 
 def print_rates(rates, phase):
@@ -103,9 +81,9 @@ def main():
             for name, command in (peer.split("=", 1) for peer in args.peer)
         }
         reports = {}
-        for depth in depths:
+        for _ in depths:
             for peer in peers.values():
-                peer.take_turn(depth)
+                peer.take_turn()
             for contestant in ours * len(PHASES):
                 contestant.take_turn()
                 if not contestant.wants_turn:

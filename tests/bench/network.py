@@ -1,8 +1,14 @@
-"""Two hosts on one machine: network namespaces joined by a rate-limited link. Needs root."""
+"""Two hosts on one machine: network namespaces joined by a slow or a long link. Needs root."""
 
+import collections
 import contextlib
+import fcntl
 import os
+import select
+import struct
 import subprocess
+import threading
+import time
 from dataclasses import dataclass
 
 
@@ -33,7 +39,8 @@ def run(command):
 
 @contextlib.contextmanager
 def namespaces(count):
-    hosts = [Host(f"shoal-{os.getpid()}-{i}", f"10.213.0.{i}") for i in range(1, count + 1)]
+    network = os.urandom(3).hex()
+    hosts = [Host(f"shoal-{network}-{i}", f"10.213.0.{i}") for i in range(1, count + 1)]
     with contextlib.ExitStack() as stack:
         for host in hosts:
             run(f"ip netns add {host.namespace}")
@@ -50,4 +57,41 @@ def gigabit_pair():
             host.plug_in()
             inside = f"-n {host.namespace}"
             run(f"tc {inside} qdisc add dev wire root tbf rate 1gbit burst 128kb latency 50ms")
+        yield hosts
+
+
+def open_tunnel(host):
+    """Gives the host a `wire` whose packets pass through the descriptor that is returned."""
+    tunsetiff, tun_without_headers = 0x400454CA, 0x1001
+    name = host.namespace.removeprefix("shoal-") + "-tun"
+    tunnel = os.open("/dev/net/tun", os.O_RDWR)
+    fcntl.ioctl(tunnel, tunsetiff, struct.pack("16sH22x", name.encode(), tun_without_headers))
+    run(f"ip link set {name} netns {host.namespace} name wire mtu 65000 txqueuelen 10000")
+    host.plug_in()
+    return tunnel
+
+
+def relay(ends, delay, stop):
+    under_way = collections.deque()
+    while not stop.is_set():
+        wait = max(0, under_way[0][0] - time.monotonic()) if under_way else 0.1
+        for end in select.select(ends, [], [], wait)[0]:
+            other = ends[1 - ends.index(end)]
+            under_way.append((time.monotonic() + delay, other, os.read(end, 65536)))
+        while under_way and under_way[0][0] <= time.monotonic():
+            os.write(*under_way.popleft()[1:])
+
+
+@contextlib.contextmanager
+def distant_pair(round_trip):
+    """A thread holds each packet back, since not every kernel has netem."""
+    with namespaces(2) as hosts, contextlib.ExitStack() as stack:
+        ends = [open_tunnel(host) for host in hosts]
+        for end in ends:
+            stack.callback(os.close, end)
+        stop = threading.Event()
+        thread = threading.Thread(target=relay, args=(ends, round_trip / 2, stop))
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(stop.set)
         yield hosts

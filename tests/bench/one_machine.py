@@ -1,132 +1,170 @@
-"""Shoal beside ik_llama.cpp and llama.cpp on one machine, as a table. The programs alternate.
+"""Shoal beside ik_llama.cpp and llama.cpp on one machine, as a table.
 
 python -m tests.bench.one_machine dense.gguf moe.gguf --ik FOLDER --llama FOLDER --api
 
-Each folder holds that peer's llama-bench and llama-batched-bench.
+Each folder holds that peer's llama-bench and llama-batched-bench. Shoal meets each setting of each
+peer in a duel: both stay loaded, and take short turns.
 """
 
 import argparse
 import collections
+import csv
 import os
 import random
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.bench.turns import run_json
-from tests.e2e.harness import PROGRAM, Shoal
+from tests.bench.turns import Contestant, Rival
+from tests.e2e.disruption import scratch_shoal
+from tests.e2e.harness import PROGRAM
 
 PROMPT, ANSWER = 512, 32
 STREAMS, STREAM_ANSWER = 8, 16
-EQUAL_STREAMS, VARIED_STREAMS = "8 equal streams, API", "8 varied streams, API"
-# The table's rows, and the peers' test that each is held against.
-ROWS = {
-    "prefill": "prefill",
-    "prefill, API": "prefill",
-    "decode": "decode",
-    "decode, API": "decode",
-    EQUAL_STREAMS: "streams",
-    VARIED_STREAMS: "streams",
-}
+# A hot answer keeps changing its experts.
+HOT = {"temperature": 10, "min_p": 0, "top_p": 1}
 
 
 @dataclass
 class Peer:
     name: str
     programs: Path
-    settings: list[str]  # of llama-bench; each test counts the best
+    settings: list[str]  # of llama-bench; each row counts the best
     batched_settings: str
 
-    def rates(self, model, args):
-        """Yields a test, the settings, and tokens a second."""
-        common = ["-m", model, "-t", args.threads, "-fa", 1]
-        for flags in self.settings:
-            tests = ["-p", PROMPT, "-n", ANSWER, "-r", 1, "-o", "json"]
-            rows = run_json(self.programs / "llama-bench", *common, *flags.split(), *tests)
-            for test, row in zip(["prefill", "decode"], rows, strict=True):
-                yield test, flags, row["avg_ts"]
-        if args.api:
-            command = [self.programs / "llama-batched-bench", *common]
-            command += self.batched_settings.split()
-            command += ["-c", 2048, "-npp", 1, "-ntg", STREAM_ANSWER, "-npl", STREAMS]
-            yield "streams", self.batched_settings, batched_rate(command)
 
+class Client:
+    """Gives tokens a second by its own clock, over whole requests."""
 
-def batched_rate(command):
-    # One peer leaves a log in the folder that it runs in.
-    with tempfile.TemporaryDirectory() as folder:
-        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
-        done = subprocess.run(list(map(str, command)), cwd=folder, **output)
-    table = [line.split("|") for line in done.stdout.splitlines() if line.startswith("|")]
-    if done.returncode != 0 or not table:
-        raise SystemExit(done.stdout)
-    return float(table[-1][[cell.strip() for cell in table[0]].index("S_TG t/s")])
+    def __init__(self, server):
+        self.server = server
 
-
-def bench_rates(model, args):
-    """Yields a row, tokens a second, and their share of the limit."""
-    command = [PROGRAM, "bench", "-m", model, "-t", args.threads, "--device", "cpu"]
-    command += ["-c", 1024, "-np", 1, "-p", PROMPT, "-n", ANSWER, "-r", 1, "--json"]
-    for row, test in zip(["prefill", "decode"], run_json(*command)["tests"], strict=True):
-        yield row, test["tokens_per_second"], test["share_of_limit"]
-
-
-def client_rates(server):
-    """Yields a row and tokens a second, by the client's clock over whole requests."""
-
-    def seconds(prompt, tokens, choices=1, **fields):
+    def seconds(self, prompt, tokens, choices=1, **fields):
         body = {"prompt": prompt, "max_tokens": tokens, "n": choices, "ignore_eos": True}
         start = time.perf_counter()
-        reply = server.post("/v1/completions", body | fields)
+        reply = self.server.post("/v1/completions", body | fields)
         elapsed = time.perf_counter() - start
         assert reply.json["usage"]["completion_tokens"] == tokens * choices, reply.json
         return elapsed
 
-    # Random prompts miss the prefix cache, and a hot answer keeps changing its experts.
-    def prompt(length):
-        return [random.randrange(1000) for _ in range(length)]
+    def prefill(self):
+        return PROMPT / self.seconds(uncached_prompt(PROMPT), 1)
 
-    hot = {"temperature": 10, "min_p": 0, "top_p": 1}
-    yield "prefill, API", PROMPT / seconds(prompt(PROMPT), 1)
-    yield "decode, API", ANSWER / seconds(prompt(1), ANSWER, **hot)
-    total = STREAMS * STREAM_ANSWER
-    yield VARIED_STREAMS, total / seconds(prompt(1), STREAM_ANSWER, STREAMS, **hot)
-    # What llama-batched-bench does: every stream is all token 0, so they share their experts.
-    yield EQUAL_STREAMS, total / seconds([0], STREAM_ANSWER, STREAMS, logit_bias={"0": 100})
+    def decode(self):
+        return ANSWER / self.seconds(uncached_prompt(1), ANSWER, **HOT)
+
+    def varied_streams(self):
+        seconds = self.seconds(uncached_prompt(1), STREAM_ANSWER, STREAMS, **HOT)
+        return STREAMS * STREAM_ANSWER / seconds
+
+    def equal_streams(self):
+        """As in llama-batched-bench: every stream is all token 0, so they share their experts."""
+        seconds = self.seconds([0], STREAM_ANSWER, STREAMS, logit_bias={"0": 100})
+        return STREAMS * STREAM_ANSWER / seconds
 
 
-def table_rows(model, peers, args, shoal):
-    server = None
-    if args.api:
-        flags = ["-t", args.threads, "--device", "cpu", "-c", 4096, "-np", STREAMS]
-        server = shoal.serve("-m", model, *flags)
+def uncached_prompt(length):
+    return [random.randrange(1000) for _ in range(length)]
+
+
+def repeated(value, times):
+    return ",".join([str(value)] * times)
+
+
+class BenchRows:
+    """Reads the CSV of llama-bench."""
+
+    def __init__(self):
+        self.names = None
+
+    def __call__(self, line):
+        if line.startswith("build_commit,"):
+            self.names = line.strip().split(",")
+        if not (self.names and line.startswith('"')):
+            return None
+        row = dict(zip(self.names, next(csv.reader([line])), strict=False))
+        return [(int(row["n_prompt"]) + int(row["n_gen"]), int(row["avg_ns"]) / 1e9)]
+
+
+def batched_row(line):
+    """Its columns are PP, TG, B, N_KV, T_PP, S_PP and T_TG."""
+    cells = [cell.strip() for cell in line.split("|")[1:]]
+    if len(cells) < 7 or not cells[0].isdigit():
+        return None
+    return [(STREAMS * STREAM_ANSWER, float(cells[6]))]
+
+
+def duel(model, peer, settings, client, args):
+    """Yields a row, Shoal's rates, the peer's, and Shoal's share of the limit."""
+    turns = {"prefill": args.prefill_rounds, "decode": args.rounds}
+    # The peer's first result only says that it has loaded.
+    theirs = [peer.programs / "llama-bench", "-m", model, "-t", args.threads, "-fa", 1, "-r", 1]
+    theirs += ["-p", "1," + repeated(PROMPT, turns["prefill"])]
+    theirs += ["-n", repeated(ANSWER, turns["decode"]), "-o", "csv", *settings.split()]
+    ours = [PROGRAM, "bench", "-m", model, "-t", args.threads, "--device", "cpu", "-c", 1024]
+    ours += ["-np", 1, "-p", repeated(PROMPT, turns["prefill"])]
+    ours += ["-n", repeated(ANSWER, turns["decode"]), "-r", 1, "--json"]
+
+    their_rates, api_rates = collections.defaultdict(list), collections.defaultdict(list)
+    with Contestant("Shoal", ours) as shoal, Rival(theirs, BenchRows()) as rival:
+        rival.take_turn()
+        for phase, count in turns.items():
+            for _ in range(count):
+                if client:
+                    api_rates[phase].append(getattr(client, phase)())
+                their_rates[phase] += rival.take_turn()
+                shoal.take_turn()
+        report = shoal.report()
+    for phase in turns:
+        tests = [test for test in report["tests"] if test["phase"] == phase]
+        share = statistics.median(test["share_of_limit"] for test in tests)
+        yield phase, [test["tokens_per_second"] for test in tests], their_rates[phase], share
+        if client:
+            yield f"{phase}, API", api_rates[phase], their_rates[phase], None
+
+
+def duel_of_streams(model, peer, client, args):
+    command = [peer.programs / "llama-batched-bench", "-m", model, "-t", args.threads, "-fa", 1]
+    command += [*peer.batched_settings.split(), "-c", 2048, "-npp", 1, "-ntg", STREAM_ANSWER]
+    command += ["-npl", repeated(STREAMS, 1 + args.prefill_rounds)]
+    equal, varied, theirs = [], [], []
+    with Rival(command, batched_row) as rival:
+        rival.take_turn()
+        for _ in range(args.prefill_rounds):
+            equal.append(client.equal_streams())
+            theirs += rival.take_turn()
+            varied.append(client.varied_streams())
+    yield "8 equal streams, API", equal, theirs, None
+    yield "8 varied streams, API", varied, theirs, None
+
+
+def duels(model, peer, client, args):
+    for settings in peer.settings:
+        yield from duel(model, peer, settings, client, args)
+    if client:
+        yield from duel_of_streams(model, peer, client, args)
+
+
+def table_rows(model, peers, client, args):
     ours, shares = collections.defaultdict(list), collections.defaultdict(list)
-    theirs = collections.defaultdict(lambda: collections.defaultdict(list))
+    outcomes = collections.defaultdict(list)  # by row and peer: a ratio and a rate for each setting
+    for peer in peers:
+        for row, own, theirs, share in duels(model, peer, client, args):
+            pairs = [pair for pair in zip(own, theirs, strict=True) if all(pair)]
+            ratios = sorted(one / other for one, other in pairs)
+            rate = statistics.median(other for _, other in pairs)
+            print(model.stem, peer.name, row, *(f"{each:.2f}" for each in ratios), file=sys.stderr)
+            outcomes[row, peer.name].append((statistics.median(ratios), rate))
+            ours[row] += own
+            shares[row] += [share] if share else []
 
-    def note(rates, rate, *what):
-        rates.append(rate)
-        print(model.stem, *what, f"{rate:.1f}", sep=": ", file=sys.stderr)
-
-    for _ in range(args.rounds):
-        for row, rate, share in bench_rates(model, args):
-            note(ours[row], rate, "Shoal", row)
-            shares[row].append(share)
-        for row, rate in client_rates(server) if server else ():
-            note(ours[row], rate, "Shoal", row)
+    for row, rates in ours.items():
+        cells = [f"`{model.stem}`", row, f"{statistics.median(rates):.1f}"]
         for peer in peers:
-            for test, settings, rate in peer.rates(model, args):
-                note(theirs[peer.name, test][settings], rate, peer.name, settings, test)
-
-    for row in filter(ours.get, ROWS):
-        rate = statistics.median(ours[row])
-        cells = [f"`{model.stem}`", row, f"{rate:.1f}"]
-        for peer in peers:
-            best = max(map(statistics.median, theirs[peer.name, ROWS[row]].values()))
-            cells += [f"{best:.1f}", f"{rate / best:.2f}×"]
+            ratio, rate = min(outcomes[row, peer.name])
+            cells += [f"{rate:.1f}", f"{ratio:.2f}×"]
         yield [*cells, f"{statistics.median(shares[row]):.0%}" if shares[row] else ""]
 
 
@@ -142,7 +180,8 @@ def main():
     parser.add_argument("--ik-flags", action="append", help="a setting to try, or else two usual")
     parser.add_argument("--api", action="store_true", help="add a client's times, and 8 streams")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=9, help="of one stream's decode")
+    parser.add_argument("--prefill-rounds", type=int, default=3, help="and of 8 streams")
     args = parser.parse_args()
     # Huge pages for every program's heap, as Shoal's weights have anyway.
     os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
@@ -151,6 +190,8 @@ def main():
         Peer("llama.cpp", args.llama, ["-lm none --no-warmup"], "-lm none"),
     ]
     peers = [peer for peer in peers if peer.programs is not None]
+    if not peers:
+        parser.error("name a peer; `shoal bench` measures Shoal alone")
 
     def show(cells):
         print("|", " | ".join(cells), "|", flush=True)
@@ -158,15 +199,12 @@ def main():
     head = ["Model", "Test", "Shoal", *(cell for peer in peers for cell in (peer.name, "Ratio"))]
     show([*head, "Share of the limit"])
     show(["---"] * (len(head) + 1))
-    with tempfile.TemporaryDirectory() as folder:
-        for model in args.models:
-            shoal = Shoal(Path(folder))
-            try:
-                for cells in table_rows(model, peers, args, shoal):
-                    show(cells)
-            finally:
-                for process in shoal.processes:
-                    process.stop()
+    for model in args.models:
+        with scratch_shoal() as shoal:
+            flags = ["-t", args.threads, "--device", "cpu", "-c", 4096, "-np", STREAMS]
+            client = Client(shoal.serve("-m", model, *flags)) if args.api else None
+            for cells in table_rows(model, peers, client, args):
+                show(cells)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
-"""Runs several `shoal bench` at once, a repetition each in turn, so that noise hits all alike."""
+"""Runs several benchmarks at once, a repetition each in turn, so that noise hits all alike."""
 
 import contextlib
 import json
+import signal
 import subprocess
+import tempfile
+import time
 
 
 def run_json(*command):
@@ -42,6 +45,42 @@ class Contestant(contextlib.AbstractContextManager):
         if self.process.wait() != 0:
             raise SystemExit(f"the benchmark of {self.name} failed")
         return json.loads(text)
+
+
+class Rival(contextlib.AbstractContextManager):
+    """Another program's benchmark, which is stopped whenever it has printed a result.
+
+    `parse(line)` gives the tokens and the seconds of each timing in a result, and else None.
+    """
+
+    def __init__(self, command, parse):
+        self.parse = parse
+        self.folder = tempfile.TemporaryDirectory()  # for any log that it leaves
+        self.process = subprocess.Popen(
+            list(map(str, ["stdbuf", "-oL", *command])),
+            cwd=self.folder.name,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        )
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()
+        self.folder.cleanup()
+
+    def take_turn(self):
+        """Tokens a second for each timing; None if the last stop came late, and fell inside one."""
+        start = time.monotonic()
+        self.process.send_signal(signal.SIGCONT)
+        said = []
+        for line in self.process.stdout:
+            if timings := self.parse(line):
+                self.process.send_signal(signal.SIGSTOP)
+                sound = sum(seconds for _, seconds in timings) <= time.monotonic() - start
+                return [tokens / seconds if sound else None for tokens, seconds in timings]
+            said.append(line)
+        raise SystemExit("".join(said[-20:]) + f"{self.process.args[2]} ended early")
 
 
 def compete(commands):

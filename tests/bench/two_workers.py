@@ -1,12 +1,15 @@
 """Clusters of one-thread workers, each pinned to a core, against the first one named.
 
-python -m tests.bench.two_workers MODEL.gguf one layers experts -- -p 0 -n 16 -r 30
+python -m tests.bench.two_workers MODEL.gguf one layers tensor tensor-tls -- -p 0 -n 16 -r 30
 
-The flags after `--` go to `shoal bench`. `gigabit` makes network namespaces, so it needs root.
+A set-up is `one` worker, one with two `threads`, or a split over two. A split may end in `-tls`,
+`-unequal`, `-gigabit` or `-5ms`; the last two make network namespaces, so they need root. The
+flags after `--` go to `shoal bench`.
 """
 
 import argparse
 import contextlib
+import functools
 import os
 import statistics
 import subprocess
@@ -14,27 +17,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.bench.network import LOOPBACK, gigabit_pair
+from tests.bench.network import LOOPBACK, distant_pair, gigabit_pair
 from tests.bench.turns import compete
 from tests.e2e.harness import PROGRAM
 
-SETUPS = ["one", "layers", "experts", "unequal", "gigabit", "layers-tls", "experts-tls"]
+ALONE = {"one": "0", "threads": "0,1"}  # the cores of a single worker
+NETWORKS = {"gigabit": gigabit_pair, "5ms": functools.partial(distant_pair, 0.005)}
+SPLITS = ("layers", "experts", "tensor", "auto")
+LINKS = ("", "-tls", "-unequal", *(f"-{name}" for name in NETWORKS))
+SETUPS = [*ALONE, *(split + link for split in SPLITS for link in LINKS)]
 
 
-def start_worker(stack, core, *flags, host=LOOPBACK):
-    command = [
-        *host.prefix,
-        "taskset",
-        "-c",
-        core,
-        PROGRAM,
-        "worker",
-        "--device",
-        "cpu",
-        "-t",
-        1,
-        *flags,
-    ]
+def start_worker(stack, cores, *flags, host=LOOPBACK):
+    command = [*host.prefix, "taskset", "-c", cores, PROGRAM, "worker", "--device", "cpu", *flags]
     command += ["--listen", f"{host.address}:0", "--log-level", "error"]
     command += ["--cache-dir", stack.enter_context(tempfile.TemporaryDirectory())]
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
@@ -53,26 +48,26 @@ def tls_flags(stack):
     return ["--tls-dir", folder]
 
 
-def bench_command(stack, setup, model):
-    command = [PROGRAM, "bench", "-m", model, "-c", 8192, "--json"]
-    if setup == "one":
-        workers = [start_worker(stack, 0)]
-    elif setup == "unequal":
+def start_pair(stack, link, model, bench):
+    """Their addresses, and `bench` as it must be run to reach them."""
+    if link in NETWORKS:
+        hosts = stack.enter_context(NETWORKS[link]())
+        flags = ["--insecure", "--model-dir", os.path.dirname(os.path.abspath(model))]
+        workers = [start_worker(stack, core, *flags, host=hosts[core]) for core in (0, 1)]
+        return workers, [*hosts[0].prefix, *bench]
+    if link == "unequal":
         slower = ["--instruction-set", second_best_instruction_set()]
-        workers = [start_worker(stack, 0), start_worker(stack, 1, *slower)]
-    elif setup == "gigabit":
-        hosts = stack.enter_context(gigabit_pair())
-        folder = os.path.dirname(os.path.abspath(model))
-        workers = [
-            start_worker(stack, i, "--insecure", "--model-dir", folder, host=hosts[i])
-            for i in (0, 1)
-        ]
-        command = [*hosts[0].prefix, *command]
-    else:
-        security = tls_flags(stack) if setup.endswith("-tls") else []
-        workers = [start_worker(stack, core, *security) for core in (0, 1)]
-        command += security
-    split = "experts" if setup.startswith("experts") else "layers"
+        return [start_worker(stack, 0), start_worker(stack, 1, *slower)], bench
+    security = tls_flags(stack) if link == "tls" else []
+    return [start_worker(stack, core, *security) for core in (0, 1)], [*bench, *security]
+
+
+def bench_command(stack, setup, model):
+    split, _, link = setup.partition("-")
+    bench = [PROGRAM, "bench", "-m", model, "-c", 8192, "--json"]
+    if split in ALONE:
+        return [*bench, "--workers", start_worker(stack, ALONE[split])]
+    workers, command = start_pair(stack, link, model, bench)
     return [*command, "--workers", ",".join(workers), "--split", split]
 
 
@@ -86,16 +81,18 @@ def print_comparison(reports, file_bytes):
             error = test["predicted_tokens_per_second"] / test["tokens_per_second"] - 1
             low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
             print(
-                f"  {name:11} {test['tokens_per_second']:6.1f} tokens/s, predicted {error:+4.0%};"
+                f"  {name:14} {test['tokens_per_second']:6.1f} tokens/s, predicted {error:+4.0%};"
                 f" {middle:.3f}x {first} (quartiles {low:.2f} to {high:.2f})"
             )
     for name, report in reports.items():
         for worker in report["plan"]["workers"]:
             speed = worker["speed"]
             print(
-                f"{name}: layers {worker['first_layer']} to {worker['end_layer']},"
+                f"{name}: split by {report['plan']['split']},"
+                f" layers {worker['first_layer']} to {worker['end_layer']},"
                 f" peak memory {worker['peak_resident_bytes'] / file_bytes:.0%} of the file;"
-                f" measured {speed['decode_bytes_per_second'] / 1e9:.1f} GB/s,"
+                f" measured {speed['decode_bytes_per_second'] / 1e9:.1f} GB/s"
+                f" of {speed['peak_bytes_per_second'] / 1e9:.1f},"
                 f" {speed['prefill_multiply_adds_per_second'] / 1e9:.0f} G multiply-adds/s,"
                 f" {worker['link']['round_trip_seconds'] * 1e6:.0f} µs away"
             )
@@ -105,7 +102,7 @@ def main():
     cut = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("setups", nargs="+", choices=SETUPS)
+    parser.add_argument("setups", nargs="+", choices=SETUPS, metavar="SETUP")
     args = parser.parse_args(sys.argv[1:cut])
     with contextlib.ExitStack() as stack:
         commands = {
