@@ -110,9 +110,11 @@ LocalWorkers::LocalWorkers(const LocalWorkerOptions& options) {
   });
 }
 
-void LocalWorkers::replace(const std::string& address) {
+bool LocalWorkers::replace(const std::string& address) {
   const auto place = std::ranges::find(addresses_, address);
-  if (place != addresses_.end()) children_.replace(place - addresses_.begin());
+  if (place == addresses_.end()) return false;
+  children_.replace(place - addresses_.begin());
+  return true;
 }
 
 void announce_worker(const std::string& address) {

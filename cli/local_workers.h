@@ -27,8 +27,8 @@ class LocalWorkers {
   explicit LocalWorkers(const LocalWorkerOptions& options);
 
   const std::vector<std::string>& addresses() const { return addresses_; }
-  // Kills and restarts the worker at that address, if it is one of these. Any thread may call.
-  void replace(const std::string& address);
+  // Kills and restarts the worker at that address. False if none is there. Any thread may call.
+  bool replace(const std::string& address);
 
  private:
   std::vector<std::string> addresses_;

@@ -63,7 +63,7 @@ unsigned OwnWorkers::start_children(LocalWorkerOptions local, std::span<const De
     own.push_back(concat("--memory=", divide ? device.memory().bytes / sharers : 0));
   }
   std::ranges::copy(children_.emplace(local).addresses(), std::back_inserter(options_.workers));
-  options_.on_stuck = [this](const std::string& address) { children_->replace(address); };
+  options_.restart = [this](const std::string& address) { return children_->replace(address); };
   return gpus;
 }
 

@@ -32,8 +32,9 @@ struct ClusterOptions {
   FaultOptions faults;
   std::chrono::milliseconds resolve_interval{5000};
   Resolver resolve = resolve_host;
-  // Told of each worker that is lost by freezing or hanging, on the cluster's thread. May be empty.
-  std::function<void(const std::string& address)> on_stuck;
+  // Given each worker that freezes, hangs or loses its device, on the cluster's thread. Returns
+  // whether it will be restarted. May be empty.
+  std::function<bool(const std::string& address)> restart;
 };
 
 // A plan, and the measured workers that it was made for.

@@ -242,7 +242,8 @@ void Deployment::give_up(Member& member, const std::string& cause, bool may_pass
   if (trouble_) return;
   may_pass = may_pass && ++member.worker->setbacks < kMostSetbacks;
   trouble_ = {concat("worker ", member.worker->address(), ": ", cause), may_pass};
-  if (!may_pass) member.worker->dismiss(cause);
+  // A GPU's error lasts as long as its process. One in loading or warming up would only come again.
+  if (!may_pass) member.worker->dismiss(cause, /*needs_restart=*/running());
 }
 
 v1::Command Deployment::command() const {

@@ -28,7 +28,7 @@ RemoteWorker::RemoteWorker(EventLoop& loop, uint64_t session, const FaultOptions
   progress_.emplace(loop, std::max(faults.hang_timeout, 2 * faults.heartbeat_timeout), [this] {
     if (!progress_->silent()) return;
     // Before that it may be compiling or checking its kernels, which a restart would only repeat.
-    stuck_ = status.state == WorkerState::kReady;
+    needs_restart_ = status.state == WorkerState::kReady;
     lose("it makes no progress, as if its device had hung");
   });
 }
@@ -37,9 +37,10 @@ void RemoteWorker::send(const v1::Command& command) {
   if (stream_) stream_->send(command);
 }
 
-void RemoteWorker::dismiss(const std::string& cause) {
+void RemoteWorker::dismiss(const std::string& cause, bool needs_restart) {
   if (lost()) return;
   at_fault_ = true;
+  needs_restart_ = needs_restart;
   lose(cause);
 }
 
@@ -77,7 +78,7 @@ void RemoteWorker::hear(const v1::Beat& beat) {
 
 void RemoteWorker::tick() {
   if (heartbeat_->silent()) {
-    stuck_ = accepted_;
+    needs_restart_ = accepted_;
     return lose(accepted_ ? "no heartbeat" : "no answer");
   }
   if (!accepted_) return;

@@ -33,15 +33,15 @@ class RemoteWorker {
   bool was_accepted() const { return accepted_; }
   // Whether it was dismissed, so that dialling it again soon would do no good.
   bool at_fault() const { return at_fault_; }
-  // Whether it was lost because its heartbeats had stopped, or its progress while it was ready.
-  bool stuck() const { return stuck_; }
+  // Whether it was lost to something that a new process would be rid of.
+  bool needs_restart() const { return needs_restart_; }
   // Whether it has been told to stop, and waits to be released.
   bool leaving() const { return leaving_; }
 
   // Does nothing once it is lost.
   void send(const v1::Command& command);
   // Ends the session because of something that the worker did or could not do.
-  void dismiss(const std::string& cause);
+  void dismiss(const std::string& cause, bool needs_restart = false);
   // Ends the session of one that is leaving.
   void release() { lose("it has shut down"); }
 
@@ -75,7 +75,7 @@ class RemoteWorker {
   bool accepted_ = false;
   bool leaving_ = false;
   bool at_fault_ = false;
-  bool stuck_ = false;
+  bool needs_restart_ = false;
 };
 
 using RemoteWorkers = std::vector<std::shared_ptr<RemoteWorker>>;

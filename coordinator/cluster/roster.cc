@@ -15,6 +15,8 @@ using namespace std::chrono_literals;
 
 constexpr Clock::duration kFirstBackoff = 50ms;
 constexpr Clock::duration kLongestBackoff = 1s;
+// A call that came sooner might still reach the old process.
+constexpr Clock::duration kTimeToRestart = 1s;
 
 }  // namespace
 
@@ -123,11 +125,13 @@ Clock::time_point Roster::update() {
     const RemoteWorker& worker = *seat.worker;
     if (!worker.lost() || is_alias(worker)) continue;
     if (!seat.next_dial) {
-      if (worker.stuck() && options_.on_stuck) options_.on_stuck(worker.address());
+      const bool restarting =
+          worker.needs_restart() && options_.restart && options_.restart(worker.address());
+      const Clock::duration after_fault = restarting ? kTimeToRestart : options_.faults.backoff;
       seat.backoff = worker.was_accepted()
                          ? kFirstBackoff
                          : std::clamp(2 * seat.backoff, kFirstBackoff, kLongestBackoff);
-      seat.next_dial = Clock::now() + (worker.at_fault() ? options_.faults.backoff : seat.backoff);
+      seat.next_dial = Clock::now() + (worker.at_fault() ? after_fault : seat.backoff);
     }
     if (Clock::now() >= *seat.next_dial) {
       dial(seat, worker.status);

@@ -267,6 +267,42 @@ TEST(Recovery, FailsARequestThatKeepsCrashingItsWorkerAndServesTheNext) {
   EXPECT_EQ(ask(*rig.cluster, request(5, 1)).tokens, std::vector<Token>{7});
 }
 
+// Its device fails from some step on, until it is restarted. Step 0 is the warm-up.
+struct DeviceFault : ::testing::Test {
+  DeviceFault() {
+    rig.options.workers = {worker.address()};
+    rig.options.faults.backoff = 1h;
+    rig.options.restart = [this](const std::string& address) {
+      restarted = address == worker.address();
+      return true;
+    };
+  }
+
+  std::atomic<uint64_t> first_bad_step = 1;
+  std::atomic<bool> restarted = false;
+  FakeWorker worker{[this](const v1::Command& command, v1::Report& report) {
+    answer_with_token(7, command, report);
+    if (command.has_step() && command.step().number() >= first_bad_step && !restarted) {
+      report.mutable_fault()->set_cause("an illegal address");
+    }
+    return true;
+  }};
+  Rig rig{model()};
+};
+
+TEST_F(DeviceFault, RestartsTheWorkerAndLosesNoAnswer) {
+  const Answer answer = ask(rig.ready(), request(5, 1));
+  EXPECT_EQ(answer.error, "");
+  EXPECT_EQ(answer.tokens, std::vector<Token>{7});
+  EXPECT_TRUE(restarted);
+}
+
+TEST_F(DeviceFault, InTheWarmUpIsAnErrorAndNoRestart) {
+  first_bad_step = 0;
+  EXPECT_THAT([&] { rig.ready(); }, fails_with("an illegal address"));
+  EXPECT_FALSE(restarted);
+}
+
 TEST(Versions, AWorkerOfAnotherIsNamedWithBoth) {
   const FakeWorker old([](const v1::Command&, v1::Report& report) {
     report.mutable_welcome()->set_protocol_version(1);
