@@ -155,17 +155,32 @@ void add_snapshots(const ModelLayout& layout, std::span<const WorkerDescription>
   }
 }
 
+Capacity with_vital_snapshots(const PlanOptions& options, Capacity capacity) {
+  if (!options.snapshots.bytes) capacity.snapshots = std::min(capacity.snapshots, kVitalSnapshots);
+  return capacity;
+}
+
 // With all of `capacity`, but for any snapshots that would cost speed.
 Plan plan_with(const ModelSums& sums, std::span<const WorkerDescription> workers,
                const PlanOptions& options, const Capacity& capacity) {
-  Capacity fewer = capacity;
-  if (!options.snapshots.bytes) fewer.snapshots = std::min(fewer.snapshots, kVitalSnapshots);
-  Plan lean = plan_exactly(sums, workers, options, fewer);
+  Plan lean = plan_exactly(sums, workers, options, with_vital_snapshots(options, capacity));
   add_snapshots(sums.layout(), workers, capacity.snapshots, lean);
   if (lean.pipeline.capacity == capacity) return lean;
   Plan full = plan_exactly(sums, workers, options, capacity);
   if (full.prediction.seconds > kMostSlowdownForSnapshots * lean.prediction.seconds) return lean;
   return full;
+}
+
+// The same, but also with a little less context, if that lets a tensor split fit and win.
+Plan plan_with_up_to(const ModelSums& sums, std::span<const WorkerDescription> workers,
+                     const PlanOptions& options, const Capacity& capacity) {
+  Capacity smaller = capacity;
+  smaller.pages =
+      leave_room_for_partners(sums, workers, options, with_vital_snapshots(options, capacity))
+          .pages;
+  Plan plan = plan_with(sums, workers, options, smaller);
+  if (plan.split == Split::kTensor || smaller == capacity) return plan;
+  return plan_with(sums, workers, options, capacity);
 }
 
 // With the last worker spare. Nothing, unless that leaves the context asked for, or a useful one.
@@ -176,7 +191,7 @@ std::optional<Plan> plan_on_gpus(const ModelSums& sums, std::span<const WorkerDe
   const uint32_t least =
       options.context_tokens != 0 ? 0 : std::min(kUsefulContext, sums.config().context);
   if (!capacity || capacity->pages * kPageTokens < least) return std::nullopt;
-  Plan plan = plan_with(sums, gpus, options, *capacity);
+  Plan plan = plan_with_up_to(sums, gpus, options, *capacity);
   plan.shares.emplace_back();
   plan.footprints.emplace_back();
   return plan;
@@ -188,10 +203,11 @@ Plan plan_overflow(const ModelSums& sums, std::span<const WorkerDescription> des
                    PlanOptions options) {
   const std::vector<WorkerDescription> workers = with_gpus_served_first(described);
   Capacity capacity = choose_capacity(sums, workers, options);
-  if (options.context_tokens == 0) {
-    capacity.pages = std::min(capacity.pages, kOverflowContext / kPageTokens);
+  if (options.context_tokens == 0 && capacity.pages * kPageTokens > kOverflowContext) {
+    options.context_tokens = kOverflowContext;
+    capacity = choose_capacity(sums, workers, options);
   }
-  if (!options.snapshots.bytes) capacity.snapshots = std::min(capacity.snapshots, kVitalSnapshots);
+  capacity = with_vital_snapshots(options, capacity);
   Plan searched = plan_with(sums, workers, options, capacity);
   if (sums.config().moe.experts == 0 || options.split == Split::kLayers) return searched;
 
@@ -233,7 +249,7 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
 
   const ModelSums sums(layout);
   if (in_force.offload.cpu_worker.empty() || in_force.offload.is_told()) {
-    return plan_with(sums, workers, in_force, choose_capacity(sums, workers, in_force));
+    return plan_with_up_to(sums, workers, in_force, choose_capacity(sums, workers, in_force));
   }
   std::optional<Plan> plan = plan_on_gpus(sums, workers, in_force);
   return plan ? std::move(*plan) : plan_overflow(sums, workers, in_force);
@@ -254,12 +270,12 @@ double tensor_split_round_trip(const ModelLayout& layout,
   constexpr double kPrecision = 1.02;
   const ModelSums sums(layout);
   std::vector<WorkerDescription> linked(workers.begin(), workers.end());
-  Problem problem{.sums = sums,
-                  .workers = linked,
-                  .capacity = plan.pipeline.capacity,
-                  .offload = options.offload,
-                  .stage_workers = options.stage_workers};
-  problem.capacity.snapshots = std::min(problem.capacity.snapshots, kVitalSnapshots);
+  const Capacity lean = with_vital_snapshots(options, plan.pipeline.capacity);
+  const Problem problem{.sums = sums,
+                        .workers = linked,
+                        .capacity = leave_room_for_partners(sums, workers, options, lean),
+                        .offload = options.offload,
+                        .stage_workers = options.stage_workers};
   const auto wins_at = [&](double round_trip) {
     for (size_t one = 0; one < workers.size(); ++one) {
       for (size_t other = 0; other < workers.size(); ++other) {

@@ -66,8 +66,8 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
 Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,
                    const Plan& plan, const Workload& workload);
 
-// The round trip between the workers below which kAuto would take a tensor split, with the capacity
-// of `plan`. Zero if there is none, and infinite if nothing else fits.
+// The round trip between the workers below which kAuto would take a tensor split, with about the
+// capacity of `plan`. Zero if there is none, and infinite if nothing else fits.
 double tensor_split_round_trip(const ModelLayout& layout,
                                std::span<const WorkerDescription> workers,
                                const PlanOptions& options, const Plan& plan);

@@ -72,6 +72,13 @@ uint32_t most_context(const Problem& problem, uint32_t limit) {
   return fits(0) ? limit : cut(least_where((limit - 1) / kContextGrain, fits));
 }
 
+// What a context that was not asked for may shrink to: by a quarter, if that leaves it ample, or
+// useful, as it was.
+uint32_t least_context(uint32_t context) {
+  const uint32_t level = context >= kAmpleContext ? kAmpleContext : kUsefulContext;
+  return std::min(context, std::max(level, round_up(context - context / 4, kContextGrain)));
+}
+
 void add_drafts(const ModelLayout& layout, const DraftOptions& drafts, Capacity& capacity) {
   const bool mtp = drafts.source == DraftSource::kMtp && layout.mtp;
   if (!mtp && drafts.source != DraftSource::kNgrams) return;
@@ -102,6 +109,16 @@ class Sizer {
     }
     if (!chosen) return std::nullopt;
     return with_snapshots(*chosen);
+  }
+
+  Capacity with_room_for_partners(const Capacity& capacity) const {
+    if (options_.context_tokens != 0 || options_.split != Split::kAuto) return capacity;
+    Problem problem = problem_of(capacity);
+    problem.split = Split::kTensor;
+    const uint32_t context = capacity.pages * kPageTokens;
+    const uint32_t room = most_context(problem, context);
+    const bool enough = room >= least_context(context) && room > options_.longest_sequence;
+    return enough ? with_context(problem, room).capacity : capacity;
   }
 
   [[noreturn]] void refuse() const {
@@ -169,17 +186,14 @@ class Sizer {
         {bytes / each, uint64_t{options_.snapshots.per_slot} * capacity.slots, kMostSnapshots}));
   }
 
-  // Snapshots take what `capacity` leaves, and up to a quarter of a context that was not asked for
-  // if that stays ample, or useful, as it was. They are no reason for another split than by layers.
+  // Snapshots take what `capacity` leaves, and some of a context that was not asked for. They are
+  // no reason for another split than by layers.
   Capacity with_snapshots(const Capacity& capacity) const {
     const uint32_t wanted = snapshots_wanted(capacity);
     if (wanted == 0) return capacity;
     const uint32_t context = capacity.pages * kPageTokens;
-    const uint32_t level = context >= kAmpleContext ? kAmpleContext : kUsefulContext;
-    const uint32_t least =
-        std::min(context, std::max(level, round_up(context - context / 4, kContextGrain)));
     if (options_.context_tokens == 0) {
-      const Capacity smaller = with_snapshots(capacity, wanted, least);
+      const Capacity smaller = with_snapshots(capacity, wanted, least_context(context));
       if (options_.longest_sequence < smaller.pages * kPageTokens) return smaller;
     }
     return with_snapshots(capacity, wanted, context);
@@ -289,6 +303,11 @@ Capacity choose_capacity(const ModelSums& sums, std::span<const WorkerDescriptio
   const std::optional<Capacity> capacity = sizer.choose();
   if (!capacity) sizer.refuse();
   return *capacity;
+}
+
+Capacity leave_room_for_partners(const ModelSums& sums, std::span<const WorkerDescription> workers,
+                                 const PlanOptions& options, const Capacity& capacity) {
+  return Sizer(sums, workers, options).with_room_for_partners(capacity);
 }
 
 }  // namespace shoal::planning

@@ -25,4 +25,9 @@ std::optional<Capacity> find_capacity(const ModelSums& sums,
 Capacity choose_capacity(const ModelSums& sums, std::span<const WorkerDescription> workers,
                          const PlanOptions& options);
 
+// A default context fills what a layer split leaves, and a tensor split needs a little more. This
+// is `capacity` with the context that lets one fit, or unchanged if that much cannot be spared.
+Capacity leave_room_for_partners(const ModelSums& sums, std::span<const WorkerDescription> workers,
+                                 const PlanOptions& options, const Capacity& capacity);
+
 }  // namespace shoal::planning

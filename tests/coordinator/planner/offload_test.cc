@@ -21,7 +21,7 @@ std::vector<uint32_t> layers_with_experts(const Share& share) {
   return layers;
 }
 
-// Shoal reads no 3-bit type, so fewer experts bring the 35B to the size of its 3-bit files.
+// Fewer experts bring the 35B to the size of its 3-bit files.
 ModelLayout a_35b_of_15_gb() {
   Shape shape = k35B;
   shape.experts = 196;
@@ -52,6 +52,20 @@ TEST(Overflow, TakesAModestContextAndBeatsEveryNCpuMoe) {
     if (layer < 15) continue;
     EXPECT_LE(plan.prediction.seconds, checked_plan(layout, desktop(), told).prediction.seconds);
   }
+}
+
+TEST(Overflow, LosesNoSnapshotsToContextThatItDoesNotTake) {
+  const ModelLayout layout = layout_of(k35B);
+  int modest = 0;
+  for (uint64_t spare = kGiB; spare <= 4 * kGiB; spare += kGiB / 8) {
+    const Workers workers = {desktop()[0], cpu(file_bytes(layout) - kCard + spare, 60e9)};
+    const Plan plan = checked_plan(layout, workers, {.offload = {"cpu"}});
+    if (plan.pipeline.context_tokens != 32768) continue;
+    ++modest;
+    const Plan told = checked_plan(layout, workers, {.context_tokens = 32768, .offload = {"cpu"}});
+    EXPECT_EQ(plan.pipeline.capacity.snapshots, told.pipeline.capacity.snapshots) << spare;
+  }
+  EXPECT_GT(modest, 0);
 }
 
 TEST(Overflow, GivesADenseModelsLayersToTheCpu) {

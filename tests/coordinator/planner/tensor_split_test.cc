@@ -83,6 +83,33 @@ TEST(TensorSplit, GivesWayToMemoryAndCombinesWithLayers) {
               fails_with("up to 8 workers"));
 }
 
+TEST(TensorSplit, IsNotCrowdedOutByTheDefaultContext) {
+  const ModelLayout layout = layout_of(k122B);
+  const PlanOptions no_snapshots{.snapshots = {.per_slot = 0}};
+  int crowded = 0;
+  for (uint64_t spare = kGiB; spare <= 4 * kGiB; spare += kGiB / 4) {
+    SCOPED_TRACE(spare);
+    const auto pair = [&](double round_trip) {
+      return std::vector(2, cpu(file_bytes(layout) / 2 + spare, 60e9, {round_trip, 1.2e9}));
+    };
+    const Plan far = checked_plan(layout, pair(20e-3), no_snapshots);
+    const uint32_t most = far.pipeline.context_tokens;
+    const Plan near = checked_plan(layout, pair(50e-6), no_snapshots);
+    EXPECT_EQ(near.split, Split::kTensor);
+    EXPECT_GE(near.pipeline.context_tokens, most * 3 / 4);
+    EXPECT_GT(tensor_split_round_trip(layout, pair(20e-3), no_snapshots, far), 50e-6);
+    if (near.pipeline.context_tokens == most) continue;
+
+    ++crowded;
+    PlanOptions needed = no_snapshots;
+    needed.longest_sequence = most - 1;
+    EXPECT_EQ(checked_plan(layout, pair(50e-6), needed).pipeline.context_tokens, most);
+    needed.context_tokens = most;
+    EXPECT_NE(checked_plan(layout, pair(50e-6), needed).split, Split::kTensor);
+  }
+  EXPECT_GT(crowded, 0);
+}
+
 TEST(TensorSplit, FitsWhateverTheWorkers) {
   Shape shape = kBenchMoe;
   shape.experts = 16;
