@@ -8,7 +8,8 @@
 namespace shoal::cpu {
 
 // Fetches the next panels of all the tiles, a little at a time, so that memory is read in several
-// streams and at an even pace beside the arithmetic.
+// streams and at an even pace beside the arithmetic. They go to the first-level cache: a Zen 5
+// decodes a tenth slower through the second, and slower too from farther ahead.
 template <typename Isa>
 struct Prefetcher {
   const std::byte* next;
@@ -21,14 +22,13 @@ struct Prefetcher {
   }
 
   SHOAL_INLINE void aim(const Band& band, size_t offset) {
-    constexpr size_t kLead = 1024;  // so that a panel's last lines arrive in time too
-    next = band.tiles[0] + offset + kLead;
+    next = band.tiles[0] + offset;
     for_each<kStreams - 1>([&](int i)
                                SHOAL_INLINE { others[i] = band.tiles[i + 1] - band.tiles[0]; });
   }
   SHOAL_INLINE void advance() {
-    __builtin_prefetch(next, 0, 2);
-    for_each<kStreams - 1>([&](int i) SHOAL_INLINE { __builtin_prefetch(next + others[i], 0, 2); });
+    __builtin_prefetch(next);
+    for_each<kStreams - 1>([&](int i) SHOAL_INLINE { __builtin_prefetch(next + others[i]); });
     next += pace;
     // Or the compiler keeps a pointer on the stack for every prefetch of an unrolled loop.
     asm volatile("" : "+r"(next));
