@@ -8,8 +8,8 @@
 namespace shoal::cpu {
 
 // Fetches the next panels of all the tiles, a little at a time, so that memory is read in several
-// streams and at an even pace beside the arithmetic. They go to the first-level cache: a Zen 5
-// decodes a tenth slower through the second, and slower too from farther ahead.
+// streams and at an even pace beside the arithmetic. They go to the first-level cache: on a Zen 5,
+// products run a tenth slower through the second, and slower too from farther ahead.
 template <typename Isa>
 struct Prefetcher {
   const std::byte* next;
