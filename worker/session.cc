@@ -12,6 +12,7 @@
 #include "proto/weights/digest.h"
 #include "proto/wire.h"
 #include "worker/memory.h"
+#include "worker/pace.h"
 
 namespace shoal::worker {
 namespace {
@@ -91,6 +92,7 @@ void Session::receive_from_peer(PeerStream& peer, v1::PeerMessage& message) {
   if (!serving_ || message.epoch() != epoch_) return;
   if (message.has_expert_call()) {
     const Clock::time_point start = Clock::now();
+    last_step_ = std::max(last_step_, message.expert_call().step());
     answer_expert_call(*held_->shard, message.expert_call(), *answer_.mutable_sums());
     if (!answer_.sums().error().empty()) fault_if_device_failed();
     if (serving_) peer.send(answer_);
@@ -132,6 +134,7 @@ void Session::work() {
 
 void Session::carry_out(v1::Command& command) {
   if (command.has_measure_speed()) return measure_speed();
+  if (command.has_measure_pace()) return measure_pace();
   if (command.has_measure_link()) return measure_link(command.measure_link().address());
   if (command.epoch() != epoch_) return;
   if (command.has_prepare()) return prepare(command.prepare());
@@ -144,6 +147,12 @@ void Session::measure_speed() {
   if (!resources_.speed) resources_.speed = resources_.backend->measure_speed();
   v1::Report report;
   *report.mutable_speed() = to_wire(*resources_.speed);
+  send(report);
+}
+
+void Session::measure_pace() {
+  v1::Report report;
+  report.mutable_pace()->set_fraction(pace_of(*resources_.backend, resources_.speed));
   send(report);
 }
 
@@ -183,6 +192,7 @@ void Session::measure_link(const std::string& address) {
 
 void Session::prepare(const v1::Prepare& request) {
   stage_.reset();
+  last_step_ = 0;
   Share share = from_wire(request.share());
   const Capacity capacity = from_wire(request.capacity());
   if (share != share_ || capacity != capacity_) held_.reset();
@@ -271,6 +281,7 @@ void Session::fault_if_device_failed() {
 
 void Session::run_step(v1::Step& step) {
   if (!serving_ || !stage_ || !stage_->expects(step.number())) return;
+  last_step_ = std::max(last_step_, step.number());
   const Clock::time_point arrival = Clock::now();
   const Clock::time_point start = waiter_.work_time();
   std::optional<v1::StepResult> result = stage_->run(std::move(step));
@@ -288,6 +299,7 @@ void Session::run_step(v1::Step& step) {
 void Session::report_usage() {
   v1::Report report;
   v1::Usage& usage = *report.mutable_usage();
+  usage.set_last_step(last_step_);
   usage.set_steps(step_seconds_.size());
   for (const float seconds : std::exchange(step_seconds_, {})) usage.add_step_seconds(seconds);
   const Traffic traffic = waiter_.loop().take_traffic();

@@ -66,6 +66,7 @@ class Session {
   void receive_from_peer(PeerStream& peer, v1::PeerMessage& message);
   void carry_out(v1::Command& command);
   void measure_speed();
+  void measure_pace();
   void measure_link(const std::string& address);
   void prepare(const v1::Prepare& request);
   void load(const v1::Load& request);
@@ -97,6 +98,7 @@ class Session {
   std::shared_ptr<Weights> on_device_;  // outlives shards, so that the next loads only what is new
   std::string model_id_;                // of the file that those came from
   std::optional<Stage> stage_;
+  uint64_t last_step_ = 0;  // that it has worked on in this epoch
   Clock::time_point awake_until_;
 
   // Since the last report.

@@ -247,7 +247,7 @@ std::optional<Clock::time_point> Director::stalled_since() const {
 
 void Director::describe_in(ClusterStatus& status) const {
   // A change of plan is only a pause, even after a fault: requests wait for it.
-  status.ready = !unable_;
+  status.ready = status.accepting = !unable_;
   status.recovering = placement_ && down_since_;
   status.recoveries = recoveries_;
   status.detail = detail_;
@@ -259,7 +259,8 @@ void Director::describe_in(ClusterStatus& status) const {
   if (placement_) {
     status.pool_tokens = uint64_t{placement_->plan.pipeline.capacity.pages} * kPageTokens;
     status.split = split_name(placement_->plan.split);
-    status.context_tokens = placement_->plan.pipeline.context_tokens;
+    status.context_tokens = status.full_context_tokens = status.accepted_context_tokens =
+        placement_->plan.pipeline.context_tokens;
     status.slots = placement_->plan.pipeline.capacity.slots;
     status.snapshots = placement_->plan.pipeline.capacity.snapshots;
   }

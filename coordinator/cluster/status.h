@@ -18,6 +18,8 @@ enum class WorkerState : uint8_t {
   kReceiving,
   kLoading,
   kReady,
+  kSlow,
+  kProbation,
   kDraining,
   kLost
 };
@@ -46,7 +48,7 @@ struct LinkStatus {
 struct WorkerStatus {
   std::string address;
   WorkerState state = WorkerState::kConnecting;
-  std::string detail;  // why it is connecting or lost
+  std::string detail;  // why it is connecting, slow, on probation or lost
   std::string device;
   uint64_t memory_bytes = 0;  // usable
   Share share;
@@ -67,9 +69,12 @@ struct WorkerStatus {
 };
 
 struct ClusterStatus {
-  bool ready = false;
-  std::string detail;       // while no plan runs: what it is waiting for, or what went wrong
-  bool recovering = false;  // a fault has ended the last epoch; while it is ready, requests wait
+  bool ready = false;      // a plan runs, or the workers that are here suffice for the next
+  bool accepting = false;  // it is ready, or requests may wait for it to be
+  // What it is waiting for or what went wrong; or why the running plan has less context.
+  std::string detail;
+  bool recovering =
+      false;  // a fault has ended the last epoch; while it is accepting, requests wait
   uint64_t recoveries = 0;  // that have succeeded
   uint64_t epoch = 0;
   std::string split;  // "layers", "experts" or "tensor"
@@ -78,8 +83,11 @@ struct ClusterStatus {
   uint32_t experts_per_layer = 0;
   // By layer and expert, or null. Shared, since a status is made after every step.
   std::shared_ptr<const std::vector<std::vector<uint64_t>>> expert_picks;
-  uint64_t pool_tokens = 0;     // the context that all sequences share
-  uint32_t context_tokens = 0;  // the most that one sequence can hold
+  uint64_t pool_tokens = 0;          // the context that all sequences share
+  uint32_t context_tokens = 0;       // the most that one sequence can hold
+  uint32_t full_context_tokens = 0;  // the same with no worker missing
+  // A prompt must be shorter: the full context while workers are waited for, and else the present.
+  uint32_t accepted_context_tokens = 0;
   uint32_t used_context_tokens = 0;
   uint32_t slots = 0;  // requests that can run at once
   uint32_t running_requests = 0;

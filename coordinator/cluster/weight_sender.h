@@ -36,6 +36,20 @@ class DeliveryInterrupted : public Error {
   using Error::Error;
 };
 
+// The share is more than the worker's cache can hold. A smaller one may fit.
+class NoRoomForShare : public Error {
+ public:
+  NoRoomForShare(const std::string& cause, uint64_t room) : Error(cause), room_bytes(room) {}
+
+  uint64_t room_bytes;  // the most that the cache could give this model, headers included
+};
+
+// The model's file no longer has the bytes that it was opened with. No worker is at fault.
+class ModelChanged : public Error {
+ public:
+  using Error::Error;
+};
+
 // Sees to it that workers have their shares of one model. It holds one chunk in memory for each
 // worker, and reads the model through only if a worker asks for its fingerprint.
 class WeightSender {
@@ -48,11 +62,17 @@ class WeightSender {
 
   // Blocks until the worker has the headers and `slices`. Call it for all workers at once, each
   // on a thread of its own, and with a channel that carries nothing else. `progress` runs on that
-  // thread, and only if there is something to send. Throws DeliveryInterrupted, or a plain Error
-  // where trying again would not help.
+  // thread, and only if there is something to send. Throws one of the errors above, or a plain
+  // Error where trying again would not help.
   Delivery deliver(const std::shared_ptr<grpc::Channel>& channel,
                    std::span<const TensorSlice> slices, const Progress& progress = {},
                    const std::stop_token& stop = {}) const;
+
+  // The same ahead of time, while the worker may still be running another share of this model,
+  // which stays whole. Where its disk has no room for both, nothing is sent. It throws what
+  // `deliver` would, so once it has returned, the share can be delivered.
+  void stage(const std::shared_ptr<grpc::Channel>& channel, std::span<const TensorSlice> slices,
+             const Progress& progress = {}, const std::stop_token& stop = {}) const;
 
  private:
   class Model;

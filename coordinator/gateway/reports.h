@@ -15,8 +15,9 @@ namespace shoal::gateway {
 struct ServedModel;
 
 // In the order of WorkerState.
-inline constexpr std::array kWorkerStateNames = {"connecting", "spare",    "receiving", "loading",
-                                                 "ready",      "draining", "lost"};
+inline constexpr std::array kWorkerStateNames = {"connecting", "spare",    "receiving",
+                                                 "loading",    "ready",    "slow",
+                                                 "probation",  "draining", "lost"};
 static_assert(kWorkerStateNames.size() == static_cast<size_t>(WorkerState::kLost) + 1);
 
 std::array<std::pair<const char*, uint64_t>, 4> footprint_parts(const Footprint& footprint);

@@ -31,6 +31,7 @@ void Scheduler::admit() {
   for (auto next = waiting_.begin(); next != waiting_.end() && !slots_.exhausted();) {
     const auto candidate = next++;
     const Sequence& sequence = candidate->second;
+    if (has_outgrown(sequence)) continue;
     const PrefixCache::Match match = find_prefix(sequence);
     if (follows_another(sequence, match.reusable)) {
       following_ = true;

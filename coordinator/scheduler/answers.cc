@@ -116,6 +116,7 @@ void Scheduler::apply(const Member& member, std::span<RowResult> rows, std::stri
   } else if (last) {
     finish(member.id, std::move(*last));
   } else if (sequence.length() > length_before) {
+    if (has_outgrown(sequence)) suspend(running_.find(member.id));
     ask_for_masks(sequence);
   }
 }
@@ -126,8 +127,7 @@ std::optional<GenerationEvent> Scheduler::accept(Sequence& sequence, RowResult r
   const Token token = row.sample.token;
   sequence.tokens.push_back(token);
   sequence.request.score_from = UINT32_MAX;
-  // The first token after a loss comes from the replay, and does not show that it can decode.
-  if (sequence.length() > sequence.length_at_loss + 1) sequence.losses = 0;
+  sequence.suspicion.note_token(sequence.length());
   const bool right = sequence.drafter && sequence.drafter->observe(sequence.tokens);
   if (guess_was_sent && !right) {
     sequence.sent = sequence.length() - 1;
@@ -148,7 +148,7 @@ std::optional<GenerationEvent> Scheduler::accept(Sequence& sequence, RowResult r
   if (sequence.request.max_tokens == 0) return GenerationEvent{.finish = FinishReason::kLength};
   if (std::ranges::count(sequence.request.end_tokens, token) != 0) {
     event.finish = FinishReason::kEndToken;
-  } else if (sequence.length() == final_length(sequence)) {
+  } else if (sequence.length() == sequence.full_length()) {
     event.finish = FinishReason::kLength;
   }
   if (event.finish) return event;
@@ -156,11 +156,15 @@ std::optional<GenerationEvent> Scheduler::accept(Sequence& sequence, RowResult r
   return std::nullopt;
 }
 
-bool Scheduler::is_in_flight(RequestId id) const {
-  return std::ranges::any_of(in_flight_, [&](const StepInFlight& step) {
-    return std::ranges::any_of(
-        step.members, [&](const Member& member) { return member.id == id && member.live; });
-  });
+Range Scheduler::tokens_in_flight(RequestId id) const {
+  Range tokens;
+  for (const StepInFlight& step : in_flight_) {
+    for (const Member& member : step.members) {
+      if (member.id != id || !member.live) continue;
+      tokens = {tokens.empty() ? member.first : tokens.first, member.end};
+    }
+  }
+  return tokens;
 }
 
 void Scheduler::disregard_flight(RequestId id) {

@@ -151,7 +151,7 @@ void Scheduler::add_segment(Step& step, Sequence& sequence, uint32_t length) {
     step.batch.tokens.push_back(sequence.token_or_guess(position));
     if (position >= first_output) step.samples.push_back(sample_request(sequence, position + 1));
   }
-  in_flight_.back().members.push_back({sequence.id, end, end - first_output});
+  in_flight_.back().members.push_back({sequence.id, sequence.sent, end, end - first_output});
   in_flight_.back().outputs += end - first_output;
   sequence.unreported_guesses += end - std::max(sequence.sent, certain_end);
   sequence.sent = end;

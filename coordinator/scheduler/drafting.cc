@@ -27,7 +27,7 @@ uint32_t Scheduler::piece_guesses(const Sequence& sequence, uint32_t first) cons
 
 // The last token of a sequence is never sent, and so neither is one that would end it.
 uint32_t Scheduler::usable_guesses(const Sequence& sequence) const {
-  if (!sequence.drafter) return 0;
+  if (!sequence.drafter || has_outgrown(sequence)) return 0;
   uint32_t most = std::min({sequence.drafter->guesses(), pipeline_.capacity.draft_tokens,
                             final_length(sequence) - 1 - sequence.length()});
   if (!sequence.masks.empty()) {

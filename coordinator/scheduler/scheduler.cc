@@ -10,9 +10,6 @@
 namespace shoal {
 namespace {
 
-constexpr uint32_t kLossesOfSuspect = 2;
-constexpr uint32_t kLossesOfCulprit = 4;
-
 // A worker would refuse the whole step, and with it other people's requests.
 void validate(const GenerationRequest& request, uint32_t vocabulary) {
   if (request.prompt.empty()) fail("the prompt is empty");
@@ -48,7 +45,7 @@ void Scheduler::submit(RequestId id, GenerationRequest request) {
   sequence.request = std::move(request);
   ask_for_masks(sequence);
   may_admit_ = true;
-  if (epoch_) finish_if_too_long(sequence);
+  grant_context(sequence);
 }
 
 void Scheduler::cancel(RequestId id) { finish(id, {.finish = FinishReason::kCancelled}); }
@@ -62,7 +59,14 @@ void Scheduler::fail_all(const std::string& cause) {
   while (!waiting_.empty()) fail_request(waiting_.begin()->first, cause);
 }
 
-void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline) {
+void Scheduler::fail_outgrown(const std::string& cause) {
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    const Sequence& sequence = (next++)->second;
+    if (has_outgrown(sequence)) fail_request(sequence.id, cause);
+  }
+}
+
+void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline, uint32_t full_context) {
   const Capacity& capacity = pipeline.capacity;
   invariant(std::min({pipeline.stages, capacity.slots, capacity.step_tokens,
                       capacity.step_outputs}) > 0 &&
@@ -71,9 +75,10 @@ void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline) {
   end_epoch();
   epoch_ = epoch;
   pipeline_ = pipeline;
+  full_context_ = std::max(full_context, pipeline.context_tokens);
   start_afresh();
   steps_ = 0;
-  for (auto next = waiting_.begin(); next != waiting_.end();) finish_if_too_long((next++)->second);
+  for (auto next = waiting_.begin(); next != waiting_.end();) grant_context((next++)->second);
 }
 
 void Scheduler::end_epoch() {
@@ -83,25 +88,27 @@ void Scheduler::end_epoch() {
   epoch_.reset();
 }
 
-void Scheduler::lose_epoch(const std::string& cause) {
+bool Scheduler::lose_epoch(const std::string& cause) {
   std::vector<const Sequence*> struck;
   for (auto& [id, sequence] : running_) {
-    if (!is_in_flight(id)) continue;
-    ++sequence.losses;
-    sequence.length_at_loss = sequence.length();
+    const Range in_flight = tokens_in_flight(id);
+    if (in_flight.empty()) continue;
+    sequence.suspicion.note_fault(in_flight, sequence.length());
     struck.push_back(&sequence);
   }
-  if (struck.size() == 1 && struck[0]->losses >= kLossesOfCulprit) {
-    fail_request(struck[0]->id, concat("the cluster failed ", struck[0]->losses,
+  const bool has_culprit = struck.size() == 1 && struck[0]->suspicion.is_culprit();
+  if (has_culprit) {
+    fail_request(struck[0]->id, concat("the cluster failed ", struck[0]->suspicion.faults(),
                                        " times in a row while computing this request: ", cause));
   }
   end_epoch();
+  return has_culprit;
 }
 
 // One that lacks a page waits for the others, which must therefore go on.
 const Sequence* Scheduler::eldest_suspect() const {
   for (const auto& [id, sequence] : running_) {
-    if (sequence.losses >= kLossesOfSuspect && !sequence.lacks_page()) return &sequence;
+    if (sequence.suspicion.is_suspect() && !sequence.lacks_page()) return &sequence;
   }
   return nullptr;
 }
@@ -146,23 +153,23 @@ Sequence* Scheduler::find(RequestId id) {
   return nullptr;
 }
 
-// Where the request's own cap or the context would end it. A prompt always yields one token.
+// How far it can go in this epoch.
 uint32_t Scheduler::final_length(const Sequence& sequence) const {
-  const uint64_t wanted =
-      uint64_t{sequence.prompt_tokens} + std::max(sequence.request.max_tokens, 1U);
-  return static_cast<uint32_t>(std::min<uint64_t>(wanted, pipeline_.context_tokens));
+  return std::min(sequence.full_length(), pipeline_.context_tokens);
 }
 
-// A new epoch may have a smaller context than the one that a request was checked against.
-void Scheduler::finish_if_too_long(const Sequence& sequence) {
-  if (sequence.length() < pipeline_.context_tokens) return;
-  if (sequence.length() > sequence.prompt_tokens) {
-    finish(sequence.id, {.finish = FinishReason::kLength});
-  } else {
-    fail_request(sequence.id, concat("a prompt of ", sequence.length(),
-                                     " tokens leaves no room for an answer in a context of ",
-                                     pipeline_.context_tokens));
-  }
+bool Scheduler::has_outgrown(const Sequence& sequence) const {
+  return sequence.length() >= pipeline_.context_tokens;
+}
+
+// Its context never shrinks, so only a prompt can be too long for it. Between epochs it is not
+// judged, since the next may have more.
+void Scheduler::grant_context(Sequence& sequence) {
+  sequence.context = std::max(sequence.context, full_context_);
+  if (!epoch_ || sequence.length() < sequence.context) return;
+  fail_request(sequence.id,
+               concat("a prompt of ", sequence.length(),
+                      " tokens leaves no room for an answer in a context of ", sequence.context));
 }
 
 void Scheduler::finish(RequestId id, GenerationEvent last) {

@@ -61,15 +61,19 @@ class Scheduler {
   void set_masks(RequestId id, std::vector<TokenMask> masks);
   // Fails every live request.
   void fail_all(const std::string& cause);
+  // Fails those that have outgrown this epoch's context, and wait for a larger one.
+  void fail_outgrown(const std::string& cause);
 
   // The workers are ready, with caches that hold nothing of use: every live sequence is replayed
   // from its tokens. Ends the current epoch, if there is one. Epochs never repeat.
-  void begin_epoch(uint64_t epoch, const Pipeline& pipeline);
+  // `full_context` is more than the pipeline's while workers are missing. A request may use the
+  // largest full context of its life: if it outgrows the pipeline's before that, it waits.
+  void begin_epoch(uint64_t epoch, const Pipeline& pipeline, uint32_t full_context = 0);
   // The steps in flight are lost, and there are no more until the next epoch.
   void end_epoch();
   // The same after a fault. A request that keeps being in flight at one may be its cause: it is
-  // replayed alone, and fails if the faults go on.
-  void lose_epoch(const std::string& cause);
+  // replayed alone, and fails if the faults keep to one place in it. Returns whether one failed.
+  bool lose_epoch(const std::string& cause);
 
   // Every step must be answered by one of these, or by the end of its epoch. Answers take effect
   // in the steps' order however they arrive, and stale or repeated ones are dropped.
@@ -91,6 +95,7 @@ class Scheduler {
   // A segment of a step in flight.
   struct Member {
     RequestId id = 0;
+    uint32_t first = 0;
     uint32_t end = 0;
     uint32_t outputs = 0;
     bool live = true;  // until its sequence is suspended, or a guess before it proves wrong
@@ -109,7 +114,8 @@ class Scheduler {
   // Requests.
   Sequence* find(RequestId id);
   uint32_t final_length(const Sequence& sequence) const;
-  void finish_if_too_long(const Sequence& sequence);
+  bool has_outgrown(const Sequence& sequence) const;
+  void grant_context(Sequence& sequence);
   void finish(RequestId id, GenerationEvent last);
   void ask_for_masks(Sequence& sequence);
   void start_afresh();
@@ -120,7 +126,8 @@ class Scheduler {
   void apply_answers();
   void apply(const Member& member, std::span<RowResult> rows, std::string error);
   std::optional<GenerationEvent> accept(Sequence& sequence, RowResult row);
-  bool is_in_flight(RequestId id) const;
+  Range tokens_in_flight(RequestId id) const;
+  bool is_in_flight(RequestId id) const { return !tokens_in_flight(id).empty(); }
   void disregard_flight(RequestId id);
 
   // Pages and slots: admission.cc.
@@ -159,6 +166,7 @@ class Scheduler {
   uint32_t vocabulary_;
   std::optional<uint64_t> epoch_;
   Pipeline pipeline_;
+  uint32_t full_context_ = 0;
   PrefixCache cache_;
   IdPool slots_;
   Sequences waiting_;

@@ -10,6 +10,7 @@
 #include "coordinator/scheduler/drafter.h"
 #include "coordinator/scheduler/generation.h"
 #include "coordinator/scheduler/prefix_cache.h"
+#include "coordinator/scheduler/suspicion.h"
 
 namespace shoal {
 
@@ -21,8 +22,8 @@ struct Sequence {
   uint32_t prompt_tokens = 0;
   bool started = false;
   uint32_t preemptions = 0;
-  uint32_t losses = 0;  // epochs in a row that a fault has ended with it in flight
-  uint32_t length_at_loss = 0;
+  uint32_t context = 0;  // that it may use, once the workers can give it
+  Suspicion suspicion;
   uint64_t last_step = 0;
 
   // If it is constrained: for its next token, and then for the one after each guess. Empty while
@@ -43,6 +44,11 @@ struct Sequence {
   std::map<uint32_t, SnapshotUse> planned_snapshots;  // by position, all beyond `sent`
 
   uint32_t length() const { return static_cast<uint32_t>(tokens.size()); }
+  // Where its own cap or its context ends it. A prompt always yields one token.
+  uint32_t full_length() const {
+    const uint64_t wanted = uint64_t{prompt_tokens} + std::max(request.max_tokens, 1U);
+    return static_cast<uint32_t>(std::min<uint64_t>(wanted, context));
+  }
   // Whether a step in flight will bring its next token.
   bool sampling() const { return sent >= length(); }
   uint32_t unsent() const { return sampling() ? 0 : length() - sent; }

@@ -12,6 +12,7 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::StartsWith;
+using ::testing::UnorderedElementsAre;
 
 class SchedulerTest : public ::testing::Test {
  protected:
@@ -242,16 +243,28 @@ TEST_F(SchedulerTest, ANewEpochReplaysAndDropsStaleAnswers) {
   EXPECT_THAT(events(), ElementsAre("1 token 8"));
 }
 
-TEST_F(SchedulerTest, ASmallerContextEndsWhatItCannotHold) {
-  scheduler_.submit(1, request_of(40, 5));
+TEST_F(SchedulerTest, WhatOutgrowsASmallerContextWaitsForTheFullOne) {
+  scheduler_.submit(1, request_of(40, 2));
   scheduler_.step_done(1, step().number, {{{6}}});
-  scheduler_.submit(2, request_of(40, 5));
-  scheduler_.submit(3, request_of(31, 5));
   events();
-  scheduler_.begin_epoch(2, pipeline_of(1, 1, 4));
+  scheduler_.begin_epoch(2, pipeline_of(1, 1, 4), /*full_context=*/64);
+  scheduler_.submit(2, request_of(31, 2));
+  scheduler_.submit(3, request_of(64, 2));
   scheduler_.step_done(2, step().number, {{{6}}});
-  EXPECT_THAT(events(),
-              ElementsAre("1 length", StartsWith("2 failed"), "3 started", "3 token 6 length"));
+  EXPECT_FALSE(scheduler_.next_step());
+  EXPECT_THAT(events(), ElementsAre(StartsWith("3 failed"), "2 started", "2 token 6"));
+
+  scheduler_.begin_epoch(3, pipeline_of(1, 4, 4));
+  scheduler_.step_done(3, step().number, {{{7}}, {{7}}});
+  EXPECT_THAT(events(), UnorderedElementsAre("1 token 7 length", "2 token 7 length"));
+}
+
+TEST_F(SchedulerTest, FailsOnlyWhatHasOutgrownTheContext) {
+  scheduler_.begin_epoch(2, pipeline_of(1, 1, 4), /*full_context=*/64);
+  scheduler_.submit(1, request_of(40, 2));
+  scheduler_.submit(2, request_of(3, 2));
+  scheduler_.fail_outgrown("a worker is missing");
+  EXPECT_THAT(events(), ElementsAre("1 failed: a worker is missing"));
 }
 
 TEST_F(SchedulerTest, FailsEveryRequestWithACauseAndGoesOn) {
