@@ -62,13 +62,15 @@ std::vector<std::string> worker_row(const Json& worker, const std::optional<Rate
 
 void print_state(std::ostream& out, const Json& cluster) {
   const auto text = [&](const char* key) { return cluster.at(key).get<std::string>(); };
-  if (cluster.at("ready") && cluster.value("recovering", false)) {
+  const bool ready = cluster.at("ready");
+  if (cluster.value(ready ? "recovering" : "accepting", false)) {
     out << text("model") << " is recovering, and requests wait: " << text("detail") << '\n';
-  } else if (cluster.at("ready")) {
+  } else if (ready) {
     out << text("model") << " is ready, split by " << text("split") << ".\n"
         << cluster.at("running_requests") << " requests are running and "
         << cluster.at("waiting_requests") << " waiting; " << cluster.at("used_context_tokens")
         << " of " << cluster.at("context_tokens") << " context tokens are in use.\n";
+    if (!text("detail").empty()) out << "Note: " << text("detail") << '\n';
   } else {
     out << text("model") << " is not ready: " << text("detail") << '\n';
   }

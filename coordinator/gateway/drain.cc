@@ -16,7 +16,7 @@ size_t Drain::open_replies() {
 
 void Drain::describe_in(ClusterStatus& status) const {
   if (!begun_) return;
-  status.ready = false;
+  status.ready = status.accepting = false;
   status.detail = "the server is stopping";
 }
 

@@ -17,7 +17,7 @@ class Drain {
   void watch(const std::shared_ptr<HttpExchange>& exchange);
   // How many of the watched exchanges are still open.
   size_t open_replies();
-  // Makes it say "not ready" once the drain has begun.
+  // Makes it neither ready nor accepting once the drain has begun.
   void describe_in(ClusterStatus& status) const;
 
   // Begins the drain, and blocks until no watched exchange is open, or for `timeout`.

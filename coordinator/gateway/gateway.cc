@@ -128,6 +128,7 @@ class Gateway::Impl final : public HttpHandler {
         {.path = "/openapi.json", .report = &Impl::openapi},
         {.path = "/v1/health", .report = &Impl::health, .needs_key = false},
         {.path = "/health", .report = &Impl::health, .needs_key = false},
+        {.path = "/ready", .report = &Impl::readiness, .needs_key = false},
         {.path = "/live", .report = &Impl::live, .needs_key = false},
         {.path = "/cluster", .report = &Impl::cluster},
         {.path = "/metrics", .report = &Impl::metrics},
@@ -239,9 +240,9 @@ class Gateway::Impl final : public HttpHandler {
     return {.status = 503, .message = "not ready: " + status.detail, .code = "not_ready"};
   }
 
-  ClusterStatus ready_status() const {
+  ClusterStatus accepting_status() const {
     ClusterStatus now = status();
-    if (!now.ready) throw not_ready(now);
+    if (!now.accepting) throw not_ready(now);
     return now;
   }
 
@@ -252,8 +253,13 @@ class Gateway::Impl final : public HttpHandler {
     return now.ready ? live() : not_ready(now).response();
   }
 
+  HttpResponse readiness() const {
+    const ClusterStatus now = status();
+    return now.accepting ? live() : not_ready(now).response();
+  }
+
   HttpResponse model() const {
-    const ClusterStatus now = ready_status();
+    const ClusterStatus now = accepting_status();
     return {.body = model_report(service_->model.name, now, created_)};
   }
 
@@ -262,7 +268,7 @@ class Gateway::Impl final : public HttpHandler {
   }
 
   HttpResponse props() const {
-    const ClusterStatus now = ready_status();
+    const ClusterStatus now = accepting_status();
     return {.body = props_report(service_->model, now)};
   }
 
@@ -289,7 +295,7 @@ class Gateway::Impl final : public HttpHandler {
   // `work` returns what that thread does next.
   template <typename Work>
   void offload(const Route& route, const ExchangePtr& exchange, Work work) {
-    require_queue_room(drain_.open_replies(), ready_status().slots, max_queue_, *exchange);
+    require_queue_room(drain_.open_replies(), accepting_status().slots, max_queue_, *exchange);
     drain_.watch(exchange);
     server_.offload([this, &route, exchange, work = std::move(work)]() mutable -> HttpServer::Task {
       try {
@@ -313,7 +319,8 @@ class Gateway::Impl final : public HttpHandler {
 
   void generate(const Route& route, std::string body, uint32_t key, const ExchangePtr& exchange) {
     auto prepare = [this, &route, exchange, key, body = std::move(body), arrival = Clock::now(),
-                    context = ready_status().context_tokens]() mutable -> HttpServer::Task {
+                    context =
+                        accepting_status().accepted_context_tokens]() mutable -> HttpServer::Task {
       ReplyRequest request = route.read(std::move(body), service_->model);
       try {
         require_room(request, context);

@@ -127,12 +127,14 @@ void add_links(Snapshot& out, const WorkerStatus& worker, const Labels& who) {
 std::string cluster_metrics(const ClusterStatus& cluster) {
   Snapshot out;
   out.gauge("ready", "Whether the model can answer", cluster.ready);
+  out.gauge("accepting", "Whether requests are taken, if only to wait", cluster.accepting);
   out.gauge("plan_epoch", "The number of the current plan", cluster.epoch);
   out.gauge("recovering", "Whether requests wait for a plan after a fault", cluster.recovering);
   out.total("recoveries", "Faults that the cluster has recovered from", cluster.recoveries);
   out.gauge("running_requests", "Requests in the batch", cluster.running_requests);
   out.gauge("waiting_requests", "Requests in the queue", cluster.waiting_requests);
   out.gauge("context_tokens", "The most tokens that one sequence can hold", cluster.context_tokens);
+  out.gauge("full_context_tokens", "The same with no worker missing", cluster.full_context_tokens);
   out.gauge("context_pool_tokens", "Context tokens that all sequences share", cluster.pool_tokens);
   out.gauge("used_context_tokens", "Context tokens in use", cluster.used_context_tokens);
   out.gauge("cached_context_tokens", "Context tokens kept for reuse, and not in use",

@@ -65,6 +65,7 @@ std::string cluster_report(const std::string& model, const ClusterStatus& cluste
   return serialize(
       {{"model", model},
        {"ready", cluster.ready},
+       {"accepting", cluster.accepting},
        {"detail", cluster.detail},
        {"recovering", cluster.recovering},
        {"recoveries", cluster.recoveries},
@@ -76,6 +77,7 @@ std::string cluster_report(const std::string& model, const ClusterStatus& cluste
        {"cached_tokens", tokens.cached},
        {"generated_tokens", tokens.generated},
        {"context_tokens", cluster.context_tokens},
+       {"full_context_tokens", cluster.full_context_tokens},
        {"used_context_tokens", cluster.used_context_tokens},
        {"cached_context_tokens", cluster.cached_context_tokens},
        {"snapshots", cluster.snapshots},
@@ -92,8 +94,8 @@ std::string model_report(const std::string& model, const ClusterStatus& cluster,
                     {"object", "model"},
                     {"created", created},
                     {"owned_by", "shoal"},
-                    {"context_length", cluster.context_tokens},
-                    {"meta", {{"n_ctx", cluster.context_tokens}}}});
+                    {"context_length", cluster.accepted_context_tokens},
+                    {"meta", {{"n_ctx", cluster.accepted_context_tokens}}}});
 }
 
 std::string props_report(const ServedModel& model, const ClusterStatus& cluster) {
@@ -114,19 +116,19 @@ std::string props_report(const ServedModel& model, const ClusterStatus& cluster)
   const auto spelling = [&](std::optional<Token> token) {
     return token ? model.tokenizer.bytes(*token) : "";
   };
-  return serialize(
-      {{"default_generation_settings", {{"n_ctx", cluster.context_tokens}, {"params", params}}},
-       {"total_slots", cluster.slots},
-       {"model_alias", model.name},
-       {"modalities", {{"vision", false}, {"audio", false}}},
-       {"chat_template", model.chat_template.source()},
-       {"chat_template_caps",
-        {{"supports_tools", calls_tools},
-         {"supports_tool_calls", calls_tools},
-         {"supports_parallel_tool_calls", calls_tools},
-         {"supports_system_role", true}}},
-       {"bos_token", spelling(model.tokenizer.bos())},
-       {"eos_token", spelling(model.tokenizer.eos())}});
+  return serialize({{"default_generation_settings",
+                     {{"n_ctx", cluster.accepted_context_tokens}, {"params", params}}},
+                    {"total_slots", cluster.slots},
+                    {"model_alias", model.name},
+                    {"modalities", {{"vision", false}, {"audio", false}}},
+                    {"chat_template", model.chat_template.source()},
+                    {"chat_template_caps",
+                     {{"supports_tools", calls_tools},
+                      {"supports_tool_calls", calls_tools},
+                      {"supports_parallel_tool_calls", calls_tools},
+                      {"supports_system_role", true}}},
+                    {"bos_token", spelling(model.tokenizer.bos())},
+                    {"eos_token", spelling(model.tokenizer.eos())}});
 }
 
 }  // namespace shoal::gateway

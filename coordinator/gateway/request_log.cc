@@ -21,8 +21,8 @@ constexpr std::array kMethods = {"DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "P
 spdlog::level::level_enum level_of(const RequestRecord& record) {
   // Probes, scrapes and the page's polls come every few seconds, and its files by the dozen.
   const bool polled = record.path == "/metrics" || record.path == "/cluster";
-  const bool routine = record.path == "/health" || record.path == "/live" ||
-                       record.path == kPagePath || (polled && record.status == 200);
+  const bool probed = record.path == "/health" || record.path == "/ready" || record.path == "/live";
+  const bool routine = probed || record.path == kPagePath || (polled && record.status == 200);
   if (routine) return spdlog::level::debug;
   const bool failed = record.generation ? !record.error.empty() : record.status >= 500;
   return failed ? spdlog::level::warn : spdlog::level::info;

@@ -58,6 +58,35 @@ tests:
           - exp_labels: {severity: warning, job: shoal, worker: "b:1"}
             exp_annotations: {summary: "Worker b:1 cannot be reached."}
 
+  - name: one worker is slow for a while, and another goes from slow to probation
+    interval: 1m
+    input_series:
+      - {series: 'shoal_worker_state{job="shoal", worker="a:1", state="slow"}', values: 1x3 0x12}
+      - {series: 'shoal_worker_state{job="shoal", worker="b:1", state="slow"}', values: 1x3 0x12}
+      - {series: 'shoal_worker_state{job="shoal", worker="b:1", state="probation"}', values: 0x3 1x12}
+    alert_rule_test:
+      - {alertname: ShoalWorkerUnfit, eval_time: 9m}
+      - alertname: ShoalWorkerUnfit
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shoal, worker: "b:1"}
+            exp_annotations:
+              summary: "Worker b:1 is slow, or keeps failing. `shoal status` says which."
+
+  - name: half the context through a reboot, and later for good
+    interval: 1m
+    input_series:
+      - {series: 'shoal_context_tokens{job="shoal"}', values: 4096x9 8192x9 4096x20}
+      - {series: 'shoal_full_context_tokens{job="shoal"}', values: 8192x40}
+    alert_rule_test:
+      - {alertname: ShoalContextReduced, eval_time: 18m}
+      - alertname: ShoalContextReduced
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: shoal}
+            exp_annotations:
+              summary: The workers that are left hold less context, so long prompts are refused.
+
   - name: a new plan every minute
     interval: 1m
     input_series:

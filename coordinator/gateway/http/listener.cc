@@ -1,6 +1,7 @@
 #include "coordinator/gateway/http/listener.h"
 
 #include <fcntl.h>
+#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <array>
@@ -32,12 +33,22 @@ constexpr std::string_view kPlainTextRefusal =
 // Or else child processes would hold our sockets open.
 void close_on_exec(int descriptor) { fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
 
+// A client that waits for a whole reply is sent nothing for minutes, and a router between us
+// forgets a connection that is silent for so long.
+void probe_while_silent(int descriptor) {
+  constexpr int kOn = 1;
+  constexpr int kSeconds = 30;
+  setsockopt(descriptor, SOL_SOCKET, SO_KEEPALIVE, &kOn, sizeof kOn);
+  setsockopt(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, &kSeconds, sizeof kSeconds);
+}
+
 class Socket final : public ClientSocket, public std::enable_shared_from_this<Socket> {
  public:
   Socket(tcp::socket socket, SSL_CTX* tls) : tcp_(std::move(socket)), alarm_(tcp_.get_executor()) {
     error_code ignored;
     tcp_.set_option(tcp::no_delay(true), ignored);
     close_on_exec(tcp_.native_handle());
+    probe_while_silent(tcp_.native_handle());
     if (tls != nullptr) tls_.emplace(tcp_, SSL_new(tls));
   }
 

@@ -31,6 +31,20 @@ groups:
         annotations:
           summary: Worker {{ $labels.worker }} cannot be reached.
 
+      - alert: ShoalWorkerUnfit
+        expr: sum without (state) (shoal_worker_state{job="shoal", state=~"slow|probation"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Worker {{ $labels.worker }} is slow, or keeps failing. `shoal status` says which.
+
+      - alert: ShoalContextReduced
+        expr: shoal_context_tokens{job="shoal"} < shoal_full_context_tokens{job="shoal"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The workers that are left hold less context, so long prompts are refused.
+
       - alert: ShoalPlanUnsteady
         expr: changes(shoal_plan_epoch{job="shoal"}[30m]) > 5
         labels: {severity: warning}

@@ -44,8 +44,9 @@ securityContext:
 {{- end }}
 {{- end }}
 
-{{/* Given the scheme, then the least seconds before the pod is ready. /live is 200 from the start,
-     however long a download or a load takes, so only readiness waits for them. */}}
+{{/* Given the scheme, the path that says whether the pod is ready, and the least seconds before it
+     is. /live is 200 from the start, however long a download or a load takes, so only readiness
+     waits for them. */}}
 {{- define "shoal.probes" -}}
 startupProbe:
   httpGet: {path: /live, port: http, scheme: {{ upper (first .) }}}
@@ -58,7 +59,7 @@ livenessProbe:
   timeoutSeconds: 10
   failureThreshold: 6
 readinessProbe:
-  httpGet: {path: /health, port: http, scheme: {{ upper (first .) }}}
+  httpGet: {path: {{ index . 1 }}, port: http, scheme: {{ upper (first .) }}}
   initialDelaySeconds: {{ last . }}
   periodSeconds: 5
   timeoutSeconds: 5

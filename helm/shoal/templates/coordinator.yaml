@@ -57,7 +57,8 @@ spec:
             - {name: http, containerPort: 8080}
           resources: {{- toYaml $own.resources | nindent 12 }}
           {{- include "shoal.container" . | nindent 10 }}
-          {{- include "shoal.probes" (list (include "shoal.scheme" .) 0) | nindent 10 }}
+          {{- /* /health is 503 while a worker reboots, and requests must still come, to wait. */}}
+          {{- include "shoal.probes" (list (include "shoal.scheme" .) "/ready" 0) | nindent 10 }}
           volumeMounts:
             {{- include "shoal.mounts" (list . $model.file) | nindent 12 }}
             {{- if .Values.apiKey.enabled }}

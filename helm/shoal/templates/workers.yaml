@@ -63,7 +63,7 @@ spec:
           {{- /* A rollout or a drain takes the next worker once this one is ready, so the coordinator
                  must have found it by then: CoreDNS caches for 30 s, and is asked every 5 s. A
                  parallel StatefulSet may ignore minReadySeconds. */}}
-          {{- include "shoal.probes" (list "http" 40) | nindent 10 }}
+          {{- include "shoal.probes" (list "http" "/health" 40) | nindent 10 }}
           volumeMounts: {{- include "shoal.mounts" (list . .Values.model.onWorkers) | nindent 12 }}
       volumes:
         {{- include "shoal.volumes" (list . .Values.model.onWorkers) | nindent 8 }}

@@ -11,7 +11,7 @@ const figure = (name, value, rest, tone) =>
 function figures(cluster) {
   const inState = (...states) => cluster.workers.filter((worker) => states.includes(worker.state)).length;
   return [
-    figure("Workers", count(inState("ready", "spare")), `of ${cluster.workers.length} up`, inState("lost") > 0 && "bad"),
+    figure("Workers", count(inState("ready", "spare", "slow")), `of ${cluster.workers.length} up`, inState("lost") > 0 && "bad"),
     figure("Generating", rate(cluster.rates.generated), "tokens/s"),
     figure("Requests", count(cluster.running_requests), `running, ${count(cluster.waiting_requests)} waiting`),
     figure("Context in use", count(cluster.used_context_tokens), `of ${count(cluster.context_tokens)}`),

@@ -41,7 +41,7 @@ async function look() {
   document.body.classList.remove("stale");
   showHealth(cluster);
   draw();
-  if (knowsDefaults || !cluster.ready) return;
+  if (knowsDefaults || !cluster.accepting) return;
   const props = await get("props").catch(() => null);
   if (props) showDefaults(props.default_generation_settings.params);
   knowsDefaults = Boolean(props);

@@ -2,7 +2,9 @@
 import { html, phrases } from "./dom.js";
 import { bytes, capital, layerRange, percent, plural, sum } from "./format.js";
 
-const TONES = { ready: "good", lost: "bad", connecting: "warn", receiving: "warn", loading: "warn", draining: "warn" };
+const TONES = {
+  ready: "good", lost: "bad", connecting: "warn", receiving: "warn", loading: "warn", slow: "warn", probation: "warn", draining: "warn",
+};
 const PROGRESS = { receiving: "Receiving weights", loading: "Loading" };
 const MEMORY_USES = { weights: "Weights", kv_cache: "KV cache", recurrent_state: "State", scratch: "Scratch" };
 
