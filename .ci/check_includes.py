@@ -51,8 +51,8 @@ STANDARD_NAMES = {
     "list": "list",
     "locale": "ctype|ctype_base|locale|use_facet",
     "map": "(multi)?map",
-    "memory": """align|allocator_arg|enable_shared_from_this|make_(shared|unique)
-        |(shared|unique|weak)_ptr""",
+    "memory": """align|allocator_arg|dynamic_pointer_cast|enable_shared_from_this
+        |make_(shared|unique)|(shared|unique|weak)_ptr""",
     "mutex": "call_once|defer_lock|lock_guard|(timed_)?mutex|once_flag|(scoped|unique)_lock",
     "new": "align_val_t|bad_alloc",
     "numbers": "numbers",

@@ -35,6 +35,7 @@ void worker_command(Flags& flags) {
   CpuOptions cpu;
   std::chrono::milliseconds drain_timeout = kDefaultDrainTimeout;
   std::string probe_address;
+  auto keep_seconds = static_cast<uint32_t>(options.keep_weights.count());
   flags.group("Network");
   flags.value("--listen", "HOST:PORT", options.listen, "Where to listen; port 0 takes a free one");
   flags.value("--join", "HOST:PORT", options.join, "A coordinator's --cluster-listen address");
@@ -57,10 +58,13 @@ void worker_command(Flags& flags) {
               "Keep received weights here (default: ~/.cache/shoal)");
   flags.size("--cache-size", options.cache_size,
              "The most disk space for them (default: four fifths of what is free)");
+  flags.value("--keep-weights", "SECONDS", keep_seconds,
+              "Keep them loaded this long for the next coordinator");
   flags.example("shoal worker --listen 10.0.0.2:50052 --tls-dir certs");
   flags.example("shoal worker --listen 10.0.0.3:50052 --insecure --join 10.0.0.1:50051");
   flags.example("shoal worker --listen 10.0.0.3:50053 --tls-dir certs --device cuda:1");
   flags.parse();
+  options.keep_weights = std::chrono::seconds(keep_seconds);
   options.listen = listening_address("--listen", options.listen);
   probe_address = listening_address("--metrics-listen", probe_address);
   warn_if_out_of_reach(options);

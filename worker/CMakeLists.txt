@@ -2,6 +2,6 @@ add_subdirectory(weights)
 
 shoal_library(shoal_worker
   SOURCES gpu_memory.cc joiner.cc memory.cc pace.cc partner_links.cc peer_link.cc pulse.cc
-          remote_experts.cc server.cc session.cc stage.cc
+          remote_experts.cc resident_weights.cc server.cc session.cc stage.cc
   PUBLIC shoal_engine shoal_proto
   PRIVATE shoal_weight_store shoal_weight_transfer)

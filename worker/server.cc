@@ -44,7 +44,8 @@ class WorkerServer::Impl {
                                                    .on_loopback = address_.is_loopback()}),
                    .memory_bytes = memory_of(options),
                    .speed = options.speed,
-                   .open_checked = options.open_checked},
+                   .open_checked = options.open_checked,
+                   .keep_weights = options.keep_weights},
         loop_(options.security) {
     if (!options.join.empty()) parse_address(options.join);
     if (!options.advertise.empty() && parse_address(options.advertise).port == 0) {
@@ -94,9 +95,18 @@ class WorkerServer::Impl {
       } else if (!session_ || !loop_.spin(session_->awake_until())) {
         loop_.wait();
       }
-      if (session_ && session_->ended()) session_.reset();
+      if (session_ && session_->ended()) close_session();
     }
     left_.set_value();
+  }
+
+  // All that the coordinator's sequences left goes with the session. Only the weights stay.
+  void close_session() {
+    const Clock::time_point deadline = session_->last_heard() + resources_.keep_weights;
+    session_.reset();
+    resources_.weights.cancel_deliveries();
+    keeping_ = loop_.at(deadline,
+                        [this] { resources_.on_device.free("no coordinator has come for them"); });
   }
 
   void admit(CoordinatorStream::Ptr stream) {
@@ -122,6 +132,7 @@ class WorkerServer::Impl {
     v1::Report report;
     v1::Welcome& welcome = *report.mutable_welcome() = welcome_;
     welcome.set_device(resources_.backend->name());
+    if (const auto bytes = resources_.weights.disk_bytes()) welcome.set_disk_bytes(*bytes);
     if (hello.protocol_version() != kProtocolVersion) {
       welcome.set_refusal(concat("it speaks protocol version ", kProtocolVersion,
                                  ", and the coordinator version ", hello.protocol_version()));
@@ -135,6 +146,7 @@ class WorkerServer::Impl {
     (*caller)->send(report);
     if (!welcome.refusal().empty()) return;
     log_info("serving the coordinator at ", (*caller)->peer_host());
+    keeping_.reset();
     session_.emplace(loop_, resources_, std::move(*caller), hello);
     callers_.erase(caller);
   }
@@ -145,6 +157,7 @@ class WorkerServer::Impl {
   EventLoop loop_;
   std::list<CoordinatorStream::Ptr> callers_;  // yet to say hello, or refused
   std::optional<worker::Session> session_;
+  EventLoop::Timer keeping_;  // frees the weights, unless a session begins
   std::optional<worker::Joiner> joiner_;
   bool leaving_ = false;  // once the session is over
   std::promise<void> left_;

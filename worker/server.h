@@ -27,8 +27,10 @@ struct WorkerOptions {
   uint64_t cache_size = 0;           // zero for the default
   std::string join;                  // a coordinator's --cluster-listen address; empty for none
   std::string advertise;             // the address that it should dial; empty for `listen`
+  // How long the weights stay on the device once their coordinator has gone or fallen silent.
+  std::chrono::seconds keep_weights{600};
 
-  // For a GPU. Before a coordinator's first load, the back end gives way to one that has been
+  // For a GPU. Before a model's first load, the back end gives way to one that has been
   // checked for that model.
   std::optional<GpuMemory> gpu_memory;
   std::function<std::unique_ptr<Backend>(const ModelLayout&)> open_checked;

@@ -6,10 +6,8 @@
 
 #include "engine/backend/backend.h"
 #include "engine/base/error.h"
-#include "engine/model/weights.h"
 #include "proto/link_probe.h"
 #include "proto/log.h"
-#include "proto/weights/digest.h"
 #include "proto/wire.h"
 #include "worker/memory.h"
 #include "worker/pace.h"
@@ -22,17 +20,9 @@ using namespace std::chrono_literals;
 constexpr Clock::duration kLeastHeartbeatTimeout = 100ms;
 constexpr Clock::duration kMostProbePatience = 10s;
 constexpr auto kProgressInterval = 100ms;
-
-// Files with the same headers have tensors of the same shapes.
-std::string id_of_headers(const gguf::File& file) {
-  std::string id;
-  for (const gguf::File::Part& part : file.parts()) {
-    const std::span<const std::byte> bytes = part.mapping.bytes();
-    const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    id += weights::Digest::of(text.substr(0, part.data_offset)).view();
-  }
-  return id;
-}
+constexpr unsigned kMostMendings = 3;
+// More than any back end takes to measure its speed.
+constexpr uint64_t kMeasurementBytes = 1 << 30;
 
 }  // namespace
 
@@ -51,13 +41,17 @@ Session::Session(EventLoop& loop, Resources& resources, CoordinatorStream::Ptr c
 // Ticks come only while the compute thread attends to the loop: idle, or between layers.
 void Session::tick() {
   resources_.pulse.note_progress();
-  if (!std::exchange(was_forsaken_, forsaken()) && forsaken()) {
+  if (!forsaken()) return;
+  if (!silent_since_) {
+    silent_since_ = Clock::now();
     log_warning("the coordinator is silent; another may take its place");
   }
+  if (Clock::now() >= *silent_since_ + resources_.keep_weights) end();
 }
 
 void Session::receive(v1::Command& command) {
   watchdog_.hear();
+  silent_since_.reset();
   if (command.has_beat()) return;
   if (command.has_probe()) {
     v1::Report report;
@@ -143,14 +137,25 @@ void Session::carry_out(v1::Command& command) {
   if (command.has_report_usage()) return report_usage();
 }
 
+// Before the first Prepare, whatever is on the device is an earlier coordinator's.
+void Session::make_room_to_measure() {
+  if (epoch_ == 0 && resources_.on_device.bytes() + kMeasurementBytes > resources_.memory_bytes) {
+    resources_.on_device.free("a measurement needs the memory");
+  }
+}
+
 void Session::measure_speed() {
-  if (!resources_.speed) resources_.speed = resources_.backend->measure_speed();
+  if (!resources_.speed) {
+    make_room_to_measure();
+    resources_.speed = resources_.backend->measure_speed();
+  }
   v1::Report report;
   *report.mutable_speed() = to_wire(*resources_.speed);
   send(report);
 }
 
 void Session::measure_pace() {
+  make_room_to_measure();
   v1::Report report;
   report.mutable_pace()->set_fraction(pace_of(*resources_.backend, resources_.speed));
   send(report);
@@ -193,10 +198,11 @@ void Session::measure_link(const std::string& address) {
 void Session::prepare(const v1::Prepare& request) {
   stage_.reset();
   last_step_ = 0;
+  mendings_ = 0;
   Share share = from_wire(request.share());
   const Capacity capacity = from_wire(request.capacity());
   if (share != share_ || capacity != capacity_) held_.reset();
-  if (on_device_) on_device_->keep_only(share, capacity.mtp);
+  resources_.on_device.keep_only(share, capacity.mtp);
   share_ = std::move(share);
   capacity_ = capacity;
 
@@ -206,7 +212,12 @@ void Session::prepare(const v1::Prepare& request) {
 }
 
 void Session::load(const v1::Load& request) {
-  const uint64_t read_bytes = held_ ? 0 : load_shard(request.ticket());
+  uint64_t read_bytes = 0;
+  try {
+    if (!held_) read_bytes = load_shard(request.ticket());
+  } catch (const WeightsDamaged& damage) {
+    return ask_for_mending(damage);
+  }
   if (share_.owns_layers()) {
     const auto on_broken = [this](const std::string& peer, const std::string& cause) {
       if (!serving_) return;
@@ -227,18 +238,19 @@ void Session::load(const v1::Load& request) {
 // Returns how many bytes of weights it had to read.
 uint64_t Session::load_shard(const std::string& ticket) {
   auto held = std::make_unique<Held>();
-  held->weights = resources_.weights.open(ticket);
-  held->layout = read_layout(held->weights->file());
+  const std::shared_ptr<const HeldWeights> delivered = resources_.weights.open(ticket);
+  held->layout = read_layout(delivered->file());
   validate(held->layout.config, share_, capacity_);
-  const uint64_t needed = footprint(held->layout, share_, capacity_).total();
+  const Footprint parts = footprint(held->layout, share_, capacity_);
+  const uint64_t needed = parts.total();
   if (needed > resources_.memory_bytes) {
     fail("its share needs ", needed, " bytes, and it has ", resources_.memory_bytes);
   }
-  held->weights->require(slices_of(held->layout, share_, capacity_.mtp));
-  if (const std::string id = id_of_headers(held->weights->file()); id != model_id_) {
-    on_device_ = std::make_shared<Weights>();
+  delivered->require(slices_of(held->layout, share_, capacity_.mtp));
+  ResidentWeights& on_device = resources_.on_device;
+  if (!on_device.are_of(delivered->model_number())) {
+    on_device.free("another model needs the memory");
     check_kernels(held->layout);
-    model_id_ = id;
   }
 
   uint64_t read_bytes = 0;
@@ -253,11 +265,24 @@ uint64_t Session::load_shard(const std::string& ticket) {
     send(report);
     waiter_.poll();
   };
-  held->shard = std::make_unique<Shard>(*resources_.backend, held->weights->file(), held->layout,
-                                        share_, capacity_, on_progress, on_device_);
+  held->shard = std::make_unique<Shard>(*resources_.backend, delivered->reader(), held->layout,
+                                        share_, capacity_, on_progress,
+                                        on_device.lend(delivered->model_number(), parts.weights));
   held_ = std::move(held);
   log_info("loaded a share of ", needed >> 20, " MiB, reading ", read_bytes >> 20, " MiB");
   return read_bytes;
+}
+
+// What was loaded before the damage is sound, and stays.
+void Session::ask_for_mending(const WeightsDamaged& damage) {
+  if (mendings_++ == kMostMendings) {
+    fail(damage.what(), ", though the weights were delivered again ", kMostMendings,
+         " times; suspect the disk that it is on");
+  }
+  log_warning(damage.what(), "; asking for the weights again");
+  v1::Report report;
+  report.mutable_prepared()->set_holds_share(false);
+  send(report);
 }
 
 // Replaces the back end, so nothing may be loaded.
@@ -275,6 +300,7 @@ void Session::fault_if_device_failed() {
     const std::unique_ptr<Buffer> zeroed = resources_.backend->allocate(1);
     resources_.backend->finish();
   } catch (const Error& error) {
+    resources_.on_device.distrust();
     fault(error.what());
   }
 }

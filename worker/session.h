@@ -12,6 +12,7 @@
 #include "engine/model/shard.h"
 #include "proto/watchdog.h"
 #include "worker/pulse.h"
+#include "worker/resident_weights.h"
 #include "worker/stage.h"
 #include "worker/waiter.h"
 #include "worker/weights/weight_store.h"
@@ -25,6 +26,8 @@ struct Resources {
   uint64_t memory_bytes = 0;
   std::optional<DeviceSpeed> speed;
   std::function<std::unique_ptr<Backend>(const ModelLayout&)> open_checked;  // may be empty
+  Clock::duration keep_weights{};
+  ResidentWeights on_device;
   Pulse pulse;
 };
 
@@ -46,8 +49,10 @@ class Session {
   void end();
 
   bool ended() const { return ended_; }
-  // Whether the coordinator has fallen silent. It may yet return, so the share is kept for it.
+  // Whether the coordinator has fallen silent. It may yet return, so the share is kept for it
+  // for as long as weights are.
   bool forsaken() const { return watchdog_.silent(); }
+  Clock::time_point last_heard() const { return silent_since_.value_or(Clock::now()); }
   bool has_work() const { return !queue_.empty(); }
   // Until when the next expert call is worth staying awake for.
   Clock::time_point awake_until() const { return awake_until_; }
@@ -56,7 +61,6 @@ class Session {
 
  private:
   struct Held {
-    std::shared_ptr<const HeldWeights> weights;
     ModelLayout layout;
     std::unique_ptr<Shard> shard;
     std::map<uint32_t, std::vector<uint64_t>> reported_picks;
@@ -65,12 +69,14 @@ class Session {
   void tick();
   void receive_from_peer(PeerStream& peer, v1::PeerMessage& message);
   void carry_out(v1::Command& command);
+  void make_room_to_measure();
   void measure_speed();
   void measure_pace();
   void measure_link(const std::string& address);
   void prepare(const v1::Prepare& request);
   void load(const v1::Load& request);
   uint64_t load_shard(const std::string& ticket);
+  void ask_for_mending(const WeightsDamaged& damage);
   void check_kernels(const ModelLayout& layout);
   void fault_if_device_failed();
   void run_step(v1::Step& step);
@@ -84,7 +90,7 @@ class Session {
   const uint64_t id_;
   const Clock::duration heartbeat_timeout_;
   Watchdog watchdog_;
-  bool was_forsaken_ = false;  // at the last tick
+  std::optional<Clock::time_point> silent_since_;
   bool ended_ = false;
   std::deque<v1::Command> queue_;
   std::list<PeerStream::Ptr> peers_;  // those that dialled this worker
@@ -94,9 +100,8 @@ class Session {
   bool serving_ = false;  // loaded for that epoch, with no fault since
   Share share_;
   Capacity capacity_;
-  std::unique_ptr<Held> held_;          // of that share and capacity
-  std::shared_ptr<Weights> on_device_;  // outlives shards, so that the next loads only what is new
-  std::string model_id_;                // of the file that those came from
+  std::unique_ptr<Held> held_;  // of that share and capacity
+  unsigned mendings_ = 0;       // asked for in this epoch
   std::optional<Stage> stage_;
   uint64_t last_step_ = 0;  // that it has worked on in this epoch
   Clock::time_point awake_until_;

@@ -1,7 +1,7 @@
 shoal_library(shoal_weight_sender
-  SOURCES weight_sender.cc
+  SOURCES opened_model.cc weight_sender.cc write_watch.cc
   PUBLIC shoal_model_types
-  PRIVATE shoal_weight_transfer)
+  PRIVATE shoal_proto shoal_weight_transfer)
 
 shoal_library(shoal_masker SOURCES masker.cc PUBLIC shoal_scheduler)
 

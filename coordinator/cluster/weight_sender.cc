@@ -2,12 +2,11 @@
 
 #include <grpcpp/channel.h>
 
-#include <chrono>
-#include <mutex>
-#include <utility>
+#include <exception>
 #include <vector>
 
-#include "proto/weights/digest.h"
+#include "coordinator/cluster/opened_model.h"
+#include "proto/weights/cache_dir.h"
 #include "proto/weights/range_messages.h"
 #include "shoal/v1/weights.grpc.pb.h"
 
@@ -46,6 +45,117 @@ WeightSource from_message(v1::WeightSource source) {
   }
 }
 
+// One call of Deliver.
+class Transfer {
+ public:
+  Transfer(OpenedModel& model, const WeightSender::Progress& progress, const std::stop_token& stop)
+      : model_(model), progress_(progress), stop_(stop) {}
+
+  Delivery run(const std::shared_ptr<grpc::Channel>& channel, std::span<const TensorSlice> slices,
+               bool ahead_of_time) {
+    v1::DeliverRequest opening = offer(slices);
+    opening.mutable_offer()->set_ahead_of_time(ahead_of_time);
+
+    // If anything throws, the context's destructor cancels the call.
+    grpc::ClientContext context;
+    const std::stop_callback cancel(stop_, [&] { context.TryCancel(); });
+    const auto stub = v1::Weights::NewStub(channel);
+    const std::unique_ptr<Stream> stream = stub->Deliver(&context);
+
+    // A write that fails shows as the end of the responses.
+    stream->Write(opening);
+    Delivery delivery;
+    bool ready = false;
+    for (v1::DeliverResponse response; stream->Read(&response);) {
+      if (response.has_want_fingerprint()) {
+        stream->Write(fingerprint());
+      } else if (response.has_want_ranges()) {
+        delivery.bytes_sent += send(response.want_ranges(), *stream);
+      } else if (response.has_no_room()) {
+        throw NoRoomForShare(response.no_room().cause(), response.no_room().room_bytes());
+      } else if (response.has_ready()) {
+        ready = true;
+        delivery.ticket = response.ready().ticket();
+        delivery.source = from_message(response.ready().source());
+      } else {
+        fail("the worker asked for something that this version of Shoal does not know");
+      }
+    }
+    const grpc::Status status = stream->Finish();
+    if (change_ && status.error_code() == grpc::StatusCode::FAILED_PRECONDITION) {
+      std::rethrow_exception(change_);
+    }
+    if (!status.ok() || !ready) fail_with_status(status);
+    return delivery;
+  }
+
+ private:
+  // A model whose file has changed is offered all the same, since the worker may have its bytes.
+  v1::DeliverRequest offer(std::span<const TensorSlice> slices) {
+    v1::DeliverRequest request;
+    v1::WeightOffer& offer = *request.mutable_offer();
+    for (uint32_t index = 0; index < model_.parts().size(); ++index) {
+      const OpenedModel::Part& opened = model_.parts()[index];
+      v1::WeightOffer::Part& part = *offer.add_parts();
+      part.set_size(opened.size);
+      part.set_header_size(opened.header_size);
+      part.set_first_identity(std::string(opened.first_identity.view()));
+      try {
+        part.set_identity(std::string(model_.confirm(index, stop_).view()));
+      } catch (const ModelChanged&) {
+        change_ = std::current_exception();
+        offer.set_nothing_to_send(true);
+      }
+    }
+    offer.set_local_path(model_.path().string());
+    *offer.mutable_ranges() = weights::to_messages(weights::ByteRanges::of(slices));
+    return request;
+  }
+
+  v1::DeliverRequest fingerprint() {
+    v1::DeliverRequest request;
+    for (uint32_t index = 0; index < model_.parts().size(); ++index) {
+      request.mutable_fingerprint()->add_part_digests(
+          std::string(model_.digest(index, stop_).view()));
+    }
+    return request;
+  }
+
+  // Returns how many bytes went out, which is fewer than were wanted if the stream broke.
+  uint64_t send(const v1::DeliverResponse::WantRanges& wanted, Stream& stream) {
+    if (wanted.chunk_size() < kMinChunkSize || wanted.chunk_size() > kMaxChunkSize) {
+      fail("the worker asked for weights in chunks of ", wanted.chunk_size(), " bytes");
+    }
+    std::vector<uint64_t> sizes;
+    for (const OpenedModel::Part& part : model_.parts()) sizes.push_back(part.size);
+    const weights::ByteRanges ranges = weights::from_messages(wanted.ranges(), sizes);
+    const uint64_t total = ranges.bytes();
+    uint64_t sent = 0;
+    v1::DeliverRequest request;
+    if (progress_) progress_(sent, total);
+    for (const ByteRange& range : ranges.chunks(wanted.chunk_size())) {
+      read(range, *request.mutable_chunk());
+      if (!stream.Write(request)) break;
+      sent += range.size;
+      if (progress_) progress_(sent, total);
+    }
+    return sent;
+  }
+
+  void read(const ByteRange& range, v1::WeightChunk& chunk) {
+    chunk.set_part(range.part);
+    chunk.set_offset(range.offset);
+    chunk.mutable_data()->resize(range.size);
+    model_.read(range.part, range.offset, *chunk.mutable_data(), stop_);
+    chunk.set_digest(std::string(weights::Digest::of(chunk.data()).view()));
+  }
+
+  OpenedModel& model_;
+  const WeightSender::Progress& progress_;
+  const std::stop_token& stop_;
+  std::exception_ptr change_;  // why there is nothing to send
+};
+
 }  // namespace
 
 const char* source_text(WeightSource source) {
@@ -53,140 +163,21 @@ const char* source_text(WeightSource source) {
   return source == WeightSource::kModelDir ? "its --model-dir" : "its cache";
 }
 
-// Reads with descriptors of its own: through the mapping, sent pages would stay resident.
-class WeightSender::Model {
- public:
-  Model(const gguf::File& file, std::filesystem::path cache_dir)
-      : cache_dir_(std::move(cache_dir)) {
-    for (const gguf::File::Part& part : file.parts()) {
-      DiskFile opened(std::filesystem::absolute(part.mapping.path()), DiskFile::Mode::kRead);
-      const timespec modified = opened.status().st_mtim;
-      parts_.push_back({std::move(opened), part.data_offset, modified});
-      sizes_.push_back(part.mapping.bytes().size());
-    }
-  }
-
-  v1::DeliverRequest offer(std::span<const TensorSlice> slices) const {
-    v1::DeliverRequest request;
-    v1::WeightOffer& offer = *request.mutable_offer();
-    for (size_t index = 0; index < parts_.size(); ++index) {
-      require_unchanged(index);
-      v1::WeightOffer::Part& part = *offer.add_parts();
-      part.set_size(sizes_[index]);
-      part.set_header_size(parts_[index].header_size);
-      part.set_identity(std::string(weights::identity_of(parts_[index].file).view()));
-    }
-    offer.set_local_path(parts_.front().file.path().string());
-    *offer.mutable_ranges() = weights::to_messages(weights::ByteRanges::of(slices));
-    return request;
-  }
-
-  // One thread computes it while the others wait.
-  v1::DeliverRequest fingerprint(const std::stop_token& stop) {
-    const auto check_stop = [&] {
-      if (stop.stop_requested()) throw DeliveryInterrupted("the transfer of weights was stopped");
-    };
-    std::unique_lock lock(fingerprint_mutex_, std::defer_lock);
-    while (!lock.try_lock_for(std::chrono::milliseconds(100))) check_stop();
-    for (size_t index = digests_.size(); index < parts_.size(); ++index) {
-      const weights::Digest digest =
-          weights::content_digest(parts_[index].file, cache_dir_, check_stop);
-      require_unchanged(index);
-      digests_.push_back(digest);
-    }
-    v1::DeliverRequest request;
-    for (const weights::Digest& digest : digests_) {
-      request.mutable_fingerprint()->add_part_digests(std::string(digest.view()));
-    }
-    return request;
-  }
-
-  // Returns how many bytes went out, which is fewer than were wanted if the stream broke.
-  uint64_t send(const v1::DeliverResponse::WantRanges& wanted, Stream& stream,
-                const Progress& progress) const {
-    if (wanted.chunk_size() < kMinChunkSize || wanted.chunk_size() > kMaxChunkSize) {
-      fail("the worker asked for weights in chunks of ", wanted.chunk_size(), " bytes");
-    }
-    const weights::ByteRanges ranges = weights::from_messages(wanted.ranges(), sizes_);
-    const uint64_t total = ranges.bytes();
-    uint64_t sent = 0;
-    v1::DeliverRequest request;
-    if (progress) progress(sent, total);
-    for (const ByteRange& range : ranges.chunks(wanted.chunk_size())) {
-      read(range, *request.mutable_chunk());
-      if (!stream.Write(request)) break;
-      sent += range.size;
-      if (progress) progress(sent, total);
-    }
-    return sent;
-  }
-
- private:
-  struct Part {
-    DiskFile file;
-    uint64_t header_size;
-    timespec modified;
-  };
-
-  void read(const ByteRange& range, v1::WeightChunk& chunk) const {
-    chunk.set_part(range.part);
-    chunk.set_offset(range.offset);
-    chunk.mutable_data()->resize(range.size);
-    parts_[range.part].file.read(range.offset, *chunk.mutable_data());
-    require_unchanged(range.part);
-    chunk.set_digest(std::string(weights::Digest::of(chunk.data()).view()));
-  }
-
-  // New bytes under the old fingerprint would poison the workers' caches for good.
-  void require_unchanged(size_t index) const {
-    const Part& part = parts_[index];
-    const struct stat now = part.file.status();
-    if (std::cmp_not_equal(now.st_size, sizes_[index]) ||
-        now.st_mtim.tv_sec != part.modified.tv_sec ||
-        now.st_mtim.tv_nsec != part.modified.tv_nsec) {
-      fail(part.file.path().string(), " has changed since it was opened; start the server again");
-    }
-  }
-
-  std::filesystem::path cache_dir_;
-  std::vector<Part> parts_;
-  std::vector<uint64_t> sizes_;
-  std::timed_mutex fingerprint_mutex_;
-  std::vector<weights::Digest> digests_;
-};
-
 WeightSender::WeightSender(const gguf::File& file, const std::filesystem::path& cache_dir)
-    : model_(std::make_unique<Model>(file, weights::cache_dir_or_default(cache_dir))) {}
+    : model_(std::make_unique<OpenedModel>(file, weights::cache_dir_or_default(cache_dir))) {}
 
 WeightSender::~WeightSender() = default;
 
 Delivery WeightSender::deliver(const std::shared_ptr<grpc::Channel>& channel,
                                std::span<const TensorSlice> slices, const Progress& progress,
                                const std::stop_token& stop) const {
-  // If anything throws, the context's destructor cancels the call.
-  grpc::ClientContext context;
-  const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
-  const auto stub = v1::Weights::NewStub(channel);
-  const std::unique_ptr<Stream> stream = stub->Deliver(&context);
+  return Transfer(*model_, progress, stop).run(channel, slices, /*ahead_of_time=*/false);
+}
 
-  // A write that fails shows as the end of the responses.
-  stream->Write(model_->offer(slices));
-  Delivery delivery;
-  for (v1::DeliverResponse response; stream->Read(&response);) {
-    if (response.has_want_fingerprint()) {
-      stream->Write(model_->fingerprint(stop));
-    } else if (response.has_want_ranges()) {
-      delivery.bytes_sent += model_->send(response.want_ranges(), *stream, progress);
-    } else if (response.has_ready()) {
-      delivery.ticket = response.ready().ticket();
-      delivery.source = from_message(response.ready().source());
-    } else {
-      fail("the worker asked for something that this version of Shoal does not know");
-    }
-  }
-  const grpc::Status status = stream->Finish();
-  if (!status.ok() || delivery.ticket.empty()) fail_with_status(status);
-  return delivery;
+void WeightSender::stage(const std::shared_ptr<grpc::Channel>& channel,
+                         std::span<const TensorSlice> slices, const Progress& progress,
+                         const std::stop_token& stop) const {
+  Transfer(*model_, progress, stop).run(channel, slices, /*ahead_of_time=*/true);
 }
 
 }  // namespace shoal::cluster

@@ -19,6 +19,8 @@ class Channel;
 
 namespace shoal::cluster {
 
+class OpenedModel;
+
 enum class WeightSource : uint8_t { kCoordinatorPath, kModelDir, kCache };
 
 // For the log, such as "its cache".
@@ -41,7 +43,9 @@ class NoRoomForShare : public Error {
  public:
   NoRoomForShare(const std::string& cause, uint64_t room) : Error(cause), room_bytes(room) {}
 
-  uint64_t room_bytes;  // the most that the cache could give this model, headers included
+  // The most that the cache could give this model, as a sum of the headers and of a share's
+  // `slices_of`. The refused share's sum is above it.
+  uint64_t room_bytes;
 };
 
 // The model's file no longer has the bytes that it was opened with. No worker is at fault.
@@ -51,7 +55,7 @@ class ModelChanged : public Error {
 };
 
 // Sees to it that workers have their shares of one model. It holds one chunk in memory for each
-// worker, and reads the model through only if a worker asks for its fingerprint.
+// worker. Any thread may call.
 class WeightSender {
  public:
   using Progress = std::function<void(uint64_t sent, uint64_t total)>;
@@ -75,8 +79,7 @@ class WeightSender {
              const Progress& progress = {}, const std::stop_token& stop = {}) const;
 
  private:
-  class Model;
-  std::unique_ptr<Model> model_;
+  std::unique_ptr<OpenedModel> model_;
 };
 
 }  // namespace shoal::cluster

@@ -7,8 +7,6 @@
 #include <cstdlib>
 #include <utility>
 
-#include "engine/base/error.h"
-
 namespace shoal {
 namespace {
 
@@ -16,13 +14,20 @@ int flock_operation(DiskFile::Lock kind) {
   return kind == DiskFile::Lock::kShared ? LOCK_SH : LOCK_EX;
 }
 
+[[noreturn]] void fail_with_code(int code, const std::string& what) {
+  const std::string message = concat(what, ": ", std::generic_category().message(code));
+  if (code == ENOSPC || code == EDQUOT) throw DiskFull(message);
+  throw Error(message);
+}
+
 }  // namespace
 
-DiskFile::DiskFile(std::filesystem::path path, Mode mode) : path_(std::move(path)) {
+DiskFile::DiskFile(std::filesystem::path path, Mode mode, mode_t permissions)
+    : path_(std::move(path)) {
   if (mode == Mode::kWrite) make_folder_for(path_);
   const int access = mode == Mode::kRead ? O_RDONLY : O_RDWR | O_CREAT;
-  descriptor_ = FileDescriptor(open(path_.c_str(), access | O_CLOEXEC, 0666));
-  if (!descriptor_) fail_with_errno("cannot open ", path_.string());
+  descriptor_ = FileDescriptor(open(path_.c_str(), access | O_CLOEXEC, permissions));
+  if (const int code = errno; !descriptor_) fail_with_code(code, "cannot open " + path_.string());
 }
 
 DiskFile::DiskFile(std::filesystem::path path, FileDescriptor descriptor)
@@ -48,7 +53,7 @@ void DiskFile::write(uint64_t offset, std::string_view bytes) const {
   for (size_t done = 0; done < bytes.size();) {
     const ssize_t count = TEMP_FAILURE_RETRY(
         pwrite(descriptor(), &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done)));
-    if (count < 0) fail_with_errno("cannot write ", path_.string());
+    if (count < 0) fail_to_write(path_);
     done += static_cast<size_t>(count);
   }
 }
@@ -60,7 +65,7 @@ void DiskFile::resize(uint64_t size) const {
 }
 
 void DiskFile::sync() const {
-  if (fdatasync(descriptor()) != 0) fail_with_errno("cannot write ", path_.string());
+  if (fdatasync(descriptor()) != 0) fail_to_write(path_);
 }
 
 void DiskFile::lock(Lock kind) const {
@@ -75,11 +80,28 @@ bool DiskFile::try_lock(Lock kind) const {
   return false;
 }
 
+void fail_to_write(const std::filesystem::path& path) {
+  const int code = errno;
+  fail_with_code(code, "cannot write " + path.string());
+}
+
 void make_folder_for(const std::filesystem::path& file) {
   if (!file.has_parent_path()) return;
   std::error_code error;
   std::filesystem::create_directories(file.parent_path(), error);
-  if (error) fail("cannot make the folder ", file.parent_path().string(), ": ", error.message());
+  if (error) fail_with_code(error.value(), "cannot make the folder " + file.parent_path().string());
+}
+
+bool close_to_others(const std::filesystem::path& path) {
+  namespace fs = std::filesystem;
+  constexpr fs::perms kOthers = fs::perms::group_all | fs::perms::others_all;
+  std::error_code error;
+  const auto is_closed = [&] {
+    return (fs::status(path, error).permissions() & kOthers) == fs::perms::none;
+  };
+  // Even a change to the same permissions would give the file a new time of change.
+  if (!is_closed()) fs::permissions(path, kOthers, fs::perm_options::remove, error);
+  return is_closed();
 }
 
 std::optional<std::string> read_whole_file(const std::filesystem::path& path) {

@@ -10,9 +10,20 @@
 #include <string>
 #include <string_view>
 
+#include "engine/base/error.h"
 #include "engine/base/file_descriptor.h"
 
 namespace shoal {
+
+// Permissions of a new file, before the umask.
+inline constexpr mode_t kForAnyone = 0666;
+inline constexpr mode_t kForOwner = 0600;
+
+// A write failed for lack of space or of quota.
+class DiskFull : public Error {
+ public:
+  using Error::Error;
+};
 
 // An open file. Every call gives its own offset, so any thread may call.
 class DiskFile {
@@ -21,7 +32,7 @@ class DiskFile {
   enum class Mode : uint8_t { kRead, kWrite };
   enum class Lock : uint8_t { kShared, kExclusive };
 
-  DiskFile(std::filesystem::path path, Mode mode);
+  DiskFile(std::filesystem::path path, Mode mode, mode_t permissions = kForAnyone);
   // Of a file that is open already; `path` is for messages.
   DiskFile(std::filesystem::path path, FileDescriptor descriptor);
 
@@ -45,7 +56,14 @@ class DiskFile {
   FileDescriptor descriptor_;
 };
 
+// As `fail_with_errno`, but it throws DiskFull if that is the cause.
+[[noreturn]] void fail_to_write(const std::filesystem::path& path);
+
 void make_folder_for(const std::filesystem::path& file);
+
+// Takes from a file or a folder all permissions but its owner's. False if some are left, as on a
+// file system that keeps none.
+bool close_to_others(const std::filesystem::path& path);
 
 // Nothing, unless `path` is a file that can be read.
 std::optional<std::string> read_whole_file(const std::filesystem::path& path);

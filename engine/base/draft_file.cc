@@ -15,7 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-FileDescriptor open_draft(const fs::path& path, const std::string& scratch_path, uint64_t size) {
+FileDescriptor open_draft(const fs::path& path, const std::string& scratch_path, uint64_t size,
+                          mode_t permissions) {
   std::error_code left_to_open;
   const fs::file_status status = fs::status(path, left_to_open);
   if (fs::exists(status) && !fs::is_regular_file(status)) {
@@ -27,22 +28,24 @@ FileDescriptor open_draft(const fs::path& path, const std::string& scratch_path,
   if (struct statvfs disk{}; statvfs(folder.c_str(), &disk) == 0 && disk.f_blocks != 0) {
     const double room = static_cast<double>(disk.f_bfree) * static_cast<double>(disk.f_frsize);
     if (room < static_cast<double>(size)) {
-      fail("cannot write ", path.string(), ": it takes ", size_text(static_cast<double>(size)),
-           ", and the disk has ", size_text(room), " free");
+      throw DiskFull(concat("cannot write ", path.string(), ": it takes ",
+                            size_text(static_cast<double>(size)), ", and the disk has ",
+                            size_text(room), " free"));
     }
   }
-  constexpr mode_t kMode = 0666;
-  int file = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kMode);
-  if (file < 0) file = open(scratch_path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kMode);
-  if (file < 0) fail_with_errno("cannot write ", path.string());
+  int file = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, permissions);
+  if (file < 0) {
+    file = open(scratch_path.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, permissions);
+  }
+  if (file < 0) fail_to_write(path);
   return FileDescriptor(file);
 }
 
 }  // namespace
 
-DraftFile::DraftFile(const fs::path& path, uint64_t size)
+DraftFile::DraftFile(const fs::path& path, uint64_t size, mode_t permissions)
     : scratch_path_(concat(path.string(), ".partial-", std::random_device()())),
-      file_(path, open_draft(path, scratch_path_, size)) {}
+      file_(path, open_draft(path, scratch_path_, size, permissions)) {}
 
 DraftFile::~DraftFile() { unlink(scratch_path_.c_str()); }
 
@@ -52,14 +55,12 @@ void DraftFile::commit() {
   const char* scratch = scratch_path_.c_str();
   const bool named = access(scratch, F_OK) == 0 ||
                      linkat(AT_FDCWD, self.c_str(), AT_FDCWD, scratch, AT_SYMLINK_FOLLOW) == 0;
-  if (!named || std::rename(scratch, file_.path().c_str()) != 0) {
-    fail_with_errno("cannot write ", file_.path().string());
-  }
+  if (!named || std::rename(scratch, file_.path().c_str()) != 0) fail_to_write(file_.path());
 }
 
-void replace_file(const fs::path& path, std::string_view contents) {
+void replace_file(const fs::path& path, std::string_view contents, mode_t permissions) {
   make_folder_for(path);
-  DraftFile draft(path, contents.size());
+  DraftFile draft(path, contents.size(), permissions);
   draft.write(0, std::as_bytes(std::span(contents)));
   draft.commit();
 }

@@ -15,8 +15,8 @@ namespace shoal {
 // the file system allows, so that even a killed process leaves nothing behind.
 class DraftFile {
  public:
-  // Throws at once if the disk has no room for `size` bytes.
-  DraftFile(const std::filesystem::path& path, uint64_t size);
+  // Throws DiskFull at once if the disk has no room for `size` bytes.
+  DraftFile(const std::filesystem::path& path, uint64_t size, mode_t permissions = kForAnyone);
   ~DraftFile();
   DraftFile(const DraftFile&) = delete;
   DraftFile& operator=(const DraftFile&) = delete;
@@ -35,6 +35,7 @@ class DraftFile {
 };
 
 // Readers see the old contents or the new, even after a crash. Makes the folder if need be.
-void replace_file(const std::filesystem::path& path, std::string_view contents);
+void replace_file(const std::filesystem::path& path, std::string_view contents,
+                  mode_t permissions = kForAnyone);
 
 }  // namespace shoal

@@ -1,9 +1,14 @@
 #include "engine/gguf/file.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <charconv>
 #include <iomanip>
 
 #include "engine/base/error.h"
+#include "engine/base/numbers.h"
 
 namespace shoal::gguf {
 namespace {
@@ -16,6 +21,22 @@ unsigned parse_part_number(std::string_view digits) {
   unsigned number = 0;
   const char* end = digits.data() + digits.size();
   return std::from_chars(digits.data(), end, number).ptr == end ? number : 0;
+}
+
+// The metadata's strings are views of the mapping, and are used for as long as the model is served.
+// So that no write to the file can change them, nor a truncation take them away, the header's pages
+// are replaced by a copy. It is mapped as shared because such pages survive `MappedFile::release`.
+void detach_header(const MappedFile& mapping, uint64_t header_size) {
+  const std::span<const std::byte> file = mapping.bytes();
+  const size_t size = std::min<uint64_t>(
+      round_up(header_size, static_cast<uint64_t>(sysconf(_SC_PAGESIZE))), file.size());
+  const std::vector<std::byte> copy(file.data(), file.data() + size);
+  auto* const start = const_cast<std::byte*>(file.data());
+  constexpr int kFlags = MAP_FIXED | MAP_SHARED | MAP_ANONYMOUS;
+  if (mmap(start, size, PROT_READ | PROT_WRITE, kFlags, -1, 0) == MAP_FAILED) {
+    fail_with_errno("cannot keep its header in memory");
+  }
+  std::ranges::copy(copy, start);
 }
 
 }  // namespace
@@ -78,6 +99,7 @@ void File::add_part(const std::filesystem::path& path) {
       tensor.part = number;
       tensors_.push_back(std::move(tensor));
     }
+    detach_header(mapping, header.data_offset);
     if (number == 0) metadata_ = std::move(header.metadata);
     parts_.push_back({std::move(mapping), header.data_offset});
   } catch (const Error& error) {

@@ -142,10 +142,10 @@ std::vector<std::byte> Writer::make(const Piece& piece) const {
   return bytes;
 }
 
-void Writer::write(const std::filesystem::path& path, unsigned threads,
-                   const Progress& progress) const {
+void Writer::write(const std::filesystem::path& path, unsigned threads, const Progress& progress,
+                   mode_t permissions) const {
   const std::string head = header();
-  DraftFile file(path, head.size() + data_bytes());
+  DraftFile file(path, head.size() + data_bytes(), permissions);
   file.write(0, std::as_bytes(std::span(head)));
 
   const std::vector<Piece> all = pieces();

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "engine/base/disk_file.h"
 #include "engine/gguf/header.h"
 #include "engine/gguf/stored_keys.h"
 
@@ -35,7 +36,8 @@ class Writer {
 
   // The file appears whole or not at all, also if a callback throws or the process is killed.
   // Zero threads means one for each processor.
-  void write(const std::filesystem::path& path, unsigned threads, const Progress& progress) const;
+  void write(const std::filesystem::path& path, unsigned threads, const Progress& progress,
+             mode_t permissions = kForAnyone) const;
 
  private:
   // Rows of one tensor, for one thread to make and write.

@@ -11,10 +11,23 @@
 #include "engine/model/overlap.h"
 
 namespace shoal {
+namespace {
+
+// Gives back the file's pages as it goes, so that no weight is resident twice.
+Shard::Read reader_of(const gguf::File& file) {
+  return [&file](uint32_t part, uint64_t offset, std::span<std::byte> bytes) {
+    const MappedFile& mapping = file.parts()[part].mapping;
+    const std::span<const std::byte> stored = mapping.bytes().subspan(offset, bytes.size());
+    std::ranges::copy(stored, bytes.begin());
+    mapping.release(stored);
+  };
+}
+
+}  // namespace
 
 class Shard::Impl {
  public:
-  Impl(Backend& backend, const gguf::File& file, const ModelLayout& layout, const Share& share,
+  Impl(Backend& backend, const Read& read, const ModelLayout& layout, const Share& share,
        const Capacity& capacity, const Progress& progress, std::shared_ptr<Weights> weights)
       : backend_(backend),
         config_(layout.config),
@@ -29,7 +42,7 @@ class Shard::Impl {
       states_[layer] = allocate_state(backend, config_, capacity, config_.mixers[layer]);
     }
     if (capacity.mtp && share.has_head(config_)) mtp_.emplace(backend, config_, capacity, weights_);
-    load_weights(backend, file, layout, share, capacity.mtp, progress, weights_);
+    load_weights(backend, read, layout, share, capacity.mtp, progress, weights_);
     backend.finish();
   }
 
@@ -179,13 +192,17 @@ class Shard::Impl {
   HeadSampler sampler_{result_};
 };
 
-Shard::Shard(Backend& backend, const gguf::File& file, const ModelLayout& layout,
-             const Share& share, const Capacity& capacity, const Progress& progress,
-             std::shared_ptr<Weights> weights) {
+Shard::Shard(Backend& backend, const Read& read, const ModelLayout& layout, const Share& share,
+             const Capacity& capacity, const Progress& progress, std::shared_ptr<Weights> weights) {
   validate(layout.config, share, capacity);
-  impl_ = std::make_unique<Impl>(backend, file, layout_for(layout, share), share, capacity,
+  impl_ = std::make_unique<Impl>(backend, read, layout_for(layout, share), share, capacity,
                                  progress, std::move(weights));
 }
+
+Shard::Shard(Backend& backend, const gguf::File& file, const ModelLayout& layout,
+             const Share& share, const Capacity& capacity, const Progress& progress,
+             std::shared_ptr<Weights> weights)
+    : Shard(backend, reader_of(file), layout, share, capacity, progress, std::move(weights)) {}
 
 Shard::~Shard() = default;
 

@@ -57,9 +57,16 @@ class Shard {
   // Told the bytes loaded so far and in all; may throw to stop the load.
   using Progress = std::function<void(uint64_t loaded, uint64_t total)>;
 
+  // Fills `bytes` from that place in a part of the model's file; may throw to stop the load.
+  using Read = std::function<void(uint32_t part, uint64_t offset, std::span<std::byte> bytes)>;
+
   // Reads only `slices_of(layout, share)`. Throws an Error for a bad share or too little memory.
   // `weights`, if given, are an earlier shard's of the same model and back end, or empty. They are
   // changed into this share's, reading only what they lack, and keep what was read if this throws.
+  Shard(Backend& backend, const Read& read, const ModelLayout& layout, const Share& share,
+        const Capacity& capacity, const Progress& progress = {},
+        std::shared_ptr<Weights> weights = nullptr);
+  // The same through the file's mapping, with no check of its bytes.
   Shard(Backend& backend, const gguf::File& file, const ModelLayout& layout, const Share& share,
         const Capacity& capacity, const Progress& progress = {},
         std::shared_ptr<Weights> weights = nullptr);

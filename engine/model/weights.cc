@@ -10,12 +10,12 @@
 namespace shoal {
 namespace {
 
-constexpr uint64_t kBytesAtOnce = 16 << 20;
+constexpr uint64_t kBytesAtOnce = 4 << 20;
 
 class Loader {
  public:
-  Loader(Backend& backend, const gguf::File& file, uint64_t total, const Shard::Progress& progress)
-      : backend_(backend), file_(file), total_(total), progress_(progress) {}
+  Loader(Backend& backend, const Shard::Read& read, uint64_t total, const Shard::Progress& progress)
+      : backend_(backend), read_stored_(read), total_(total), progress_(progress) {}
 
   std::vector<float> floats(const TensorSlice& slice) {
     std::vector<float> values(slice.values());
@@ -82,11 +82,11 @@ class Loader {
   }
 
   template <typename Use>
-  void visit_stored(const TensorSlice& slice, Use use) const {
-    const MappedFile& mapping = file_.parts()[slice.part].mapping;
-    const std::span<const std::byte> blocks = mapping.bytes().subspan(slice.offset, slice.bytes());
+  void visit_stored(const TensorSlice& slice, Use use) {
+    stored_.resize(std::max<size_t>(stored_.size(), slice.bytes()));
+    const std::span<std::byte> blocks(stored_.data(), slice.bytes());
+    read_stored_(slice.part, slice.offset, blocks);
     use(blocks);
-    mapping.release(blocks);
   }
 
   // Valid until the next call.
@@ -122,7 +122,8 @@ class Loader {
     const TensorSlice& first = slices.front();
     const auto count = static_cast<uint32_t>(slices.size());
     Matrix matrix = backend_.allocate_matrix({first.type, first.rows, first.columns, count});
-    const uint64_t tile_bytes = kTileRows * encoded_size(first.type, first.columns);
+    const uint32_t stored_columns = first.pick ? first.pick->stored_columns : first.columns;
+    const uint64_t tile_bytes = kTileRows * encoded_size(first.type, stored_columns);
     const auto stride = static_cast<uint32_t>(ceil_div(kBytesAtOnce, tile_bytes) * kTileRows);
     for (uint32_t place = 0; place < count; ++place) {
       for (uint32_t row = 0; row < first.rows; row += stride) {
@@ -136,11 +137,11 @@ class Loader {
   }
 
   Backend& backend_;
-  const gguf::File& file_;
+  const Shard::Read& read_stored_;
   uint64_t total_;
   const Shard::Progress& progress_;
   uint64_t loaded_ = 0;
-  std::vector<std::byte> gathered_;
+  std::vector<std::byte> stored_, gathered_;
 };
 
 std::vector<double> rope_frequencies(const AttentionConfig& config,
@@ -174,6 +175,7 @@ uint64_t bytes_kept(const ModelLayout& layout, const Weights& weights) {
   count(layout.embedding, weights.embedding);
   count(layout.output, weights.output);
   count(layout.output_norm, weights.output_norm);
+  count(layout.rope_divisors, !weights.rope_frequencies.empty());
   for (const auto& [index, layer] : weights.layers) {
     LayerWeights::each_matrix(count, layout.layers[index], layer);
     LayerWeights::each_vector(count, layout.layers[index], layer);
@@ -187,6 +189,7 @@ void Weights::keep_only(const Share& share, bool with_mtp) {
   if (portion != share.portion) *this = {.portion = share.portion};
   const bool keeps_head = share.owns_layers() && share.end_layer == model_layers;
   if (!share.embeds() && !(keeps_head && last_stage_needs_embedding(with_mtp))) embedding = {};
+  if (!share.owns_layers()) rope_frequencies.clear();
   if (!keeps_head || !with_mtp) mtp.reset();
   if (!keeps_head) {
     output = {};
@@ -203,9 +206,9 @@ void Weights::keep_only(const Share& share, bool with_mtp) {
 }
 
 // Each part is stored only when it is whole, since `progress` may throw.
-void load_weights(Backend& backend, const gguf::File& file, const ModelLayout& layout,
+void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& layout,
                   const Share& share, bool mtp, const Shard::Progress& progress, Weights& weights) {
-  Loader load(backend, file, weight_bytes(layout, share, mtp) - bytes_kept(layout, weights),
+  Loader load(backend, read, weight_bytes(layout, share, mtp) - bytes_kept(layout, weights),
               progress);
   weights.model_layers = layout.config.layers();
   weights.tied = !layout.output;
@@ -219,7 +222,7 @@ void load_weights(Backend& backend, const gguf::File& file, const ModelLayout& l
   if (has_head && !weights.output) weights.output = load.matrix(layout.output);
   if (has_head && !weights.output_norm) weights.output_norm = load.vector(layout.output_norm);
   if (has_head && mtp && !weights.mtp) weights.mtp = load.mtp(layout.require_mtp());
-  if (share.owns_layers()) {
+  if (share.owns_layers() && weights.rope_frequencies.empty()) {
     weights.rope_frequencies = rope_frequencies(
         layout.config.attention,
         layout.rope_divisors ? load.floats(layout.rope_divisors) : std::vector<float>());

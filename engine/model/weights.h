@@ -45,8 +45,7 @@ struct Weights {
 };
 
 // Adds what `weights` lack of the share, whose `layout_for` this is; they must hold nothing else.
-// Gives back the file's pages as it goes, so that no weight is resident twice.
-void load_weights(Backend& backend, const gguf::File& file, const ModelLayout& layout,
+void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& layout,
                   const Share& share, bool mtp, const Shard::Progress& progress, Weights& weights);
 
 }  // namespace shoal

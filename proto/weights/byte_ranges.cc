@@ -45,6 +45,11 @@ bool ByteRanges::contains(const ByteRange& range) const {
          range.end() <= own->end();
 }
 
+bool ByteRanges::overlaps(const ByteRange& range) const {
+  const auto own = first_reaching(range);
+  return own != end() && own->part == range.part && own->offset < range.end();
+}
+
 ByteRanges ByteRanges::operator+(const ByteRanges& other) const {
   std::vector<ByteRange> both = ranges_;
   both.insert(both.end(), other.begin(), other.end());

@@ -31,6 +31,7 @@ class ByteRanges {
   bool empty() const { return ranges_.empty(); }
   uint64_t bytes() const;
   bool contains(const ByteRange& range) const;
+  bool overlaps(const ByteRange& range) const;
 
   ByteRanges operator+(const ByteRanges& other) const;
   ByteRanges operator-(const ByteRanges& other) const;

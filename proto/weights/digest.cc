@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <thread>
 #include <vector>
 
 #include "engine/base/draft_file.h"
 #include "engine/base/error.h"
+#include "proto/weights/cache_dir.h"
 
 namespace shoal::weights {
 namespace {
@@ -26,13 +28,20 @@ Digest to_digest(XXH128_hash_t hash) {
   return std::bit_cast<Digest>(canonical);
 }
 
-// File times advance in ticks, so a write in the tick of the last one would go unseen.
-bool next_write_will_show(const DiskFile& file) {
+std::filesystem::path note_for(const Digest& identity, const std::filesystem::path& cache_dir) {
+  return cache_dir / kDigestFolder / identity.hex();
+}
+
+// File times advance in ticks, so a write in the tick of the last one would go unseen. This waits
+// for that tick to pass. False if the file's time lies in the future, where that is of no use.
+bool wait_until_writes_show(const DiskFile& file) {
   const timespec changed = file.status().st_ctim;
   const auto tick = changed.tv_nsec == 0 ? 2000ms : 20ms;
-  const auto changed_at =
-      std::chrono::seconds(changed.tv_sec) + std::chrono::nanoseconds(changed.tv_nsec);
-  return std::chrono::system_clock::now().time_since_epoch() > changed_at + tick;
+  const auto age = std::chrono::system_clock::now().time_since_epoch() -
+                   std::chrono::seconds(changed.tv_sec) - std::chrono::nanoseconds(changed.tv_nsec);
+  if (age < -tick) return false;
+  std::this_thread::sleep_for(tick - age);
+  return true;
 }
 
 Digest read_through(const DiskFile& file, const StopCheck& check_stop) {
@@ -58,6 +67,13 @@ Digest Digest::of(std::string_view data) {
   return to_digest(XXH3_128bits(data.data(), data.size()));
 }
 
+std::optional<Digest> Digest::from_view(std::string_view view) {
+  Digest digest;
+  if (view.size() != digest.bytes.size()) return std::nullopt;
+  std::ranges::copy(view, digest.bytes.begin());
+  return digest;
+}
+
 std::string Digest::hex() const {
   std::string text;
   for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<uint8_t>(byte));
@@ -74,25 +90,24 @@ Digest identity_of(const DiskFile& file) {
 Digest content_digest(const DiskFile& file, const std::filesystem::path& cache_dir,
                       const StopCheck& check_stop) {
   const Digest identity = identity_of(file);
-  const std::filesystem::path note = cache_dir / "digests-v1" / identity.hex();
-  Digest digest;
-  if (const auto known = read_whole_file(note); known && known->size() == digest.bytes.size()) {
-    std::ranges::copy(*known, digest.bytes.begin());
-    return digest;
-  }
-  const bool worth_remembering = next_write_will_show(file);
-  digest = read_through(file, check_stop);
+  if (const std::optional<Digest> known = remembered_digest(identity, cache_dir)) return *known;
+  const bool worth_remembering = wait_until_writes_show(file);
+  const Digest digest = read_through(file, check_stop);
   if (identity_of(file) != identity) fail(file.path().string(), " changed while it was being read");
+  if (!worth_remembering) return digest;
   try {
-    if (worth_remembering) replace_file(note, digest.view());
+    const std::filesystem::path note = note_for(identity, cache_dir);
+    make_private_folder(note.parent_path());
+    replace_file(note, digest.view(), kForOwner);
   } catch (const Error& error) {
     spdlog::warn("the next start will read {} again: {}", file.path().string(), error.what());
   }
   return digest;
 }
 
-std::filesystem::path cache_dir_or_default(const std::filesystem::path& chosen) {
-  return chosen.empty() ? user_cache_dir() / "shoal" : chosen;
+std::optional<Digest> remembered_digest(const Digest& identity,
+                                        const std::filesystem::path& cache_dir) {
+  return Digest::from_view(read_whole_file(note_for(identity, cache_dir)).value_or(""));
 }
 
 }  // namespace shoal::weights

@@ -4,6 +4,7 @@
 #include <array>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,8 @@ struct Digest {
   std::array<char, 16> bytes{};
 
   static Digest of(std::string_view data);
+  // Nothing unless `view` has the size of one.
+  static std::optional<Digest> from_view(std::string_view view);
   std::string_view view() const { return {bytes.data(), bytes.size()}; }
   std::string hex() const;
   bool operator==(const Digest&) const = default;
@@ -32,7 +35,8 @@ Digest identity_of(const DiskFile& file);
 Digest content_digest(const DiskFile& file, const std::filesystem::path& cache_dir,
                       const StopCheck& check_stop);
 
-// `chosen`, or the default if that is empty.
-std::filesystem::path cache_dir_or_default(const std::filesystem::path& chosen);
+// What `content_digest` found for a file of that identity, if it is remembered.
+std::optional<Digest> remembered_digest(const Digest& identity,
+                                        const std::filesystem::path& cache_dir);
 
 }  // namespace shoal::weights

@@ -72,7 +72,7 @@ void CacheRecord::save(const std::filesystem::path& model_folder) const {
   for (const ByteRange& range : reserved) append_row(bytes, Row::Kind::kReserved, range, {});
   for (const Chunk& chunk : chunks) append_row(bytes, Row::Kind::kChunk, chunk.range, chunk.digest);
   bytes += Digest::of(bytes).view();
-  replace_file(model_folder / kFileName, bytes);
+  replace_file(model_folder / kFileName, bytes, kForOwner);
 }
 
 }  // namespace shoal::worker

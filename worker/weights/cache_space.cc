@@ -20,67 +20,106 @@ struct Evictable {
   fs::file_time_type last_used;
 };
 
-struct Survey {
-  uint64_t written = 0;  // by all models
-  uint64_t pinned = 0;   // by the others that are in use
+struct OtherModels {
+  uint64_t pinned_bytes = 0;
   std::vector<Evictable> evictable;
 };
 
-// Also removes what a crash left without a record.
-Survey survey_beside(const fs::path& own_folder) {
-  Survey survey;
+DiskFile open_pin(const fs::path& folder) {
+  return {folder / kPinFile, DiskFile::Mode::kWrite, kForOwner};
+}
+
+bool is_pinned(const fs::path& folder) {
+  return !open_pin(folder).try_lock(DiskFile::Lock::kExclusive);
+}
+
+// Also removes what a crash or a refusal left without a record.
+OtherModels models_beside(const fs::path& own_folder) {
+  OtherModels others;
   for (const fs::directory_entry& entry : fs::directory_iterator(own_folder.parent_path())) {
     const fs::path& folder = entry.path();
-    if (!fs::exists(folder / kPinFile)) continue;
+    if (folder == own_folder || !fs::exists(folder / kPinFile)) continue;
     const std::optional<CacheRecord> record = CacheRecord::load(folder);
-    if (record) survey.written += record->present().bytes();
-    if (folder == own_folder) continue;
     const uint64_t bytes = record ? record->reserved.bytes() : 0;
     if (is_pinned(folder)) {
-      survey.pinned += bytes;
+      others.pinned_bytes += bytes;
     } else if (record) {
-      survey.evictable.push_back({folder, bytes, fs::last_write_time(folder / kPinFile)});
+      others.evictable.push_back({folder, bytes, fs::last_write_time(folder / kPinFile)});
     } else {
       fs::remove_all(folder);
     }
   }
-  return survey;
+  return others;
+}
+
+// Keeps some back for what is not weights: records, and the unused ends of blocks.
+uint64_t less_overhead(uint64_t bytes) {
+  return bytes - std::min(bytes, (32 << 10) + bytes / 1024);
+}
+
+// Zero if the disk does not say.
+uint64_t free_bytes(fs::path folder) {
+  std::error_code error;
+  folder = fs::absolute(folder, error);
+  while (folder.has_relative_path() && !fs::exists(folder, error)) folder = folder.parent_path();
+  const uint64_t available = fs::space(folder, error).available;
+  return error ? 0 : available;
+}
+
+uint64_t limit_of(const fs::path& root, uint64_t cache_size) {
+  const uint64_t disk = bytes_on_disk(root) + free_bytes(root);
+  return cache_size == 0 ? disk / 5 * 4 : std::min(cache_size, less_overhead(disk));
 }
 
 }  // namespace
 
+uint64_t bytes_on_disk(const fs::path& folder) {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error);
+       !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
+    struct stat status{};
+    if (lstat(entry->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    bytes += static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE;
+  }
+  return bytes;
+}
+
+uint64_t cache_capacity(const fs::path& root, uint64_t cache_size) {
+  return less_overhead(limit_of(root, cache_size));
+}
+
 DiskFile lock_cache(const fs::path& root) {
-  DiskFile file(root / "lock", DiskFile::Mode::kWrite);
+  DiskFile file(root / "lock", DiskFile::Mode::kWrite, kForOwner);
   file.lock(DiskFile::Lock::kExclusive);
   return file;
 }
 
-DiskFile pin_model(const fs::path& folder) {
-  DiskFile file(folder / kPinFile, DiskFile::Mode::kWrite);
-  file.lock(DiskFile::Lock::kShared);
-  fs::last_write_time(file.path(), fs::file_time_type::clock::now());
-  return file;
+bool Pin::move_to(const fs::path& folder) {
+  file_.reset();
+  const bool shared = is_pinned(folder);
+  file_ = open_pin(folder);
+  file_->lock(DiskFile::Lock::kShared);
+  fs::last_write_time(file_->path(), fs::file_time_type::clock::now());
+  return shared;
 }
 
-bool is_pinned(const fs::path& folder) {
-  return !DiskFile(folder / kPinFile, DiskFile::Mode::kWrite).try_lock(DiskFile::Lock::kExclusive);
+uint64_t shortfall(const fs::path& folder, uint64_t bytes, uint64_t cache_size) {
+  const uint64_t kept = models_beside(folder).pinned_bytes + bytes;
+  return kept - std::min(kept, limit_of(folder.parent_path(), cache_size));
 }
 
-uint64_t make_room(const fs::path& folder, uint64_t bytes, uint64_t cache_size) {
-  Survey survey = survey_beside(folder);
-  const uint64_t disk = survey.written + fs::space(folder.parent_path()).available;
-  const uint64_t limit = cache_size == 0 ? disk / 5 * 4 : std::min(cache_size, disk);
-  uint64_t kept = survey.pinned + bytes;
-  if (kept > limit) return kept - limit;
-
-  std::ranges::sort(survey.evictable, std::greater(), &Evictable::last_used);
-  for (const Evictable& model : survey.evictable) {
+void make_room(const fs::path& folder, uint64_t bytes, uint64_t cache_size) {
+  OtherModels others = models_beside(folder);
+  const uint64_t limit = limit_of(folder.parent_path(), cache_size);
+  uint64_t kept = others.pinned_bytes + bytes;
+  std::ranges::sort(others.evictable, std::greater(), &Evictable::last_used);
+  for (const Evictable& model : others.evictable) {
     kept += model.bytes;
     if (kept <= limit) continue;
     spdlog::info("evicting {} to make room", model.folder.string());
     fs::remove_all(model.folder);
   }
-  return 0;
 }
 
 }  // namespace shoal::worker

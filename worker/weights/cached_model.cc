@@ -1,13 +1,17 @@
 #include "worker/weights/cached_model.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <iomanip>
 #include <string>
+#include <utility>
 
 #include "engine/base/error.h"
 #include "engine/base/numbers.h"
-#include "worker/weights/cache_space.h"
+#include "proto/weights/cache_dir.h"
+#include "worker/weights/chunk_reader.h"
 
 namespace shoal::worker {
 namespace {
@@ -17,15 +21,6 @@ using weights::ByteRanges;
 using weights::Digest;
 
 constexpr uint64_t kDiskBlock = 4096;
-
-// Nothing that a coordinator sends becomes a path but through this digest.
-std::string folder_name(const Offer& offer) {
-  std::string description;
-  for (size_t part = 0; part < offer.sizes.size(); ++part) {
-    description += concat(offer.sizes[part], ' ', offer.digests()[part]);
-  }
-  return Digest::of(description).hex();
-}
 
 std::string part_name(size_t index, size_t count) {
   if (count == 1) return "model.gguf";
@@ -37,36 +32,36 @@ uint64_t mebibytes(uint64_t bytes) { return ceil_div(bytes, uint64_t{1} << 20); 
 
 }  // namespace
 
-CachedModel::CachedModel(const std::filesystem::path& cache_dir, uint64_t cache_size,
-                         const Offer& offer, const weights::StopCheck& check_stop)
-    : folder_(cache_dir / "weights-v1" / folder_name(offer)) {
+// Nothing that a coordinator sends becomes a path but through this digest.
+std::filesystem::path cached_model_folder(const std::filesystem::path& cache_dir,
+                                          const Offer& offer) {
+  std::string description;
+  for (size_t part = 0; part < offer.sizes.size(); ++part) {
+    description += concat(offer.sizes[part], ' ', offer.digests()[part]);
+  }
+  return cache_dir / weights::kWeightFolder / Digest::of(description).hex();
+}
+
+CachedModel::CachedModel(std::filesystem::path folder, uint64_t cache_size, Pin& pin,
+                         const Offer& offer, bool suspect, const weights::StopCheck& check_stop)
+    : folder_(std::move(folder)), cache_size_(cache_size), pin_(pin) {
+  weights::make_private_folder(folder_.parent_path());
   const DiskFile lock = lock_cache(folder_.parent_path());
-  const bool shared = is_pinned(folder_);
-  pin_ = pin_model(folder_);
+  weights::make_private_folder(folder_);
+  pin_.move_to(folder_);
   open_parts(offer);
 
-  CacheRecord record = CacheRecord::load(folder_).value_or(CacheRecord{});
-  if (record.stamp != stamp()) drop_damaged_chunks(record, check_stop);
-
-  const ByteRanges blocks = offer.needed.aligned(kDiskBlock);
-  uint64_t shortfall = make_room(folder_, (record.reserved + blocks).bytes(), cache_size);
-  if (!shared && (shortfall > 0 || record.chunks.empty())) {
-    shortfall = make_room(folder_, blocks.bytes(), cache_size);
-    if (shortfall == 0) keep_only(record, offer.needed);
-  }
-  if (shortfall > 0) {
-    fail("the cache in ", cache_dir.string(), " is ", mebibytes(shortfall), " MiB too small for ",
-         "this worker's ", mebibytes(blocks.bytes()), " MiB of weights; raise --cache-size, free ",
-         "some disk space, or put the model in --model-dir");
-  }
-  record.reserved = record.reserved + blocks;
-  save(record);
+  reload_record();
+  // Something may have written to the files after the last commit: a killed transfer, or worse.
+  const bool check_all = suspect || record_.stamp != stamp();
+  drop_damaged_chunks(check_all ? present() : offer.headers, check_stop);
+  close_files_to_others();
 }
 
 void CachedModel::open_parts(const Offer& offer) {
   for (size_t index = 0; index < offer.sizes.size(); ++index) {
-    const DiskFile& part =
-        parts_.emplace_back(folder_ / part_name(index, offer.sizes.size()), DiskFile::Mode::kWrite);
+    const DiskFile& part = parts_.emplace_back(folder_ / part_name(index, offer.sizes.size()),
+                                               DiskFile::Mode::kWrite, kForOwner);
     if (part.size() != offer.sizes[index]) part.resize(offer.sizes[index]);
   }
 }
@@ -77,28 +72,75 @@ Digest CachedModel::stamp() const {
   return Digest::of(identities);
 }
 
-// Something wrote to the files after the last commit: a transfer that was killed, or worse.
-void CachedModel::drop_damaged_chunks(CacheRecord& record,
-                                      const weights::StopCheck& check_stop) const {
+void CachedModel::drop_damaged_chunks(const ByteRanges& among,
+                                      const weights::StopCheck& check_stop) {
   std::string data;
-  std::erase_if(record.chunks, [&](const CacheRecord::Chunk& chunk) {
+  std::erase_if(record_.chunks, [&](const CacheRecord::Chunk& chunk) {
     check_stop();
-    data.resize(chunk.range.size);
-    parts_.at(chunk.range.part).read(chunk.range.offset, data);
-    return Digest::of(data) != chunk.digest;
+    if (!among.overlaps(chunk.range) || read_sound_chunk(parts_, chunk, data)) return false;
+    damaged_.insert(chunk.range);
+    return true;
   });
+  if (damaged_.empty()) return;
+  spdlog::warn("dropping the damaged chunks in {}: {}", folder_.string(), damaged_.size());
 }
 
-// Gives up what only earlier plans needed, and whatever the record does not know of.
-void CachedModel::keep_only(CacheRecord& record, const ByteRanges& needed) const {
-  std::erase_if(record.chunks,
-                [&](const CacheRecord::Chunk& chunk) { return !needed.contains(chunk.range); });
-  record.reserved = record.present().aligned(kDiskBlock);
-  record.save(folder_);
+// Earlier releases left them readable to all.
+void CachedModel::close_files_to_others() const {
+  for (const auto& file : std::filesystem::directory_iterator(folder_)) close_to_others(file);
+  close_to_others(folder_.parent_path() / "lock");
+}
+
+// Other workers may have changed it since this one held the lock.
+void CachedModel::reload_record() {
+  record_ = CacheRecord::load(folder_).value_or(CacheRecord{});
+  std::erase_if(record_.chunks,
+                [&](const CacheRecord::Chunk& chunk) { return damaged_.contains(chunk.range); });
+}
+
+bool CachedModel::reserve(const ByteRanges& needed, const ByteRanges& in_use) {
+  const DiskFile lock = lock_cache(folder_.parent_path());
+  const bool shared = pin_.move_to(folder_);
+  reload_record();
+  uncommitted_.clear();
+  const ByteRanges blocks = needed.aligned(kDiskBlock);
+  const auto lacking = [&](const ByteRanges& beside) {
+    return shortfall(folder_, (blocks + beside).bytes(), cache_size_);
+  };
+
+  // Which bytes another worker uses is not known, so none of a shared copy's are given up.
+  if (const uint64_t bytes = lacking(shared ? record_.reserved : ByteRanges()); bytes > 0) {
+    refuse(needed, bytes);
+  }
+  if (!shared && (record_.chunks.empty() || lacking(record_.reserved) > 0)) {
+    if (lacking(in_use.aligned(kDiskBlock)) > 0) return false;
+    keep_only(needed + in_use);
+  }
+  record_.reserved = record_.reserved + blocks;
+  make_room(folder_, record_.reserved.bytes(), cache_size_);
+  save();
+  return true;
+}
+
+void CachedModel::refuse(const ByteRanges& needed, uint64_t missing_bytes) const {
+  throw NoRoom(
+      concat("the cache in ", folder_.parent_path().parent_path().string(), " is ",
+             mebibytes(missing_bytes), " MiB too small for this worker's ",
+             mebibytes(needed.bytes()), " MiB of weights; raise --cache-size, free some disk ",
+             "space, or put the model in --model-dir"),
+      needed.bytes() - std::min(needed.bytes(), missing_bytes));
+}
+
+// Gives up what only earlier plans needed, and whatever the record does not know of. The holes come
+// before the record, which a full disk could not take; a crash in between shows in the stamp.
+void CachedModel::keep_only(const ByteRanges& kept) {
+  std::erase_if(record_.chunks,
+                [&](const CacheRecord::Chunk& chunk) { return !kept.contains(chunk.range); });
+  record_.reserved = present().aligned(kDiskBlock);
   for (uint32_t index = 0; index < parts_.size(); ++index) {
     const DiskFile& part = parts_[index];
     const ByteRanges whole({{index, 0, part.size()}});
-    for (const ByteRange& hole : whole.aligned(kDiskBlock) - record.reserved) {
+    for (const ByteRange& hole : whole.aligned(kDiskBlock) - record_.reserved) {
       // Where the file system cannot punch holes, the old bytes merely stay.
       fallocate(part.descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                 static_cast<off_t>(hole.offset), static_cast<off_t>(hole.size));
@@ -118,21 +160,21 @@ void CachedModel::write(const CacheRecord::Chunk& chunk, std::string_view data) 
 void CachedModel::commit() {
   for (const DiskFile& part : parts_) part.sync();
   const DiskFile lock = lock_cache(folder_.parent_path());
-  // Other workers may have added to the record since this one read it.
-  std::optional<CacheRecord> record = CacheRecord::load(folder_);
-  if (!record) fail(folder_.string(), " was removed or damaged during the transfer");
-  const ByteRanges recorded = record->present();
+  reload_record();
+  if (record_.reserved.empty())
+    fail(folder_.string(), " was removed or damaged during the transfer");
+  const ByteRanges recorded = present();
   for (const CacheRecord::Chunk& chunk : uncommitted_) {
-    if (!recorded.contains(chunk.range)) record->chunks.push_back(chunk);
+    if (!recorded.contains(chunk.range)) record_.chunks.push_back(chunk);
   }
-  save(*record);
+  save();
   uncommitted_.clear();
 }
 
-void CachedModel::save(CacheRecord& record) {
-  record.stamp = stamp();
-  record.save(folder_);
-  present_ = record.present();
+void CachedModel::save() {
+  record_.stamp = stamp();
+  record_.save(folder_);
+  damaged_.clear();
 }
 
 }  // namespace shoal::worker

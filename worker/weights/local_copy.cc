@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/base/error.h"
+#include "proto/weights/part_files.h"
 
 namespace shoal::worker {
 namespace {
@@ -40,23 +41,26 @@ std::vector<fs::path> list_models(const fs::path& folder, const fs::path& likely
   return models;
 }
 
-std::optional<gguf::File> open_if_offered(const fs::path& path, const Offer& offer,
-                                          const fs::path& cache_dir,
-                                          const weights::StopCheck& check_stop) {
+std::optional<LocalCopy> open_if_offered(const fs::path& path, const Offer& offer,
+                                         const fs::path& cache_dir,
+                                         const weights::StopCheck& check_stop) {
   if (!has_offered_sizes(path, offer)) return std::nullopt;
   try {
     gguf::File file(path);
     if (!std::ranges::equal(file.parts(), offer.header_sizes, {}, &gguf::File::Part::data_offset)) {
       return std::nullopt;
     }
-    for (size_t index = 0; index < file.parts().size(); ++index) {
-      const DiskFile part(file.parts()[index].mapping.path(), DiskFile::Mode::kRead);
-      if (weights::identity_of(part).view() == offer.identities[index]) continue;
+    std::vector<DiskFile> parts = weights::open_parts_of(file);
+    std::vector<weights::Digest> identities;
+    for (size_t index = 0; index < parts.size(); ++index) {
+      const DiskFile& part = parts[index];
+      if (identities.emplace_back(weights::identity_of(part)).view() == offer.identities[index])
+        continue;
       if (weights::content_digest(part, cache_dir, check_stop).view() != offer.digests()[index]) {
         fail(part.path().string(), " differs from the coordinator's file");
       }
     }
-    return file;
+    return LocalCopy{std::move(file), std::move(parts), std::move(identities)};
   } catch (const Error& error) {
     spdlog::warn("passing over a local model: {}", error.what());
     return std::nullopt;

@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
+#include "engine/base/error.h"
 #include "engine/gguf/file.h"
-#include "engine/model/layout.h"
+#include "engine/model/shard.h"
 
 namespace grpc {
 class Service;
@@ -28,15 +30,26 @@ struct WeightOptions {
   bool on_loopback = false;
 };
 
-// The weights that one delivery provided. While this lives, nothing evicts them from the cache.
+// A file no longer has the bytes that were delivered. Another delivery mends that.
+class WeightsDamaged : public Error {
+ public:
+  using Error::Error;
+};
+
+// The weights that one delivery provided. Any thread may call.
 class HeldWeights {
  public:
   virtual ~HeldWeights() = default;
 
-  // A cached copy has holes where other workers' tensors would be.
+  // For its headers. A cached copy has holes where other workers' tensors would be.
   virtual const gguf::File& file() const = 0;
+  // Two deliveries to one store have the same number only if their models have the same bytes.
+  virtual uint64_t model_number() const = 0;
   // Throws unless all of `slices` can be read. Call it before loading them.
   virtual void require(std::span<const TensorSlice> slices) const = 0;
+  // Gives the bytes that were delivered, or throws WeightsDamaged. For one thread, while this
+  // lives.
+  virtual Shard::Read reader() const = 0;
 };
 
 // Finds or receives the weights that a coordinator offers. Any thread may call.
@@ -48,8 +61,15 @@ class WeightStore {
   // A synchronous service, to register on a server that stops before this is destroyed.
   grpc::Service& service();
 
-  // The weights of the latest delivery; throws if `ticket` names another. Keep the result as long
-  // as the shard loaded from it, and drop both before the next delivery, which may need the room.
+  // The most that a share's tensors and the headers may add up to. Nothing if the worker may find
+  // a copy of the model, and so need no room.
+  std::optional<uint64_t> disk_bytes() const;
+
+  // Breaks off the deliveries under way, whose coordinator has gone.
+  void cancel_deliveries();
+
+  // The weights of the latest delivery; throws if `ticket` names another. Nothing evicts them from
+  // the cache until the next.
   std::shared_ptr<const HeldWeights> open(std::string_view ticket) const;
 
  private:

@@ -33,6 +33,7 @@ struct Source {
   gguf::Writer keys;
   std::vector<SourceTensor> tensors;
   uint32_t experts = 0;
+  std::vector<fs::path> files;  // that it is made from
 };
 
 std::vector<gguf::TensorInfo> infos_of(std::span<const SourceTensor> tensors) {
@@ -59,12 +60,32 @@ void refuse_to_replace(const fs::path& input, const fs::path& output) {
   }
 }
 
+// Whoever may not read one of `inputs` may not read what is made from them. A group's right carries
+// over only if the output will belong to that same group.
+mode_t permissions_after(std::span<const fs::path> inputs, const fs::path& output) {
+  struct stat status{};
+  const fs::path folder = fs::absolute(output).parent_path();
+  const bool inherits = stat(folder.c_str(), &status) == 0 && (status.st_mode & S_ISGID) != 0;
+  const gid_t group = inherits ? status.st_gid : getegid();
+  mode_t permissions = kForAnyone;
+  for (const fs::path& input : inputs) {
+    if (stat(input.c_str(), &status) != 0 || (status.st_mode & S_IRGRP) == 0) return kForOwner;
+    if ((status.st_mode & S_IROTH) != 0) continue;
+    if (status.st_gid != group) return kForOwner;
+    permissions &= ~S_IRWXO;
+  }
+  return permissions;
+}
+
 Source open_checkpoint(const fs::path& folder, const std::string& name, const fs::path& output) {
   if (!fs::exists(folder / "config.json")) {
     fail(folder.string(), " is not a folder with a Hugging Face model's config.json");
   }
+  Source source;
   for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
-    if (is_checkpoint_file(file.path().filename().string())) refuse_to_replace(file, output);
+    if (!is_checkpoint_file(file.path().filename().string())) continue;
+    refuse_to_replace(file, output);
+    source.files.push_back(file);
   }
   // An unsupported model is a better reason to give than whatever is odd about its weights.
   check_convertible(folder / "config.json");
@@ -72,7 +93,6 @@ Source open_checkpoint(const fs::path& folder, const std::string& name, const fs
   const JsonValue generation = JsonValue::read_if_present(folder / "generation_config.json");
   StoredTensors tensors = language_tensors(open_safetensors(folder));
 
-  Source source;
   gguf::Writer& keys = source.keys;
   const Hyperparameters hyperparameters = add_hyperparameters(config, has_mtp_layer(tensors), keys);
   keys.add_key("general.name", name.empty() ? source_name(folder) : name);
@@ -88,7 +108,9 @@ Source open_checkpoint(const fs::path& folder, const std::string& name, const fs
 Source open_gguf(const fs::path& path, const std::string& name, const fs::path& output) {
   const gguf::File file(path);
   for (const gguf::File::Part& part : file.parts()) refuse_to_replace(part.mapping.path(), output);
-  Source source{.tensors = gguf_tensors(file), .experts = read_layout(file).config.moe.experts};
+  Source source{.tensors = gguf_tensors(file),
+                .experts = read_layout(file).config.moe.experts,
+                .files = gguf::part_paths(path)};
   copy_keys(file, name, source.keys);
   return source;
 }
@@ -187,7 +209,8 @@ Conversion convert(const fs::path& source, const fs::path& output, const Convert
   }
   conversion.file_bytes = out.file_bytes();
   if (!options.allow_requantize) refuse_to_requantize(source, conversion.tensors);
-  if (!options.dry_run) out.write(output, options.threads, options.progress);
+  if (options.dry_run) return conversion;
+  out.write(output, options.threads, options.progress, permissions_after(model.files, output));
   return conversion;
 }
 

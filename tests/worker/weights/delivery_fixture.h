@@ -61,7 +61,9 @@ inline void flip_byte(const std::filesystem::path& path, uint64_t offset) {
 // The coordinator's side.
 struct Source {
   Source(const std::filesystem::path& path, const std::filesystem::path& cache_dir)
-      : file(path), layout(read_layout(file)), sender(file, cache_dir) {}
+      : file(path), layout(read_layout(file)), sender(file, cache_dir) {
+    for (const auto& part : gguf::part_paths(path)) contents.push_back(read_file(part));
+  }
 
   std::vector<TensorSlice> layers(uint32_t first, uint32_t end) const {
     return slices_of(layout, share_of_layers(layout.config, first, end));
@@ -80,20 +82,33 @@ struct Source {
     cluster::Delivery delivery = sender.deliver(worker.channel, slices);
     const auto held = worker.store.open(delivery.ticket);
     held->require(slices);
-    EXPECT_TRUE(std::ranges::all_of(slices, [&](const TensorSlice& slice) {
-      return bytes_of(held->file(), slice) == bytes_of(file, slice);
-    }));
+    EXPECT_TRUE(reads_true_bytes(*held, slices));
     return delivery;
   }
 
-  static std::string_view bytes_of(const gguf::File& model, const TensorSlice& slice) {
-    const std::byte* start = &model.parts()[slice.part].mapping.bytes()[slice.offset];
-    return {reinterpret_cast<const char*>(start), slice.bytes()};
+  bool reads_true_bytes(const worker::HeldWeights& held,
+                        const std::vector<TensorSlice>& slices) const {
+    const Shard::Read read = held.reader();
+    return std::ranges::all_of(slices, [&](const TensorSlice& slice) {
+      std::string bytes(slice.bytes(), '\0');
+      read(slice.part, slice.offset, std::as_writable_bytes(std::span(bytes)));
+      return bytes == std::string_view(contents[slice.part]).substr(slice.offset, slice.bytes());
+    });
   }
+
+  // Returns how many bytes it sent.
+  uint64_t stage(const ServedStore& worker, const std::vector<TensorSlice>& slices) const {
+    uint64_t bytes = 0;
+    sender.stage(worker.channel, slices, [&](uint64_t sent, uint64_t) { bytes = sent; });
+    return bytes;
+  }
+
+  const std::filesystem::path& path() const { return file.parts()[0].mapping.path(); }
 
   gguf::File file;
   ModelLayout layout;
   cluster::WeightSender sender;
+  std::vector<std::string> contents;  // of the parts, when they were opened
 };
 
 inline uint64_t total_bytes(const std::vector<TensorSlice>& slices) {
@@ -101,5 +116,41 @@ inline uint64_t total_bytes(const std::vector<TensorSlice>& slices) {
   for (const TensorSlice& slice : slices) sum += slice.bytes();
   return sum;
 }
+
+// The folders of a coordinator and its workers.
+class WeightFolders : public ::testing::Test {
+ protected:
+  Source source_in(const std::string& name, const std::string& preset = "tiny-qwen35moe") const {
+    return {copy_model(preset, root / name), root / "coordinator-cache"};
+  }
+
+  // The same name, header, size and time, but not the same last byte.
+  std::filesystem::path near_copy_in(const std::string& name,
+                                     uint64_t distance_from_end = 1) const {
+    std::filesystem::path path = copy_model("tiny-qwen35moe", root / name);
+    flip_byte(path, std::filesystem::file_size(path) - distance_from_end);
+    return path;
+  }
+
+  std::vector<std::filesystem::path> cached_files(const std::string& name) const {
+    std::vector<std::filesystem::path> paths;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(cache)) {
+      if (entry.path().filename() == name) paths.push_back(entry.path());
+    }
+    return paths;
+  }
+
+  uint64_t cached_disk_bytes() const {
+    uint64_t sum = 0;
+    for (const std::filesystem::path& path : cached_files("model.gguf")) {
+      sum += DiskFile(path, DiskFile::Mode::kRead).status().st_blocks * 512;
+    }
+    return sum;
+  }
+
+  TempDir folder;
+  std::filesystem::path root = folder.path();
+  std::filesystem::path cache = root / "cache";
+};
 
 }  // namespace shoal::testing

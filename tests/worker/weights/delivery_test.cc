@@ -10,48 +10,15 @@ namespace {
 namespace fs = std::filesystem;
 using cluster::WeightSource;
 
-class WeightDelivery : public ::testing::Test {
- protected:
-  Source source_in(const std::string& name, const std::string& preset = "tiny-qwen35moe") const {
-    return {copy_model(preset, root / name), root / "coordinator-cache"};
-  }
+using WeightDelivery = WeightFolders;
 
-  // The same name, header, size and time, but not the same last byte.
-  fs::path near_copy_in(const std::string& name, uint64_t distance_from_end = 1) const {
-    fs::path path = copy_model("tiny-qwen35moe", root / name);
-    flip_byte(path, fs::file_size(path) - distance_from_end);
-    return path;
-  }
-
-  std::vector<fs::path> cached_files(const std::string& name) const {
-    std::vector<fs::path> paths;
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(cache)) {
-      if (entry.path().filename() == name) paths.push_back(entry.path());
-    }
-    return paths;
-  }
-
-  uint64_t cached_disk_bytes() const {
-    uint64_t sum = 0;
-    for (const fs::path& path : cached_files("model.gguf")) {
-      sum += DiskFile(path, DiskFile::Mode::kRead).status().st_blocks * 512;
-    }
-    return sum;
-  }
-
-  TempDir folder;
-  fs::path root = folder.path();
-  fs::path cache = root / "cache";
-};
-
-TEST_F(WeightDelivery, OnLoopbackOpensTheCoordinatorsFileWithoutReadingIt) {
+TEST_F(WeightDelivery, OnLoopbackOpensTheCoordinatorsFile) {
   const Source source = source_in("a");
   const ServedStore worker({.cache_dir = cache, .on_loopback = true});
   const cluster::Delivery delivery = source.deliver(worker, source.everything());
   EXPECT_EQ(delivery.source, WeightSource::kCoordinatorPath);
   EXPECT_EQ(delivery.bytes_sent, 0U);
   EXPECT_FALSE(fs::exists(cache));
-  EXPECT_FALSE(fs::exists(root / "coordinator-cache"));
 }
 
 TEST_F(WeightDelivery, OnLoopbackRefusesAnotherFileAtTheCoordinatorsPath) {

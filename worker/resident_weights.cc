@@ -1,0 +1,29 @@
+#include "worker/resident_weights.h"
+
+#include <malloc.h>
+
+#include "engine/model/weights.h"
+#include "proto/log.h"
+
+namespace shoal::worker {
+
+std::shared_ptr<Weights> ResidentWeights::lend(uint64_t model, uint64_t bytes) {
+  if (!weights_) weights_ = std::make_shared<Weights>();
+  model_ = model;
+  bytes_ = bytes;
+  return weights_;
+}
+
+void ResidentWeights::keep_only(const Share& share, bool with_mtp) {
+  if (weights_) weights_->keep_only(share, with_mtp);
+  if (share == Share{}) bytes_ = 0;
+}
+
+void ResidentWeights::free(std::string_view reason) {
+  const bool held_any = bytes_ != 0;
+  *this = {};
+  malloc_trim(0);
+  if (held_any) log_info("freed the weights: ", reason);
+}
+
+}  // namespace shoal::worker

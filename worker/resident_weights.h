@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "engine/model/shard.h"
+
+namespace shoal::worker {
+
+// The weights on a worker's device. They outlive shards and sessions, so that the next plan or the
+// next coordinator loads only what is new. Nothing of any sequence is among them. The back end must
+// outlive this. Only the loop's thread may call.
+class ResidentWeights {
+ public:
+  // `model` is a HeldWeights::model_number.
+  bool are_of(uint64_t model) const { return model_ == model; }
+  // At most.
+  uint64_t bytes() const { return bytes_; }
+
+  // For a shard of `model`, which loads them up to `bytes`. They must be of that model, or freed.
+  std::shared_ptr<Weights> lend(uint64_t model, uint64_t bytes);
+  // These two are for when no shard has them.
+  void keep_only(const Share& share, bool with_mtp);
+  void free(std::string_view reason);
+  // The device has failed, so they count as no model's.
+  void distrust() { model_.reset(); }
+
+ private:
+  std::shared_ptr<Weights> weights_;
+  std::optional<uint64_t> model_;
+  uint64_t bytes_ = 0;
+};
+
+}  // namespace shoal::worker

@@ -1,0 +1,53 @@
+// The two kinds of weights that a delivery can provide. Any thread may call.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+
+#include "worker/weights/cached_model.h"
+#include "worker/weights/local_copy.h"
+#include "worker/weights/weight_store.h"
+
+namespace shoal::worker {
+
+// A whole copy outside the cache. Its bytes are trusted for as long as its files keep their
+// identities.
+class LocalHolding final : public HeldWeights {
+ public:
+  LocalHolding(LocalCopy copy, uint64_t model_number);
+
+  const gguf::File& file() const override { return copy_.file; }
+  uint64_t model_number() const override { return model_number_; }
+  void require(std::span<const TensorSlice> /*slices*/) const override {}
+  Shard::Read reader() const override;
+
+ private:
+  LocalCopy copy_;
+  uint64_t model_number_;
+};
+
+// A share in the cache. Each chunk is checked against its digest as it is read.
+class CachedHolding final : public HeldWeights {
+ public:
+  CachedHolding(CachedModel cached, const weights::ByteRanges& share, uint64_t model_number);
+
+  const gguf::File& file() const override { return file_; }
+  uint64_t model_number() const override { return model_number_; }
+  void require(std::span<const TensorSlice> slices) const override;
+  Shard::Read reader() const override;
+
+  const std::filesystem::path& folder() const { return cached_.folder(); }
+  // All the chunks that the share's bytes lie in.
+  const weights::ByteRanges& in_use() const { return in_use_; }
+  bool found_damage() const { return found_damage_; }
+
+ private:
+  CachedModel cached_;
+  gguf::File file_;
+  weights::ByteRanges in_use_;
+  uint64_t model_number_;
+  mutable std::atomic<bool> found_damage_ = false;
+};
+
+}  // namespace shoal::worker
