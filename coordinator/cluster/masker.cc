@@ -28,6 +28,7 @@ void Masker::update() {
       scheduler_.set_masks(result.request, std::move(result.masks));
     } else {
       scheduler_.fail_request(result.request, std::move(result.error));
+      wake_();  // its slot may go to a request that then needs a first mask
     }
   }
 }

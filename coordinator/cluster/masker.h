@@ -20,7 +20,7 @@ namespace shoal::cluster {
 // Only the scheduler's thread may call. The scheduler must outlive it.
 class Masker {
  public:
-  // `wake` is called on another thread when there is something for `update` to hand over.
+  // `wake` is called, on any thread, when there is something for `update` to do.
   Masker(Scheduler& scheduler, std::function<void()> wake)
       : scheduler_(scheduler), wake_(std::move(wake)) {}
 

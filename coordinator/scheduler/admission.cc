@@ -1,5 +1,10 @@
 // Who holds pages and slots. The eldest sequence is never preempted and the pool holds any one
-// sequence, so the eldest always advances and every request gets its turn as the eldest.
+// sequence, so the eldest always advances and every request gets its turn as the eldest. One that
+// has outgrown the epoch's context is left out of this order until an epoch has room for it.
+//
+// A waiting sequence waits only for running ones: for their pages and slots, or for a prefix that
+// one is computing. Whenever one of those leaves or reaches an awaited token, admission begins
+// again from the eldest. So it may look only a bounded way down the queue, and only once.
 #include <algorithm>
 #include <iterator>
 
@@ -25,16 +30,18 @@ uint64_t Scheduler::pages_wanted(const Sequence& sequence, uint32_t horizon) con
   return ceil_div<uint64_t>(tokens, kPageTokens);
 }
 
+// Those that run come before those that wait.
+void Scheduler::allot() {
+  grow();
+  admit();
+}
+
 void Scheduler::admit() {
-  if (!may_admit_) return;
-  may_admit_ = following_ = false;
-  for (auto next = waiting_.begin(); next != waiting_.end() && !slots_.exhausted();) {
-    const auto candidate = next++;
-    const Sequence& sequence = candidate->second;
-    if (has_outgrown(sequence)) continue;
+  while (!slots_.exhausted() && waiting_.candidate() != nullptr) {
+    const Sequence& sequence = *waiting_.candidate();
     const PrefixCache::Match match = find_prefix(sequence);
     if (follows_another(sequence, match.reusable)) {
-      following_ = true;
+      waiting_.pass_over(sequence.id);
       continue;
     }
     const uint32_t horizon = horizon_after(sequence.preemptions);
@@ -51,20 +58,25 @@ void Scheduler::admit() {
     // While it must wait for its elders anyway, smaller requests may pass it. Once only those
     // are in its way, no more may.
     const uint32_t pool = pipeline_.capacity.pages;
-    if (needed > pool + for_juniors) continue;
-    if (needed > pool) break;
-    start(candidate, match);
+    if (needed > pool + for_juniors) {
+      waiting_.pass_over(sequence.id);
+    } else if (needed > pool) {
+      waiting_.stop_at(sequence.id);
+    } else {
+      start(sequence.id, match);
+    }
   }
 }
 
-void Scheduler::start(Sequences::iterator waiting, const PrefixCache::Match& match) {
-  Sequence& sequence = running_.insert(waiting_.extract(waiting)).position->second;
+void Scheduler::start(RequestId id, const PrefixCache::Match& match) {
+  Sequence& sequence = running_.insert(waiting_.take(id)).position->second;
   sequence.slot = slots_.take();
   reuse_prefix(sequence, match);
   while (sequence.lacks_page()) cache_.add_page(sequence.lease);
   if (sequence.started) return;
   sequence.started = true;
   sequence.drafter = make_drafter(pipeline_);
+  ask_for_masks(sequence);
   events_.push_back({sequence.id, {.started = true, .cached_tokens = match.reusable}});
 }
 
@@ -86,7 +98,8 @@ void Scheduler::grow() {
 }
 
 void Scheduler::suspend(Sequences::iterator running) {
-  release(waiting_.insert(running_.extract(running)).position->second);
+  release(running->second);
+  waiting_.add(running_.extract(running));
 }
 
 void Scheduler::dismiss(Sequences::iterator leaving) {
@@ -101,8 +114,9 @@ void Scheduler::release(Sequence& sequence) {
   cache_.close(sequence.lease);
   slots_.give_back(sequence.slot);
   sequence.sent = sequence.settled = sequence.awaited = 0;
+  sequence.first_awaited = UINT32_MAX;
   sequence.planned_snapshots.clear();
-  may_admit_ = true;
+  waiting_.reconsider();
 }
 
 }  // namespace shoal

@@ -58,7 +58,6 @@ void Scheduler::apply_answers() {
   while (!in_flight_.empty() && in_flight_.front().answered) {
     StepInFlight step = std::move(in_flight_.front());
     in_flight_.pop_front();
-    may_admit_ |= following_;
     if (step.failure) {
       for (const Member& member : step.members) {
         if (member.live) fail_request(member.id, *step.failure);
@@ -105,6 +104,10 @@ void Scheduler::apply(const Member& member, std::span<RowResult> rows, std::stri
   if (error.empty()) {
     const uint32_t computed = std::min({member.end, sequence.sent, sequence.length()});
     cache_.keep(sequence.lease, std::span(sequence.tokens).first(computed));
+    if (sequence.lease.kept >= sequence.first_awaited) {
+      sequence.first_awaited = UINT32_MAX;
+      waiting_.reconsider();
+    }
   } else {
     if (has_suspect_pages(sequence)) cache_.condemn(sequence.lease);
     sequence.settled = 0;
@@ -137,7 +140,7 @@ std::optional<GenerationEvent> Scheduler::accept(Sequence& sequence, RowResult r
   const bool redrafts = sequence.drafter && !row.drafts.empty() && !sequence.sampling();
   if (redrafts) sequence.drafter->adopt(row.drafts);
   if (right && !redrafts && !sequence.masks.empty()) {
-    sequence.masks.pop_front();
+    sequence.masks.erase(sequence.masks.begin());
   } else {
     sequence.masks.clear();
   }

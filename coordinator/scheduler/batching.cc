@@ -34,8 +34,7 @@ SampleRequest sample_request(const Sequence& sequence, uint32_t position) {
 
 std::optional<Step> Scheduler::next_step() {
   if (!epoch_) return std::nullopt;
-  grow();
-  admit();
+  allot();
 
   // One step for each stage keeps them all busy, and more would only queue before the streams.
   // With no streams, a spare one covers the time that chunks spend on the links.

@@ -77,6 +77,7 @@ bool Scheduler::follows_another(const Sequence& sequence, uint32_t reusable) {
     }
     if (shared < reusable + kWorthwhileTokens || shared <= leader.lease.kept) continue;
     leader.awaited = std::max(leader.awaited, shared);
+    leader.first_awaited = std::min(leader.first_awaited, shared);
     return true;
   }
   return false;

@@ -38,14 +38,13 @@ void Scheduler::submit(RequestId id, GenerationRequest request) {
     events_.push_back({id, {.finish = FinishReason::kFailed, .error = error.what()}});
     return;
   }
-  Sequence& sequence = waiting_[id];
+  Sequences arrival;
+  Sequence& sequence = arrival[id];
   sequence.id = id;
   sequence.tokens = std::exchange(request.prompt, {});
   sequence.prompt_tokens = sequence.matched = sequence.length();
   sequence.request = std::move(request);
-  ask_for_masks(sequence);
-  may_admit_ = true;
-  grant_context(sequence);
+  enqueue(arrival.extract(id));
 }
 
 void Scheduler::cancel(RequestId id) { finish(id, {.finish = FinishReason::kCancelled}); }
@@ -56,14 +55,12 @@ void Scheduler::set_masks(RequestId id, std::vector<TokenMask> masks) {
 
 void Scheduler::fail_all(const std::string& cause) {
   while (!running_.empty()) fail_request(running_.begin()->first, cause);
-  while (!waiting_.empty()) fail_request(waiting_.begin()->first, cause);
+  while (const auto id = waiting_.eldest()) fail_request(*id, cause);
 }
 
 void Scheduler::fail_outgrown(const std::string& cause) {
-  for (auto next = waiting_.begin(); next != waiting_.end();) {
-    const Sequence& sequence = (next++)->second;
-    if (has_outgrown(sequence)) fail_request(sequence.id, cause);
-  }
+  if (!epoch_) return;
+  while (const auto id = waiting_.eldest_outgrown()) fail_request(*id, cause);
 }
 
 void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline, uint32_t full_context) {
@@ -78,12 +75,12 @@ void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline, uint32_t f
   full_context_ = std::max(full_context, pipeline.context_tokens);
   start_afresh();
   steps_ = 0;
-  for (auto next = waiting_.begin(); next != waiting_.end();) grant_context((next++)->second);
+  WaitingQueue earlier = std::exchange(waiting_, WaitingQueue(pipeline.context_tokens));
+  while (const auto id = earlier.eldest()) enqueue(earlier.take(*id));
 }
 
 void Scheduler::end_epoch() {
   start_afresh();
-  for (auto& [id, sequence] : waiting_) sequence.last_step = 0;
   in_flight_.clear();
   epoch_.reset();
 }
@@ -119,22 +116,20 @@ void Scheduler::start_afresh() {
   while (!leaving_.empty()) dismiss(leaving_.begin());
   cache_ = PrefixCache(pipeline_);
   slots_ = IdPool(pipeline_.capacity.slots);
-  may_admit_ = true;
 }
 
 std::vector<RequestEvent> Scheduler::take_events() { return std::exchange(events_, {}); }
 
 std::vector<MaskRequest> Scheduler::take_mask_requests() {
+  if (epoch_) allot();
   std::erase_if(mask_requests_,
                 [&](const MaskRequest& each) { return find(each.request) == nullptr; });
   return std::exchange(mask_requests_, {});
 }
 
 SchedulerStats Scheduler::stats() const {
-  uint32_t longest = 0;
-  for (const Sequences* sequences : {&running_, &waiting_}) {
-    for (const auto& [id, sequence] : *sequences) longest = std::max(longest, sequence.length());
-  }
+  uint32_t longest = waiting_.longest();
+  for (const auto& [id, sequence] : running_) longest = std::max(longest, sequence.length());
   return {.running_requests = static_cast<uint32_t>(running_.size()),
           .waiting_requests = static_cast<uint32_t>(waiting_.size()),
           .used_pages = cache_.held_pages(),
@@ -147,10 +142,8 @@ SchedulerStats Scheduler::stats() const {
 }
 
 Sequence* Scheduler::find(RequestId id) {
-  for (Sequences* sequences : {&running_, &waiting_}) {
-    if (const auto found = sequences->find(id); found != sequences->end()) return &found->second;
-  }
-  return nullptr;
+  const auto running = running_.find(id);
+  return running != running_.end() ? &running->second : waiting_.find(id);
 }
 
 // How far it can go in this epoch.
@@ -162,24 +155,27 @@ bool Scheduler::has_outgrown(const Sequence& sequence) const {
   return sequence.length() >= pipeline_.context_tokens;
 }
 
-// Its context never shrinks, so only a prompt can be too long for it. Between epochs it is not
-// judged, since the next may have more.
-void Scheduler::grant_context(Sequence& sequence) {
+// For a sequence that is new to this epoch. Its context never shrinks, so only a prompt can be too
+// long for it. Between epochs it is not judged, since the next may have more.
+void Scheduler::enqueue(Sequences::node_type node) {
+  Sequence& sequence = node.mapped();
+  sequence.last_step = 0;
   sequence.context = std::max(sequence.context, full_context_);
-  if (!epoch_ || sequence.length() < sequence.context) return;
-  fail_request(sequence.id,
-               concat("a prompt of ", sequence.length(),
-                      " tokens leaves no room for an answer in a context of ", sequence.context));
+  if (!epoch_ || sequence.length() < sequence.context) return waiting_.add(std::move(node));
+  std::string cause =
+      concat("a prompt of ", sequence.length(),
+             " tokens leaves no room for an answer in a context of ", sequence.context);
+  events_.push_back({sequence.id, {.finish = FinishReason::kFailed, .error = std::move(cause)}});
 }
 
 void Scheduler::finish(RequestId id, GenerationEvent last) {
   if (auto running = running_.extract(id)) {
     const auto leaving = leaving_.insert(std::move(running)).position;
     if (!leaving->second.lease.tenant || !is_in_flight(id)) dismiss(leaving);
-  } else if (waiting_.erase(id) == 0) {
+    waiting_.reconsider();
+  } else if (waiting_.take(id).empty()) {
     return;
   }
-  may_admit_ = true;
   events_.push_back({id, std::move(last)});
 }
 

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -16,6 +15,7 @@
 #include "coordinator/scheduler/prefix_cache.h"
 #include "coordinator/scheduler/sequence.h"
 #include "coordinator/scheduler/step.h"
+#include "coordinator/scheduler/waiting_queue.h"
 
 namespace shoal {
 
@@ -45,13 +45,15 @@ struct SchedulerStats {
 };
 
 // Owns every live sequence's tokens, and decides which pages and slot cache them on the workers.
-// After telling it anything, send each `next_step()` until there is none, then deliver
-// `take_events()`. One thread at a time may call, and no method throws.
+// After telling it anything, serve `take_mask_requests()`, send each `next_step()` until there is
+// none, then deliver `take_events()`. One thread at a time may call, and no method throws unless
+// memory runs out. Only `begin_epoch` takes time for the requests that go on waiting.
 class Scheduler {
  public:
   explicit Scheduler(uint32_t vocabulary) : vocabulary_(vocabulary) {}
 
-  // Ids never repeat, and the lower goes first. Outside an epoch the request waits for one.
+  // Ids never repeat, and the lower goes first. Outside an epoch the request waits for one. If it
+  // throws std::bad_alloc, the scheduler is as it was, and the request will have no events.
   void submit(RequestId id, GenerationRequest request);
   // These do nothing if the request has finished.
   void cancel(RequestId id);
@@ -61,7 +63,8 @@ class Scheduler {
   void set_masks(RequestId id, std::vector<TokenMask> masks);
   // Fails every live request.
   void fail_all(const std::string& cause);
-  // Fails those that have outgrown this epoch's context, and wait for a larger one.
+  // Fails those that have outgrown this epoch's context, and wait for a larger one. Between epochs
+  // it fails none, since the next may have more.
   void fail_outgrown(const std::string& cause);
 
   // The workers are ready, with caches that hold nothing of use: every live sequence is replayed
@@ -85,13 +88,12 @@ class Scheduler {
 
   std::optional<Step> next_step();
   std::vector<RequestEvent> take_events();
+  // A request needs no mask while it is queued, so this first starts those that can start.
   std::vector<MaskRequest> take_mask_requests();
 
   SchedulerStats stats() const;
 
  private:
-  using Sequences = std::map<RequestId, Sequence>;  // eldest first
-
   // A segment of a step in flight.
   struct Member {
     RequestId id = 0;
@@ -115,7 +117,7 @@ class Scheduler {
   Sequence* find(RequestId id);
   uint32_t final_length(const Sequence& sequence) const;
   bool has_outgrown(const Sequence& sequence) const;
-  void grant_context(Sequence& sequence);
+  void enqueue(Sequences::node_type node);
   void finish(RequestId id, GenerationEvent last);
   void ask_for_masks(Sequence& sequence);
   void start_afresh();
@@ -132,8 +134,9 @@ class Scheduler {
 
   // Pages and slots: admission.cc.
   uint64_t pages_wanted(const Sequence& sequence, uint32_t horizon) const;
+  void allot();
   void admit();
-  void start(Sequences::iterator waiting, const PrefixCache::Match& match);
+  void start(RequestId id, const PrefixCache::Match& match);
   void grow();
   void suspend(Sequences::iterator running);
   void release(Sequence& sequence);
@@ -169,12 +172,10 @@ class Scheduler {
   uint32_t full_context_ = 0;
   PrefixCache cache_;
   IdPool slots_;
-  Sequences waiting_;
+  WaitingQueue waiting_;
   Sequences running_;
-  Sequences leaving_;       // cancelled, and holding on so that their steps in flight are kept
-  bool may_admit_ = false;  // something has arrived or left since the last try
-  bool following_ = false;  // at that try, a request waited for another to compute their prefix
-  uint32_t streams_ = 0;    // as of the last try for a step
+  Sequences leaving_;     // cancelled, and holding on so that their steps in flight are kept
+  uint32_t streams_ = 0;  // as of the last try for a step
   std::deque<StepInFlight> in_flight_;
   uint64_t steps_ = 0;  // made in this epoch
   uint64_t preemptions_ = 0;

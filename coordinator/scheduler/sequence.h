@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <memory>
 #include <vector>
@@ -28,7 +27,7 @@ struct Sequence {
 
   // If it is constrained: for its next token, and then for the one after each guess. Empty while
   // they are awaited.
-  std::deque<TokenMask> masks;
+  std::vector<TokenMask> masks;
   uint32_t matched = 0;  // tokens that its matcher has been told of, with the prompt
 
   std::unique_ptr<Drafter> drafter;  // null if it does not speculate
@@ -40,7 +39,9 @@ struct Sequence {
   uint32_t reused = 0;   // tokens that it found computed
   uint32_t sent = 0;     // tokens that the workers have been given; past `length()`, guesses
   uint32_t settled = 0;  // those of them that the slot can no longer undo
-  uint32_t awaited = 0;  // other requests wait for so many of its tokens
+  // Other requests wait for the cache to have so many of its tokens: the most, and the fewest.
+  uint32_t awaited = 0;
+  uint32_t first_awaited = UINT32_MAX;
   std::map<uint32_t, SnapshotUse> planned_snapshots;  // by position, all beyond `sent`
 
   uint32_t length() const { return static_cast<uint32_t>(tokens.size()); }
@@ -65,5 +66,7 @@ struct Sequence {
     return position < length() ? tokens[position] : drafter->guess(tokens, position - length());
   }
 };
+
+using Sequences = std::map<RequestId, Sequence>;  // eldest first
 
 }  // namespace shoal

@@ -265,6 +265,11 @@ TEST_F(SchedulerTest, FailsOnlyWhatHasOutgrownTheContext) {
   scheduler_.submit(2, request_of(3, 2));
   scheduler_.fail_outgrown("a worker is missing");
   EXPECT_THAT(events(), ElementsAre("1 failed: a worker is missing"));
+
+  scheduler_.submit(3, request_of(40, 2));
+  scheduler_.end_epoch();
+  scheduler_.fail_outgrown("the next epoch may have more");
+  EXPECT_THAT(events(), IsEmpty());
 }
 
 TEST_F(SchedulerTest, FailsEveryRequestWithACauseAndGoesOn) {

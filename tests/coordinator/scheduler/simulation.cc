@@ -176,13 +176,13 @@ RequestId Simulation::submit(GenerationRequest request) {
   return id;
 }
 
-void Simulation::begin_epoch(const Pipeline& pipeline) {
+void Simulation::begin_epoch(const Pipeline& pipeline, uint32_t full_context) {
   if (scheduler.stats().steps_in_flight > 0) ++epochs_cut_short;
   crashed_ = false;
   pipeline_ = pipeline;
   worker_.emplace(pipeline);
   free_at_.assign(pipeline.stages, now);
-  scheduler.begin_epoch(++epoch_, pipeline);
+  scheduler.begin_epoch(++epoch_, pipeline, full_context);
 }
 
 void Simulation::crash() {

@@ -85,7 +85,7 @@ class Simulation {
 
   RequestId submit(GenerationRequest request);
   // With new workers. The old ones' answers still arrive.
-  void begin_epoch(const Pipeline& pipeline);
+  void begin_epoch(const Pipeline& pipeline, uint32_t full_context = 0);
   // Ends the epoch, with no other to follow until `begin_epoch`.
   void crash();
   void at(double time, std::function<void()> action) { agenda_.emplace(time, std::move(action)); }

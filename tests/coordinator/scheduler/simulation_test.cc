@@ -19,6 +19,8 @@ struct Tally {
   uint64_t guesses = 0;
   uint64_t guessed = 0;
   uint64_t pieces_ahead = 0;
+  uint64_t outgrown_prompts = 0;  // that waited for a full context, and then ended well
+  uint64_t outgrown_answers = 0;  // the same, from the middle of their answers
   std::map<CacheCommand::Kind, int> commands;
 };
 
@@ -34,11 +36,11 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
   const uint32_t draft_tokens = between(0, 2) == 0 ? 0 : between(1, 40);
   const bool mtp = draft_tokens != 0 && between(0, 2) == 0;
   Pipeline pipeline;
-  const auto random_pipeline = [&] {
+  const auto random_pipeline = [&](uint32_t context_tokens) {
     const uint32_t stages = between(least_stages, most_stages);
     const uint32_t slots = between(1, 2 * stages + 6);
     return pipeline = {
-               .capacity = {.pages = ceil_div(context, kPageTokens) + between(0, 2 * slots),
+               .capacity = {.pages = ceil_div(context_tokens, kPageTokens) + between(0, 2 * slots),
                             .slots = slots,
                             .step_tokens = between(0, 7) == 0 ? between(1, 4) : between(5, 200),
                             .step_outputs = between(1, slots + draft_tokens),
@@ -46,7 +48,7 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
                             .draft_tokens = draft_tokens,
                             .mtp = mtp},
                .stages = stages,
-               .context_tokens = context,
+               .context_tokens = context_tokens,
                .costs = {.overhead = 1.0 * between(1, 100),
                          .doubling_depth = 1.0 * between(50, 5000)},
                .recurrent = recurrent,
@@ -55,7 +57,7 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
                                .least_match = between(1, 3)}};
   };
 
-  Simulation simulation(random_pipeline());
+  Simulation simulation(random_pipeline(context));
   simulation.step_fails = [&] { return between(0, 999) == 0; };
   simulation.segment_spoils = [&] { return between(0, 499) == 0; };
   simulation.answer_delay = [&] { return between(0, 9) == 0 ? 1.0 * between(1, 300) : 0.0; };
@@ -95,10 +97,26 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
                     [&, id] { simulation.scheduler.cancel(id); });
     });
   }
+  std::map<RequestId, bool> outgrown;  // and whether its answer had begun
+  const auto restore_context = [&] {
+    for (const auto& [id, transcript] : simulation.transcripts) {
+      const size_t length = transcript.request.prompt.size() + transcript.answer.size();
+      if (transcript.finish || length < pipeline.context_tokens) continue;
+      outgrown[id] = !transcript.answer.empty();
+    }
+    if (between(0, 9) == 0) simulation.scheduler.fail_outgrown("a stage failed");
+    simulation.begin_epoch(random_pipeline(context));
+  };
+  // A third of the epochs have less context for a while, as if a worker were missing.
+  const auto begin_epoch = [&] {
+    if (between(0, 2) != 0) return simulation.begin_epoch(random_pipeline(context));
+    simulation.begin_epoch(random_pipeline(between(2, between(2, context))), context);
+    simulation.at(simulation.now + between(0, span), restore_context);
+  };
   for (uint32_t epochs = between(1, 12); epochs > 0; --epochs) {
     const double time = between(0, span);
     if (between(0, 1) == 0) simulation.at(time, [&] { simulation.crash(); });
-    simulation.at(time + between(0, 500), [&] { simulation.begin_epoch(random_pipeline()); });
+    simulation.at(time + between(0, 500), begin_epoch);
   }
   simulation.run();
 
@@ -110,6 +128,11 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
     tally.cached_tokens += transcript.cached_tokens;
     tally.guesses += transcript.guesses;
     tally.guessed += transcript.guessed;
+  }
+  for (const auto& [id, had_begun] : outgrown) {
+    const FinishReason finish = *simulation.transcripts[id].finish;
+    if (finish == FinishReason::kFailed || finish == FinishReason::kCancelled) continue;
+    ++(had_begun ? tally.outgrown_answers : tally.outgrown_prompts);
   }
   for (const Batch& batch : simulation.batches) {
     for (const CacheCommand& command : batch.commands) ++tally.commands[command.kind];
@@ -164,6 +187,8 @@ TEST(RandomSchedules, TenThousandWithCrashesDelaysAndStaleAnswers) {
   EXPECT_GT(tally.crashes_under_load, 30000);
   EXPECT_GT(tally.stale_answers, 30000);
   EXPECT_GT(tally.repeated_answers, 30000);
+  EXPECT_GT(tally.outgrown_prompts, 1000);
+  EXPECT_GT(tally.outgrown_answers, 1000);
 }
 
 // Every fifth request crashes a worker whenever its first, second or third token is asked for.
