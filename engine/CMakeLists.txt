@@ -18,7 +18,9 @@ shoal_library(shoal_gguf SOURCES gguf/file.cc gguf/header.cc gguf/metadata.cc gg
 # The plain types that the coordinator shares with workers.
 shoal_library(shoal_model_types SOURCES model/batch.cc model/config.cc model/layout.cc
               model/portion.cc model/share.cc PUBLIC shoal_gguf)
-shoal_library(shoal_sampling SOURCES sampling/sampler.cc sampling/scans.cc PUBLIC shoal_gguf)
+shoal_library(shoal_sampling
+  SOURCES sampling/logit_bias.cc sampling/sampler.cc sampling/sampling_memory.cc sampling/scans.cc
+  PUBLIC shoal_gguf)
 target_compile_options(shoal_sampling PRIVATE -O3)
 
 # One object for each instruction set. They are always optimised, and only fuse the multiply-adds

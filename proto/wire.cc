@@ -97,6 +97,19 @@ TokenMask from_wire(const v1::TokenMask& wire) {
   return mask;
 }
 
+LogitBiases biases_of(const v1::SampleRequest& request) {
+  if (request.biased_tokens_size() != request.biases_size()) {
+    fail("a row has ", request.biases_size(), " biases for ", request.biased_tokens_size(),
+         " tokens");
+  }
+  std::vector<LogitBias> entries;
+  entries.reserve(request.biases().size());
+  for (int index = 0; index < request.biases_size(); ++index) {
+    entries.push_back({request.biased_tokens(index), request.biases(index)});
+  }
+  return entries;
+}
+
 v1::SampleRequest to_wire(const SampleRequest& request) {
   const SamplingParams& params = request.params;
   v1::SampleRequest wire;
@@ -109,11 +122,12 @@ v1::SampleRequest to_wire(const SampleRequest& request) {
   wire.set_repeat_penalty(params.repeat_penalty);
   wire.set_penalty_window(params.penalty_window);
   wire.set_seed(params.seed);
-  for (const LogitBias& bias : params.logit_bias) {
-    auto& entry = *wire.add_logit_bias();
-    entry.set_token(bias.token);
-    entry.set_bias(bias.bias);
+  for (const LogitBias& entry : params.logit_bias.entries()) {
+    wire.add_biased_tokens(entry.token);
+    wire.add_biases(entry.bias);
   }
+  if (request.bias_of_slot) wire.set_bias_of_slot(*request.bias_of_slot);
+  wire.set_recent_continues(request.recent_continues);
   wire.set_position(request.position);
   append<Token>(*wire.mutable_recent(), request.recent);
   wire.set_logprobs(request.logprobs);
@@ -248,16 +262,16 @@ SampleRequest from_wire(const v1::SampleRequest& request) {
                                   .frequency_penalty = request.frequency_penalty(),
                                   .repeat_penalty = request.repeat_penalty(),
                                   .penalty_window = request.penalty_window(),
-                                  .seed = request.seed()},
+                                  .seed = request.seed(),
+                                  .logit_bias = biases_of(request)},
                        .position = request.position(),
                        .recent = vector_of(request.recent()),
                        .logprobs = request.logprobs(),
                        .top_logprobs = request.top_logprobs(),
                        .all_logits = request.all_logits(),
-                       .allowed = from_wire(request.allowed())};
-  for (const auto& bias : request.logit_bias()) {
-    result.params.logit_bias.push_back({bias.token(), bias.bias()});
-  }
+                       .allowed = from_wire(request.allowed()),
+                       .recent_continues = request.recent_continues()};
+  if (request.has_bias_of_slot()) result.bias_of_slot = request.bias_of_slot();
   return result;
 }
 

@@ -48,7 +48,7 @@ Share from_wire(const v1::Share& share);
 Capacity from_wire(const v1::Capacity& capacity);
 // Throws an Error for a command that this release does not know.
 Batch from_wire(const v1::Step& step);
-// Throws an Error for a malformed mask.
+// Throws an Error for a malformed mask or list of biases.
 SampleRequest from_wire(const v1::SampleRequest& request);
 Sample from_wire(const v1::Sample& sample);
 

@@ -14,7 +14,8 @@ Stage::Stage(const LinkContext& context, Shard& shard, const ModelConfig& config
       config_(config),
       name_(concat("the stage of layers ", share.first_layer, " to ", share.end_layer - 1,
                    " on worker ", load.name())),
-      has_head_(share.has_head(config)) {
+      has_head_(share.has_head(config)),
+      sampling_memory_(config.vocabulary) {
   if (share.portion) {
     partners_.emplace(context, config, *share.portion, load);
   } else {
@@ -78,7 +79,12 @@ v1::StepResult Stage::sample(const v1::Step& step, const Batch& batch) {
   // A few bytes unpack into a mask of half a megabyte, so the outputs are counted first.
   shard_.check(batch);
   std::vector<SampleRequest> requests;
-  for (const v1::SampleRequest& request : step.samples()) requests.push_back(from_wire(request));
+  for (int row = 0; const Segment& segment : batch.segments) {
+    for (uint32_t output = 0; output < segment.outputs; ++output) {
+      requests.push_back(from_wire(step.samples(row++)));
+      sampling_memory_.complete(requests.back(), segment.slot, segment.end());
+    }
+  }
   const std::vector<Draw> draws =
       shard_.sample(batch, span_of(step.activations()), requests, peers());
 

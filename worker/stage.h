@@ -5,6 +5,7 @@
 #include <string>
 
 #include "engine/model/shard.h"
+#include "engine/sampling/sampling_memory.h"
 #include "worker/partner_links.h"
 #include "worker/peer_link.h"
 #include "worker/remote_experts.h"
@@ -42,6 +43,7 @@ class Stage {
   const ModelConfig& config_;
   std::string name_;
   bool has_head_;
+  SamplingMemory sampling_memory_;
   std::optional<RemoteExperts> experts_;
   std::optional<PartnerLinks> partners_;
   std::optional<PeerLink> next_;

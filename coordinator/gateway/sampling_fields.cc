@@ -119,7 +119,7 @@ std::vector<LogitBias> read_logit_bias(const Fields& fields, const Tokenizer& to
     for (const Token token : tokens) {
       biases.push_back({token, amount.is_number() ? amount.get<float>() : -INFINITY});
     }
-    // They travel with every step, so millions of repeats would slow every other request.
+    // Each is added to every row, so millions of repeats would slow every other request.
     if (biases.size() > tokenizer.size()) {
       fields.refuse("logit_bias",
                     concat("has more entries than the ", tokenizer.size(), " tokens"));
@@ -178,7 +178,7 @@ void read_sampling(const Fields& fields, const ServedModel& model, GenerationReq
   const bool ignore_eos = fields.boolean("ignore_eos").value_or(false);
   for (const Token token : model.tokenizer.end_tokens()) {
     if (ignore_eos) {
-      params.logit_bias.push_back({token, -INFINITY});
+      params.logit_bias.add({token, -INFINITY});
     } else {
       request.end_tokens.push_back(token);
     }

@@ -11,25 +11,6 @@ namespace {
 // Short prompts go first, but the eldest is sure of this part of each step.
 constexpr uint32_t kEldestShareDivisor = 4;
 
-// For the token at `position`.
-SampleRequest sample_request(const Sequence& sequence, uint32_t position) {
-  const GenerationRequest& request = sequence.request;
-  SampleRequest sample{.params = request.sampling,
-                       .position = position,
-                       .logprobs = request.logprobs,
-                       .top_logprobs = request.top_logprobs,
-                       .all_logits = request.all_logits};
-  if (request.sampling.penalizes()) {
-    for (uint32_t back = std::min(request.sampling.penalty_window, position); back > 0; --back) {
-      sample.recent.push_back(sequence.token_or_guess(position - back));
-    }
-  }
-  if (request.constraint && position >= sequence.length()) {
-    sample.allowed = sequence.masks[position - sequence.length()];
-  }
-  return sample;
-}
-
 }  // namespace
 
 std::optional<Step> Scheduler::next_step() {
@@ -148,7 +129,8 @@ void Scheduler::add_segment(Step& step, Sequence& sequence, uint32_t length) {
                                  .snapshots = reserve_snapshots(sequence, certain_end)});
   for (uint32_t position = sequence.sent; position < end; ++position) {
     step.batch.tokens.push_back(sequence.token_or_guess(position));
-    if (position >= first_output) step.samples.push_back(sample_request(sequence, position + 1));
+    if (position >= first_output)
+      step.samples.push_back(sample_requests_.next(sequence, position + 1));
   }
   in_flight_.back().members.push_back({sequence.id, sequence.sent, end, end - first_output});
   in_flight_.back().outputs += end - first_output;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/base/error.h"
+#include "engine/sampling/sampling_memory.h"
 
 namespace shoal {
 namespace {
@@ -26,6 +27,9 @@ void validate(const GenerationRequest& request, uint32_t vocabulary) {
     passed = boundary.position;
   }
   validate(request.sampling, vocabulary);
+  if (request.sampling.logit_bias.size() > SamplingMemory::most_biases(vocabulary)) {
+    fail("logit_bias has more than ", SamplingMemory::most_biases(vocabulary), " entries");
+  }
 }
 
 }  // namespace
@@ -116,6 +120,7 @@ void Scheduler::start_afresh() {
   while (!leaving_.empty()) dismiss(leaving_.begin());
   cache_ = PrefixCache(pipeline_);
   slots_ = IdPool(pipeline_.capacity.slots);
+  sample_requests_ = SampleRequests(pipeline_.capacity.slots);
 }
 
 std::vector<RequestEvent> Scheduler::take_events() { return std::exchange(events_, {}); }

@@ -13,6 +13,7 @@
 #include "coordinator/scheduler/id_pool.h"
 #include "coordinator/scheduler/pipeline.h"
 #include "coordinator/scheduler/prefix_cache.h"
+#include "coordinator/scheduler/sample_requests.h"
 #include "coordinator/scheduler/sequence.h"
 #include "coordinator/scheduler/step.h"
 #include "coordinator/scheduler/waiting_queue.h"
@@ -172,6 +173,7 @@ class Scheduler {
   uint32_t full_context_ = 0;
   PrefixCache cache_;
   IdPool slots_;
+  SampleRequests sample_requests_;
   WaitingQueue waiting_;
   Sequences running_;
   Sequences leaving_;     // cancelled, and holding on so that their steps in flight are kept

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <optional>
+#include <utility>
 
 #include "engine/base/error.h"
 
@@ -12,34 +14,37 @@ namespace {
 // A shortlist's length is part of a GPU's graph, so it should seldom change.
 constexpr uint32_t kShortestShortlist = 128;
 
-// Calls `visit` with each token whose logit the request may adjust.
-template <typename Request, typename Visit>
-void each_named(Request& request, Visit visit) {
-  for (auto& entry : request.params.logit_bias) visit(entry.token);
-  for (auto& token : request.recent) visit(token);
-}
-
-// In ascending order, each once.
-std::vector<Token> named_by(const SampleRequest& request) {
+// The tokens whose logits the request may adjust, in ascending order and each once. There is no
+// list if they are too many for a shortlist, or if one is unknown, which is for the Sampler to say.
+std::optional<std::vector<Token>> named_by(const SampleRequest& request, uint32_t vocabulary) {
   std::vector<Token> named;
-  each_named(request, [&](Token token) { named.push_back(token); });
+  if (request.params.logit_bias.empty() && request.recent.empty()) return named;
+  std::vector<bool> is_named(vocabulary);
+  const auto add = [&](Token token) {
+    if (static_cast<uint32_t>(token) >= vocabulary) return false;
+    if (!is_named[token]) named.push_back(token);
+    is_named[token] = true;
+    return named.size() < kLongestShortlist;
+  };
+  if (!std::ranges::all_of(request.params.logit_bias.entries(), add, &LogitBias::token) ||
+      !std::ranges::all_of(request.recent, add)) {
+    return std::nullopt;
+  }
   std::ranges::sort(named);
-  named.erase(std::unique(named.begin(), named.end()), named.end());
   return named;
 }
 
-// How many of the likeliest tokens the request needs, or zero if it needs the whole row.
-uint32_t length_for(const SampleRequest& request, uint32_t vocabulary) {
+// What the request needs of its row. With no likeliest tokens, that is the whole row.
+PooledLogits::Need need_of(const SampleRequest& request, uint32_t vocabulary) {
   const uint64_t kept = request.params.temperature == 0 ? 1 : request.params.top_k;
-  if (kept == 0 || request.all_logits || !request.allowed.empty()) return 0;
-  const std::vector<Token> named = named_by(request);
-  // It is for the Sampler to say what is wrong with these.
-  if (!named.empty() && (named[0] < 0 || static_cast<uint32_t>(named.back()) >= vocabulary)) {
-    return 0;
-  }
+  if (kept == 0 || request.all_logits || !request.allowed.empty()) return {};
+  std::optional<std::vector<Token>> named = named_by(request, vocabulary);
+  if (!named) return {};
   // Each named token may fall out of the top k. With one to spare, top-k still cuts.
-  const uint64_t length = std::max<uint64_t>(kept + named.size() + 1, request.top_logprobs);
-  return length <= std::min(kLongestShortlist, vocabulary) ? static_cast<uint32_t>(length) : 0;
+  const uint64_t length = std::max<uint64_t>(kept + named->size() + 1, request.top_logprobs);
+  if (length > std::min(kLongestShortlist, vocabulary)) return {};
+  return {static_cast<uint32_t>(length), std::move(*named),
+          request.logprobs || request.top_logprobs != 0};
 }
 
 template <typename SampleRow>
@@ -92,7 +97,7 @@ std::vector<Draw> HeadSampler::sample(Backend& backend, const Scratch& scratch, 
   std::vector<bool> whole(requests.size(), true);
   uint32_t length = 0;
   for (size_t row = 0; at_once && row < requests.size(); ++row) {
-    const uint32_t needed = length_for(requests[row], vocabulary);
+    const uint32_t needed = need_of(requests[row], vocabulary).likeliest;
     length = std::max(length, needed);
     whole[row] = needed == 0;
     if (whole[row]) parts.push_back(download_of(row));
@@ -120,10 +125,7 @@ std::vector<Draw> HeadSampler::sample(const Forward& forward,
   }
   if (requests.empty()) return {};
   std::vector<PooledLogits::Need> needs;
-  for (const SampleRequest& request : requests) {
-    needs.push_back({length_for(request, vocabulary), named_by(request),
-                     request.logprobs || request.top_logprobs != 0});
-  }
+  for (const SampleRequest& request : requests) needs.push_back(need_of(request, vocabulary));
   pooled_.exchange(forward, needs);
   return draw_each(requests.size(), guesses, [&](size_t row) {
     if (needs[row].likeliest == 0) return sampler_.sample(pooled_.whole_row(row), requests[row]);
@@ -138,8 +140,7 @@ void HeadSampler::ask_for_shortlists(Backend& backend, const Scratch& scratch, u
                                      std::vector<Download>& parts) {
   named_.clear();
   for (const SampleRequest& request : requests) {
-    std::vector<Token> named;
-    if (length_for(request, vocabulary) != 0) named = named_by(request);
+    std::vector<Token> named = need_of(request, vocabulary).named;
     named.resize(length);  // one more token on a list does no harm
     named_.insert(named_.end(), named.begin(), named.end());
   }
@@ -163,10 +164,16 @@ Sample HeadSampler::sample_shortlist(std::span<TokenLogit> entries, float sum,
   logits_.clear();
   for (const TokenLogit& entry : entries) logits_.push_back(entry.logit);
   if (std::isnan(sum)) logits_[0] = sum;
-  each_named(request, [&](Token& token) {
-    token = static_cast<Token>(std::ranges::lower_bound(entries, token, {}, &TokenLogit::token) -
-                               entries.begin());
-  });
+  const auto place_of = [&](Token token) {
+    return static_cast<Token>(std::ranges::lower_bound(entries, token, {}, &TokenLogit::token) -
+                              entries.begin());
+  };
+  std::vector<LogitBias> biases;
+  for (const LogitBias& entry : request.params.logit_bias.entries()) {
+    biases.push_back({place_of(entry.token), entry.bias});
+  }
+  request.params.logit_bias = std::move(biases);
+  for (Token& token : request.recent) token = place_of(token);
   Sample sample = sampler_.sample(logits_, request);
 
   const float largest = std::ranges::max(logits_);

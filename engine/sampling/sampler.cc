@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "engine/base/error.h"
 #include "engine/sampling/scans.h"
@@ -24,20 +25,6 @@ uint64_t scramble(uint64_t bits) {
 double uniform(uint64_t seed, uint32_t position) {
   const uint64_t bits = scramble(scramble(seed) + (uint64_t{position} + 1) * 0x9e3779b97f4a7c15U);
   return static_cast<double>(bits >> 11) * 0x1p-53;
-}
-
-void penalize(std::span<float> logits, const SamplingParams& params, std::vector<Token> recent) {
-  std::ranges::sort(recent);
-  for (auto first = recent.begin(); first != recent.end();) {
-    const auto end = std::upper_bound(first, recent.end(), *first);
-    if (*first < 0 || *first >= std::ssize(logits))
-      fail("token ", *first, " is outside the vocabulary");
-    float& logit = logits[*first];
-    logit = logit > 0 ? logit / params.repeat_penalty : logit * params.repeat_penalty;
-    logit -= static_cast<float>(end - first) * params.frequency_penalty + params.presence_penalty;
-    logit = std::min(logit, std::numeric_limits<float>::max());
-    first = end;
-  }
 }
 
 void ban_all_but(const TokenMask& allowed, std::span<float> logits) {
@@ -150,11 +137,31 @@ void validate(const SamplingParams& params, uint32_t vocabulary) {
   check_range("presence_penalty", params.presence_penalty, -100, 100);
   check_range("frequency_penalty", params.frequency_penalty, -100, 100);
   check_range("repeat_penalty", params.repeat_penalty, 0.01F, 100);
-  for (const LogitBias& entry : params.logit_bias) {
-    if (entry.token < 0 || static_cast<uint32_t>(entry.token) >= vocabulary) {
-      fail("logit_bias names token ", entry.token, ", outside the vocabulary of ", vocabulary);
+  const std::span<const LogitBias> biases = params.logit_bias.entries();
+  if (biases.empty()) return;
+  for (const Token token : {biases.front().token, biases.back().token}) {
+    if (token < 0 || static_cast<uint32_t>(token) >= vocabulary) {
+      fail("logit_bias names token ", token, ", outside the vocabulary of ", vocabulary);
     }
-    check_range("logit_bias", entry.bias, -kInfinity, 1e6F);
+  }
+  check_range("logit_bias", params.logit_bias.highest(), -kInfinity, 1e6F);
+}
+
+void Sampler::penalize(const SamplingParams& params, std::span<const Token> recent) {
+  for (const Token token : recent) {
+    if (token < 0 || token >= std::ssize(adjusted_)) {
+      fail("token ", token, " is outside the vocabulary");
+    }
+  }
+  occurrences_.resize(std::max(occurrences_.size(), adjusted_.size()));
+  for (const Token token : recent) ++occurrences_[token];
+  for (const Token token : recent) {
+    const uint32_t count = std::exchange(occurrences_[token], 0);
+    if (count == 0) continue;
+    float& logit = adjusted_[token];
+    logit = logit > 0 ? logit / params.repeat_penalty : logit * params.repeat_penalty;
+    logit -= static_cast<float>(count) * params.frequency_penalty + params.presence_penalty;
+    logit = std::min(logit, std::numeric_limits<float>::max());
   }
 }
 
@@ -167,8 +174,8 @@ Sample Sampler::sample(std::span<const float> logits, const SampleRequest& reque
   if (params.penalizes() || !params.logit_bias.empty() || !request.allowed.empty()) {
     adjusted_.assign(logits.begin(), logits.end());
     if (!request.allowed.empty()) ban_all_but(request.allowed, adjusted_);
-    for (const LogitBias& entry : params.logit_bias) adjusted_[entry.token] += entry.bias;
-    penalize(adjusted_, params, request.recent);
+    for (const LogitBias& entry : params.logit_bias.entries()) adjusted_[entry.token] += entry.bias;
+    penalize(params, request.recent);
     adjusted = adjusted_;
   }
   if (params.temperature == 0) {

@@ -3,20 +3,15 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/base/numbers.h"
 #include "engine/gguf/metadata.h"
+#include "engine/sampling/logit_bias.h"
 
 namespace shoal {
-
-struct LogitBias {
-  Token token = 0;
-  float bias = 0;  // minus infinity bans the token
-
-  bool operator==(const LogitBias&) const = default;
-};
 
 // Applied in llama.cpp's order: bias, penalties, top-k, top-p, min-p, temperature.
 struct SamplingParams {
@@ -29,7 +24,7 @@ struct SamplingParams {
   float repeat_penalty = 1;
   uint32_t penalty_window = 64;  // how many of the sequence's last tokens the penalties see
   uint64_t seed = 0;
-  std::vector<LogitBias> logit_bias;
+  LogitBiases logit_bias;
 
   bool penalizes() const {
     return presence_penalty != 0 || frequency_penalty != 0 || repeat_penalty != 1;
@@ -56,6 +51,10 @@ struct SampleRequest {
   uint32_t top_logprobs = 0;
   bool all_logits = false;
   TokenMask allowed;  // applied before everything in `params`
+
+  // What it leaves for a SamplingMemory to fill in, before a Sampler sees it.
+  std::optional<uint32_t> bias_of_slot;  // its biases are those of this slot's last row
+  bool recent_continues = false;  // `recent` is only the end of what its slot's rows have brought
 
   bool operator==(const SampleRequest&) const = default;
 };
@@ -84,7 +83,10 @@ class Sampler {
   Sample sample(std::span<const float> logits, const SampleRequest& request);
 
  private:
+  void penalize(const SamplingParams& params, std::span<const Token> recent);
+
   std::vector<float> adjusted_;
+  std::vector<uint32_t> occurrences_;  // by token; all zero between calls
   std::vector<TokenLogprob> candidates_;
 };
 

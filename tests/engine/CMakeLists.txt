@@ -4,7 +4,7 @@ shoal_test(model_accuracy_test SOURCES model_accuracy_test.cc weight_codec_test.
 shoal_test(engine_test
   SOURCES cpu_backend_test.cc
           gguf_file_test.cc layout_test.cc operation_conformance_test.cc sampler_test.cc
-          shard_test.cc thread_pool_test.cc weight_conformance_test.cc
+          sampling_memory_test.cc shard_test.cc thread_pool_test.cc weight_conformance_test.cc
   LIBRARIES shoal_engine)
 
 shoal_test(portion_test SOURCES portion_test.cc LIBRARIES shoal_engine shoal_planner)

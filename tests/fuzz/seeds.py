@@ -137,7 +137,7 @@ def step_seeds() -> Iterator[bytes]:
     greedy = "samples {repeat_penalty: 1 top_p: 1 top_logprobs: 2 all_logits: true}"
     drawn = """samples {temperature: 0.8 top_k: 5 top_p: 0.9 min_p: 0.1 presence_penalty: 1
         frequency_penalty: 1 repeat_penalty: 1.1 penalty_window: 4 seed: 1 position: 3
-        logit_bias {token: 9 bias: -2} recent: [1, 1, 2] logprobs: true}"""
+        biased_tokens: 9 biases: -2 recent: [1, 1, 2] logprobs: true}"""
     masked = "samples {repeat_penalty: 1 temperature: 1 top_p: 0.5 allowed {%s}}"
     steps = {
         1: f"segments {{length: 1 outputs: 1 pages: 0}} {drawn}",

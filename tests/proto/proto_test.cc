@@ -62,7 +62,9 @@ TEST(Wire, KeepsEveryFieldOfAStep) {
                               .recent = {1, 2},
                               .logprobs = true,
                               .top_logprobs = 5,
-                              .all_logits = true};
+                              .all_logits = true,
+                              .bias_of_slot = 0,
+                              .recent_continues = true};
   const v1::Step step = to_wire(11, batch, std::vector{request});
   EXPECT_EQ(step.number(), 11U);
   EXPECT_EQ(from_wire(step), batch);

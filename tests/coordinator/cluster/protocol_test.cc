@@ -186,7 +186,8 @@ TEST(Protocol, ABadStepGetsAnErrorAndTheNextOneRuns) {
   }
 
   v1::Step step = step_of(++number);
-  step.mutable_samples(0)->add_logit_bias()->set_token(1 << 30);
+  step.mutable_samples(0)->add_biased_tokens(1 << 30);
+  step.mutable_samples(0)->add_biases(0);
   driver.send(step);
   EXPECT_THAT(driver.next_report().step_result().samples().at(0).error(),
               HasSubstr("layers 4 to 7"));

@@ -53,9 +53,27 @@ TEST_F(SchedulerTest, AsksForWhatTheRequestWants) {
   scheduler_.step_done(1, first.number, {{{7}}});
   const Step second = step();
   EXPECT_EQ(second.batch, (Batch{{7}, {{.position = 3, .length = 1, .outputs = 1, .pages = {0}}}}));
-  EXPECT_THAT(second.samples.at(0).recent, ElementsAre(6, 7));
+  EXPECT_THAT(second.samples.at(0).recent, ElementsAre(7));
+  EXPECT_TRUE(second.samples.at(0).recent_continues);
   scheduler_.step_done(1, second.number, {{{8}}});
   EXPECT_THAT(events(), ElementsAre("1 started", "1 token 7", "1 token 8 end"));
+}
+
+TEST_F(SchedulerTest, SendsTheBiasesThatRequestsShareOnceAndAgainAfterAFailedStep) {
+  const GenerationRequest request{.prompt = {4}, .sampling = {.logit_bias = {{1, 2}, {3, 4}}}};
+  const auto biases_in = [](const Step& step) {
+    std::vector<size_t> counts;
+    for (const SampleRequest& row : step.samples) counts.push_back(row.params.logit_bias.size());
+    return counts;
+  };
+  scheduler_.submit(1, request);
+  scheduler_.submit(2, request);
+  EXPECT_THAT(biases_in(step()), ElementsAre(2, 0));
+  scheduler_.step_done(1, 1, {{{5}}, {{5}}});
+  EXPECT_THAT(biases_in(step()), ElementsAre(0, 0));
+  scheduler_.submit(3, request);
+  scheduler_.step_failed(1, 2, "out of memory");
+  EXPECT_THAT(biases_in(step()), ElementsAre(2));
 }
 
 TEST_F(SchedulerTest, ReplaysAloneARequestThatWasInFlightAtTwoFaultsAndFailsItAtTheFourth) {
@@ -148,10 +166,12 @@ TEST_F(SchedulerTest, RefusesWhatCannotRun) {
   scheduler_.submit(3, {.prompt = {-1}});
   scheduler_.submit(4, {.prompt = {1}, .sampling = {.temperature = -1}});
   scheduler_.submit(5, request_of(256, 1));
+  scheduler_.submit(6, {.prompt = {1}, .sampling = {.logit_bias = std::vector<LogitBias>(2001)}});
   EXPECT_FALSE(scheduler_.next_step());
   EXPECT_THAT(events(), ElementsAre("1 failed: the prompt is empty", HasSubstr("token 1000"),
                                     HasSubstr("token -1"), HasSubstr("temperature"),
-                                    HasSubstr("no room for an answer in a context of 256")));
+                                    HasSubstr("no room for an answer in a context of 256"),
+                                    HasSubstr("more than 2000 entries")));
 }
 
 TEST_F(SchedulerTest, ARequestForNoTokensComputesItsPrompt) {

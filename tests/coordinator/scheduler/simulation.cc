@@ -19,6 +19,8 @@ constexpr uint32_t kPeriod = 7;
 Token choose(uint64_t digest, const SampleRequest& request, Token echo) {
   uint64_t choice = mix(mix(digest, request.params.seed), request.position);
   for (const Token token : request.recent) choice = mix(choice, token);
+  for (const LogitBias& entry : request.params.logit_bias.entries())
+    choice = mix(choice, entry.token);
   for (const uint64_t word : request.allowed) choice = mix(choice, word);
   const bool repeats = request.params.temperature == 0 && request.position >= kPeriod;
   return repeats && (choice >> 40) % 16 != 0 ? echo
@@ -78,6 +80,12 @@ FakeWorker::FakeWorker(const Pipeline& pipeline)
       snapshots_(pipeline.capacity.snapshots) {}
 
 std::vector<RowResult> FakeWorker::run(const Step& step, const SpoiledSegments& spoiled) {
+  std::vector<SampleRequest> requests;
+  try {
+    requests = whole_requests(step);
+  } catch (const Error&) {
+    return {};
+  }
   for (const CacheCommand& command : step.batch.commands) carry_out(command);
   // All rows are written before any is read, as in a real layer.
   std::vector<std::vector<uint64_t>> states;
@@ -88,10 +96,20 @@ std::vector<RowResult> FakeWorker::run(const Step& step, const SpoiledSegments& 
   }
   std::vector<RowResult> rows(step.samples.size());
   for (size_t index = 0, row = 0; const Segment& segment : step.batch.segments) {
-    draw(segment, states[index++], step.samples.data() + row, rows.data() + row);
+    draw(segment, states[index++], requests.data() + row, rows.data() + row);
     row += segment.outputs;
   }
   return rows;
+}
+
+std::vector<SampleRequest> FakeWorker::whole_requests(const Step& step) {
+  std::vector<SampleRequest> requests = step.samples;
+  for (size_t row = 0; const Segment& segment : step.batch.segments) {
+    for (uint32_t output = 0; output < segment.outputs; ++output) {
+      sampling_memory_.complete(requests[row++], segment.slot, segment.end());
+    }
+  }
+  return requests;
 }
 
 FakeWorker::Cell& FakeWorker::cell(const Segment& segment, uint32_t position) {

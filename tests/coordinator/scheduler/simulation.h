@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "coordinator/scheduler/scheduler.h"
+#include "engine/sampling/sampling_memory.h"
 
 namespace shoal::testing {
 
@@ -34,7 +35,8 @@ class FakeWorker {
  public:
   explicit FakeWorker(const Pipeline& pipeline);
 
-  // The `spoiled` segments' own rows write rubbish.
+  // The `spoiled` segments' own rows write rubbish. It returns no rows, which fails the step, if
+  // they count on the rows of an earlier step that it was not given.
   std::vector<RowResult> run(const Step& step, const SpoiledSegments& spoiled = {});
 
  private:
@@ -52,6 +54,7 @@ class FakeWorker {
   };
 
   Cell& cell(const Segment& segment, uint32_t position);
+  std::vector<SampleRequest> whole_requests(const Step& step);
   void carry_out(const CacheCommand& command);
   // Returns the state's digest after each token.
   std::vector<uint64_t> write(const Segment& segment, const Token* tokens, uint64_t noise);
@@ -62,6 +65,7 @@ class FakeWorker {
   std::vector<Cell> cells_;
   std::vector<Slot> slots_;
   std::vector<State> snapshots_;
+  SamplingMemory sampling_memory_{kVocabulary};
 };
 
 // What a client saw.

@@ -79,6 +79,10 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
           tokens.insert(tokens.end(), request.prompt.begin(), request.prompt.end());
         tokens.resize(std::min<size_t>(tokens.size(), context - 1));
         request.prompt = tokens;
+        request.sampling.logit_bias = parent.request.sampling.logit_bias;
+      }
+      if (between(0, 3) == 0) {
+        request.sampling.logit_bias = {{static_cast<Token>(between(0, kVocabulary - 1)), 1}};
       }
       if (between(0, 7) != 0) request.tenant = between(0, 5) / 5;
       for (uint32_t at = between(1, 40); at < request.prompt.size(); at += between(1, 40)) {
@@ -90,7 +94,7 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
         request.end_tokens.push_back(static_cast<Token>(between(0, kVocabulary - 1)));
       }
       request.sampling.presence_penalty = static_cast<float>(between(0, 1));
-      request.sampling.penalty_window = between(0, 20);
+      request.sampling.penalty_window = between(0, 4) == 0 ? UINT32_MAX : between(0, 20);
       const RequestId id = simulation.submit(request);
       if (between(0, 3) != 0) return;
       simulation.at(simulation.now + between(0, 1U << between(0, 16)),

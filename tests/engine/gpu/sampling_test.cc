@@ -106,9 +106,9 @@ TEST_F(GpuSampling, DrawsAsTheHostDoesWithPenaltiesBiasesAndTies) {
                           .top_logprobs = pick({0U, 0U, 20U})};
     request.recent.insert(request.recent.end(), 2, any_token());
     for (const Token token : likeliest(values, pick({0U, 50U}))) {
-      request.params.logit_bias.push_back({token, -INFINITY});
+      request.params.logit_bias.add({token, -INFINITY});
     }
-    if (row % 3 == 0) request.params.logit_bias.push_back({any_token(), 8});
+    if (row % 3 == 0) request.params.logit_bias.add({any_token(), 8});
     append(logits, values);
     requests.push_back(request);
   }
