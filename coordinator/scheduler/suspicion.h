@@ -22,9 +22,14 @@ class Suspicion {
     length_at_fault_ = length;
   }
 
-  // The first token after a fault comes from the replay, and does not show that it can decode.
+  // The first token after a fault comes from the replay, and does not show that it can decode. A
+  // request that cannot gains a token at each fault, so a place at its end moves with that end.
   void note_token(uint32_t length) {
-    if (length > length_at_fault_ + 1) *this = {};
+    if (length > length_at_fault_ + 1) {
+      *this = {};
+    } else if (place_.end == length - 1) {
+      place_.end = length;
+    }
   }
 
   uint32_t faults() const { return faults_; }

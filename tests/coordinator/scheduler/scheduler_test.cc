@@ -107,6 +107,21 @@ TEST_F(SchedulerTest, ReplaysAloneARequestThatWasInFlightAtTwoFaultsAndFailsItAt
                                     "1 token 8 length"));
 }
 
+TEST_F(SchedulerTest, FaultsAllOverAPromptFailItOnlyAtTheSixteenth) {
+  Pipeline pipeline = pipeline_of(1, 8, 4);
+  pipeline.capacity.step_tokens = 32;
+  scheduler_.submit(1, request_of(200, 1));
+  for (uint64_t fault = 1; fault <= 16; ++fault) {
+    scheduler_.begin_epoch(fault + 1, pipeline);
+    for (uint64_t chunk = 0; chunk < fault % 5; ++chunk) {
+      scheduler_.step_done(fault + 1, step().number, {});
+    }
+    step();
+    EXPECT_EQ(scheduler_.lose_epoch("worker a was lost"), fault == 16) << fault;
+  }
+  EXPECT_THAT(events(), ElementsAre("1 started", HasSubstr("16 times in a row")));
+}
+
 TEST_F(SchedulerTest, HoldsOnlyAConstrainedRequestForItsMaskAndKeepsThatThroughAReplay) {
   scheduler_.submit(1, {.prompt = {4}, .constraint = fake_constraint()});
   scheduler_.submit(2, {.prompt = {5}, .max_tokens = 1});
