@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
+#include <random>
 
+#include "engine/sampling/scans.h"
 #include "tests/support/support.h"
 
 namespace shoal::testing {
@@ -143,6 +146,26 @@ TEST(Sampler, ChoosesOnlyWhatTheMaskAllows) {
   EXPECT_EQ(likeliest({0, 0, 0xffff000000000001U}), 128);
   EXPECT_THAT([&] { likeliest({0}); }, fails_with("that the format allows"));
   EXPECT_THAT([&] { likeliest({1, 1, 1, 1}); }, fails_with("too long"));
+}
+
+TEST(Sampler, OrdersFewOrManyOfTheLikeliestAsAStableSortDoes) {
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal(0, 4);
+  std::vector<float> logits;
+  std::vector<TokenLogprob> sorted;
+  for (Token token = 0; token < 30'000; ++token) {
+    const float value = normal(random);
+    const float kinds[] = {value, value * 1e30F, std::round(value), 0.0F, -0.0F, -INFINITY};
+    logits.push_back(kinds[random() % std::size(kinds)]);
+    if (std::isfinite(logits.back())) sorted.push_back({token, logits.back()});
+  }
+  std::ranges::stable_sort(sorted, std::greater(), &TokenLogprob::logprob);
+  for (const size_t count : {1, 40, 8000, 15'000, 30'000}) {
+    std::vector<TokenLogprob> best;
+    find_likeliest(logits, count, best);
+    EXPECT_EQ(best.size(), std::min(count, sorted.size()));
+    EXPECT_TRUE(std::ranges::equal(best, std::span(sorted).first(best.size()))) << count;
+  }
 }
 
 TEST(Sampler, TakesSoundDefaultsFromTheFile) {
