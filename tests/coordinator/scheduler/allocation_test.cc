@@ -26,31 +26,35 @@ thread_local uint32_t allocations_to_failure = 0;
 namespace shoal {
 namespace {
 
+constexpr Pipeline kPipeline{
+    .capacity = {.pages = 1, .slots = 1, .step_tokens = 8, .step_outputs = 1},
+    .context_tokens = 32};
+
 TEST(Submit, LeavesNoTraceWhereverAnAllocationFails) {
   // A prompt that fits, one that has outgrown the context, one that is too long, and an empty one.
   for (const uint32_t length : {5, 40, 100, 0}) {
-    Scheduler scheduler(10);
-    scheduler.begin_epoch(
-        1,
-        {.capacity = {.pages = 1, .slots = 1, .step_tokens = 8, .step_outputs = 1},
-         .context_tokens = 32},
-        /*full_context=*/64);
-    uint32_t failures = 0;
-    for (;; ++failures) {
+    SCOPED_TRACE(length);
+    uint32_t throws = 0;
+    for (uint32_t failing = 1;; ++failing) {
+      Scheduler scheduler(10);
+      scheduler.begin_epoch(1, kPipeline, /*full_context=*/64);
       GenerationRequest request{.prompt = std::vector<Token>(length)};
-      allocations_to_failure = failures + 1;
+      GenerationRequest again = request;
+      allocations_to_failure = failing;
       try {
         scheduler.submit(1, std::move(request));
-        allocations_to_failure = 0;
-        break;
       } catch (const std::bad_alloc&) {
+        ++throws;
         EXPECT_EQ(scheduler.stats().waiting_requests + scheduler.stats().longest_sequence, 0);
         EXPECT_FALSE(scheduler.next_step());
         EXPECT_TRUE(scheduler.take_events().empty());
+        scheduler.submit(1, std::move(again));
       }
+      const bool none_failed = std::exchange(allocations_to_failure, 0) != 0;
+      EXPECT_EQ(scheduler.stats().waiting_requests + scheduler.take_events().size(), 1);
+      if (none_failed) break;
     }
-    EXPECT_GE(failures, 2) << length;
-    EXPECT_EQ(scheduler.stats().waiting_requests + scheduler.take_events().size(), 1) << length;
+    EXPECT_GT(throws, 0);
   }
 }
 
