@@ -44,6 +44,6 @@ find_package(spdlog REQUIRED)
 shoal_protocol(shoal_cluster_protocol cluster)
 shoal_library(shoal_proto
   SOURCES event_loop.cc grpc_log.cc link_probe.cc log.cc watchdog.cc wire.cc
-  PUBLIC shoal_channels shoal_cluster_protocol shoal_model_types
+  PUBLIC shoal_channels shoal_cluster_protocol shoal_model_types shoal_sampling
   PRIVATE spdlog::spdlog)
 set_property(SOURCE grpc_log.cc PROPERTY COMPILE_DEFINITIONS SHOAL_GRPC_RELEASE=${grpc_release})

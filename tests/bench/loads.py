@@ -30,9 +30,14 @@ def serving(*flags, **model_changes):
 
 
 def long_queue():
-    with serving("-np", 1, "-c", 4096) as (server, worker):
-        alone, beside = (loads.cpu_for_a_token(server, worker, count) for count in (0, 782))
-    print(f"CPU for a token, with 25,024 choices queued: {beside / alone:.1f} times")
+    requests = 15000
+    with serving("-np", 1, "-c", 4096, *loads.make_room_for(requests)) as (server, worker):
+        alone = loads.cpu_for_a_token(server, worker, 0)
+        for count, choices in ((782, 32), (requests, 1)):
+            ratio = loads.cpu_for_a_token(server, worker, count, tokens=1000, n=choices) / alone
+            print(
+                f"CPU for a token, behind it {count} requests with n={choices}: {ratio:.1f} times"
+            )
 
 
 def shared_prompt():

@@ -1,5 +1,6 @@
 """Heavy loads, and what they cost. The tests and tests/bench/loads.py share them."""
 
+import resource
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,7 +15,6 @@ from .raw_http import COMPLETIONS, dial, paused, post_bytes, read_to_end
 SLIGHT = Preset(
     "llama", layers=2, hidden=64, ffn=64, heads=2, kv_heads=2, head_size=32, context=65536
 )
-CHOICES = 32
 
 
 def write_slight_model(folder, **changes):
@@ -43,15 +43,33 @@ def expect_answer(link):
     assert b" 200 " in answer.partition(b"\r\n")[0], answer[:1000]
 
 
+def make_room_for(requests):
+    """Lets this process and its children open the sockets, and returns the server's flags."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, requests + 1000), hard))
+    return "--max-queue", requests, "--max-connections", requests + 100
+
+
+def wait_until_queued(server, requests):
+    """The choices of one request may count as several, so the count must also have settled."""
+    counts = [0]
+
+    def has_settled():
+        counts.append(server.live_requests())
+        return counts[-2] == counts[-1] >= requests
+
+    wait_for(has_settled, f"{requests} requests")
+
+
 def cpu_for_a_token(server, worker, queued_requests, tokens=2000, **fields):
-    """The coordinator's, while so many requests of `CHOICES` choices wait behind the one that runs."""
+    """The coordinator's, while so many requests wait behind the one that runs."""
     with ExitStack() as links:
         with paused(worker):
             running = send(server, links, completion(tokens))
-            wait_for(lambda: server.live_requests() == 1, "the first request")
+            wait_until_queued(server, 1)
             for _ in range(queued_requests):
-                send(server, links, completion(tokens, n=CHOICES, **fields))
-            wait_for(lambda: server.live_requests() == 1 + queued_requests * CHOICES, "the queue")
+                send(server, links, completion(tokens, **fields))
+            wait_until_queued(server, 1 + queued_requests)
             before = cpu_seconds(server)
         expect_answer(running)
         spent = cpu_seconds(server) - before
@@ -64,7 +82,7 @@ def cpu_for_a_shared_prompt(server, worker, prompt, requests=30):
     with ExitStack() as links:
         with paused(worker):
             sent = [send(server, links, completion(1, prompt=prompt)) for _ in range(requests)]
-            wait_for(lambda: server.live_requests() == requests, "the requests")
+            wait_until_queued(server, requests)
             before = cpu_seconds(server)
         for link in sent:
             expect_answer(link)

@@ -8,6 +8,7 @@ from .loads import (
     cpu_for_a_shared_prompt,
     cpu_for_a_token,
     link_bytes,
+    make_room_for,
     write_slight_model,
 )
 from .raw_http import COMPLETIONS
@@ -26,16 +27,18 @@ def pair(request, module_shoal, model):
     return module_shoal.serve("-m", model, *flags)
 
 
-@pytest.mark.parametrize("slots", [1, 8], ids=["for a slot", "for pages"])
-def test_a_long_queue_does_not_make_a_token_dearer(shoal, model, slots):
+@pytest.mark.parametrize(
+    ("slots", "requests", "fields"),
+    # Beside the first request's pages, the pool has no room for the long prompt.
+    [(1, 8000, {}), (8, 400, {"n": 32, "prompt": [66] * 2000})],
+    ids=["for a slot", "for pages"],
+)
+def test_a_long_queue_does_not_make_a_token_dearer(shoal, model, slots, requests, fields):
     worker = shoal.worker()
     flags = ("--workers", worker.address, "--spec-type", "none", "-np", slots, "-c", 2048)
-    server = shoal.serve("-m", model, *flags)
+    server = shoal.serve("-m", model, *flags, *make_room_for(requests))
     alone = cpu_for_a_token(server, worker, 0)
-    # With the first request's pages, the pool has no room for such a prompt.
-    assert (
-        cpu_for_a_token(server, worker, 400, prompt=[66] * 2000 if slots > 1 else [66]) < 3 * alone
-    )
+    assert cpu_for_a_token(server, worker, requests, **fields) < 3 * alone
 
 
 def test_requests_that_wait_for_a_shared_prompt_cost_little_more_than_one(shoal, model):

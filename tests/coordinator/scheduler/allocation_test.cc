@@ -20,8 +20,14 @@ thread_local uint32_t allocations_to_failure = 0;
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }
+// A sanitizer would otherwise supply its own, which `free` does not match.
+[[gnu::noinline]] void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return std::malloc(bytes);
+}
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept {
+  std::free(memory);
+}
 
 namespace shoal {
 namespace {
