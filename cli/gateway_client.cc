@@ -162,7 +162,7 @@ void GatewayClient::reject_answer() const { fail(url_, " did not answer as a Sho
 
 void GatewayFlags::declare(Flags& flags) {
   flags.value("--url", "URL", url, "Where `shoal serve` listens");
-  keys.declare(flags, "The server's key, if it has one");
+  keys.declare(flags, "--api-key", "The server's key, if it has one");
   flags.value("--ssl-ca-file", "FILE", ca_file,
               "For HTTPS, the CA to trust in place of the system's");
 }

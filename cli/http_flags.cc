@@ -1,5 +1,7 @@
 #include "cli/http_flags.h"
 
+#include <algorithm>
+#include <iterator>
 #include <sstream>
 #include <utility>
 
@@ -25,22 +27,22 @@ std::string parse_host(const std::string& text) {
 
 }  // namespace
 
-void KeyFlags::declare(Flags& flags, std::string help) {
+void KeyFlags::declare(Flags& flags, const std::string& name, std::string help) {
   flags.add({.kind = Flags::Kind::kList,
-             .names = "--api-key",
+             .names = name,
              .value_name = "KEY,...",
              .help = std::move(help),
-             .set = [this](const std::string& key) {
+             .set = [this, name](const std::string& key) {
                // To llama.cpp "a,b" is one key. Cut at the comma, each half would open the door.
                if (key.starts_with('"')) {
                  fail(
                      "a key begins with a quotation mark; leave that out, and put a key that has "
-                     "a comma in --api-key-file");
+                     "a comma in ", name, "-file");
                }
                given_.push_back(key);
              }});
   flags.add({.kind = Flags::Kind::kRepeated,
-             .names = "--api-key-file",
+             .names = name + "-file",
              .value_name = "FILE",
              .help = "Likewise, with a key on each line",
              .set = [this](const std::string& text) {
@@ -72,7 +74,8 @@ void HttpFlags::declare(Flags& flags) {
              .default_text = options_.host,
              .set = [this](const std::string& text) { options_.host = parse_host(text); }});
   flags.value("--port", "PORT", options_.port, "The port to listen on; 0 takes a free one");
-  keys_.declare(flags, "Clients must send one of these");
+  keys_.declare(flags, "--api-key", "Clients must send one of these");
+  monitor_keys_.declare(flags, "--monitor-key", "More keys; of several, only these see usage in /cluster and /metrics");
   flags.borrow({.name = "LLAMA_API_KEY", .flag = "--api-key"});
   flags.borrow({.name = "LLAMA_ARG_API_KEY_FILE", .flag = "--api-key-file"});
   flags.add({.kind = Flags::Kind::kList,
@@ -117,6 +120,8 @@ gateway::GatewayOptions HttpFlags::options() const {
   if (limits.memory_bytes < kLeastMemory) fail("--http-memory: it must be at least 1M");
   limits.timeout = std::chrono::seconds(timeout_seconds_);
   options.access.api_keys = keys_.keys();
+  options.access.monitor_keys = monitor_keys_.keys();
+  std::ranges::copy(options.access.monitor_keys, std::back_inserter(options.access.api_keys));
   options.host = listening_host("--host", options_.host);
   options.access.on_loopback = Address{options.host}.is_loopback();
   // On loopback a public name in the Host header is refused, but its owner chose this one.
@@ -129,6 +134,9 @@ gateway::GatewayOptions HttpFlags::options() const {
 void announce_gateway(const gateway::GatewayOptions& options, uint16_t port) {
   const gateway::HttpsFiles& https = options.http.https;
   log_info("listening on ", https.scheme(), "://", Address{options.host, port}.text());
+  if (options.access.has_several_keys() && options.access.monitor_keys.empty()) {
+    log_info("with several keys, /cluster and /metrics show usage only to a --monitor-key");
+  }
   if (options.access.on_loopback) return;
   if (options.access.api_keys.empty()) {
     log_warning("anyone who can reach that address may use the model; --api-key prevents it");

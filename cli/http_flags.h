@@ -14,7 +14,8 @@ namespace shoal::cli {
 // API keys, for a server or for its client.
 class KeyFlags {
  public:
-  void declare(Flags& flags, std::string help);
+  // Declares `name`, and `name`-file.
+  void declare(Flags& flags, const std::string& name, std::string help);
 
   // Those given, then the files'. Throws an Error, which quotes none, if a file has no key.
   std::vector<std::string> keys() const;
@@ -34,6 +35,7 @@ class HttpFlags {
  private:
   gateway::GatewayOptions options_;
   KeyFlags keys_;
+  KeyFlags monitor_keys_;
   uint32_t timeout_seconds_ = static_cast<uint32_t>(options_.http.limits.timeout.count());
 };
 

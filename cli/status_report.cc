@@ -48,6 +48,12 @@ std::vector<std::string> worker_row(const Json& worker, const std::optional<Rate
   const uint32_t end = worker.at("end_layer");
   size_t experts = 0;
   for (const Json& of_layer : worker.at("experts")) experts += of_layer.size();
+  std::string steps = "-";
+  std::string busy = "-";
+  if (worker.contains("steps")) {
+    steps = worker.at("steps").dump();
+    busy = rates ? percent(rates->busy_share(worker)) : decimal(worker.at("busy_seconds"), 1) + " s";
+  }
   return {
       worker.at("address"),
       state,
@@ -56,8 +62,7 @@ std::vector<std::string> worker_row(const Json& worker, const std::optional<Rate
       experts > 0 ? concat(experts) : "-",
       size_text(worker.at("planned_bytes").at("total")) + " of " +
           size_text(worker.at("memory_bytes")),
-      worker.at("steps").dump(),
-      rates ? percent(rates->busy_share(worker)) : decimal(worker.at("busy_seconds"), 1) + " s"};
+      steps, busy};
 }
 
 void print_state(std::ostream& out, const Json& cluster) {
@@ -68,8 +73,12 @@ void print_state(std::ostream& out, const Json& cluster) {
   } else if (ready) {
     out << text("model") << " is ready, split by " << text("split") << ".\n"
         << cluster.at("running_requests") << " requests are running and "
-        << cluster.at("waiting_requests") << " waiting; " << cluster.at("used_context_tokens")
-        << " of " << cluster.at("context_tokens") << " context tokens are in use.\n";
+        << cluster.at("waiting_requests") << " waiting";
+    if (cluster.contains("used_context_tokens")) {
+      out << "; " << cluster.at("used_context_tokens") << " of " << cluster.at("context_tokens")
+          << " context tokens are in use";
+    }
+    out << ".\n";
     if (!text("detail").empty()) out << "Note: " << text("detail") << '\n';
   } else {
     out << text("model") << " is not ready: " << text("detail") << '\n';
@@ -104,7 +113,9 @@ std::optional<std::string> status_report(const StatusSample& now, const StatusSa
           << percent(cached / (cached + cluster.value("prompt_tokens", 0.0)))
           << " of all prompt tokens.\n";
     }
-    if (rates) {
+    if (!cluster.value("shows_usage", true)) {
+      out << "The server has several keys, and shows its usage only to a --monitor-key.\n";
+    } else if (rates) {
       out << "It generates " << decimal(rates->tokens(cluster, "generated_tokens"), 1)
           << " tokens/s, and reads prompts at "
           << decimal(rates->tokens(cluster, "prompt_tokens"), 1) << " tokens/s.\n";

@@ -48,8 +48,12 @@ bool is_private_host(const std::string& host) {
 
 bool is_loopback_origin(std::string_view origin) { return Address{host_of(origin)}.is_loopback(); }
 
-std::optional<uint32_t> AccessRules::find_key(const HttpRequest& request) const {
-  if (api_keys.empty()) return 0;
+bool AccessRules::has_several_keys() const {
+  return std::ranges::any_of(api_keys, [&](const std::string& key) { return key != api_keys[0]; });
+}
+
+std::optional<Caller> AccessRules::identify(const HttpRequest& request) const {
+  if (api_keys.empty()) return Caller{.sees_usage = true};
   const std::array offered = {digest_of(bearer_token(request.header("authorization"))),
                               digest_of(request.header("x-api-key"))};
   std::optional<uint32_t> found;
@@ -60,7 +64,9 @@ std::optional<uint32_t> AccessRules::find_key(const HttpRequest& request) const 
       if (same && !api_keys[index].empty()) found = index;
     }
   }
-  return found;
+  if (!found) return std::nullopt;
+  const bool is_monitor = std::ranges::count(monitor_keys, api_keys[*found]) > 0;
+  return Caller{.key = *found, .sees_usage = is_monitor || !has_several_keys()};
 }
 
 bool AccessRules::allows_origin(const HttpRequest& request) const {
@@ -85,7 +91,7 @@ bool AccessRules::allows_host(std::string_view host) const {
 }
 
 bool AccessRules::admits(const HttpRequest& request) const {
-  return allows_origin(request) && allows_host(request.header("host")) && find_key(request);
+  return allows_origin(request) && allows_host(request.header("host")) && identify(request);
 }
 
 }  // namespace shoal::gateway

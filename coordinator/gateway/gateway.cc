@@ -26,9 +26,21 @@ namespace shoal::gateway {
 namespace {
 
 using ExchangePtr = std::shared_ptr<LoggedExchange>;
+using Asker = std::optional<Caller>;  // none for a stranger, who reaches only the keyless routes
 
 constexpr const char* kVersion = "/v1";
 constexpr const char* kHealthy = R"({"status":"ok"})";
+
+// It may go to one who has no key. A path has no certain end, so a cause that may hold one is left
+// out whole.
+ApiError not_ready(const std::string& cause) {
+  const bool may_name_file =
+      cause.find('/') != std::string::npos || lower_case(cause).find(".gguf") != std::string::npos;
+  return {.status = 503,
+          .message = "not ready: " +
+                     (cause.empty() || may_name_file ? "`shoal status` says why" : cause),
+          .code = "not_ready"};
+}
 
 // Call inside a catch block.
 ApiError current_error() {
@@ -78,11 +90,12 @@ class Gateway::Impl final : public HttpHandler {
       exchange->record().path = route.path;
       if (request.method == "OPTIONS") return answer_preflight(route, request, *exchange);
       require_method(route, request, *exchange);
-      const uint32_t key = route.needs_key ? require_key(request, *exchange) : 0;
-      if (route.report != nullptr) return exchange->respond((this->*route.report)());
+      const Asker asker = access_.identify(request);
+      if (route.needs_key) require_key(request, asker, *exchange);
+      if (route.report != nullptr) return exchange->respond((this->*route.report)(asker));
       require_plain_body(request, *exchange);
       if (route.task != nullptr) return perform(route, std::move(request.body), exchange);
-      generate(route, std::move(request.body), key, exchange);
+      generate(route, std::move(request.body), asker->key, exchange);
     } catch (...) {
       exchange->respond(refusal(request.path, current_error(), exchange->record()));
     }
@@ -100,7 +113,7 @@ class Gateway::Impl final : public HttpHandler {
   // A report to GET; or a generation, or a task for the tokenizer, to POST.
   struct Route {
     std::string_view path;  // one that ends in a slash stands for all below it
-    HttpResponse (Impl::*report)() const = nullptr;
+    HttpResponse (Impl::*report)(Asker) const = nullptr;
     RequestReader read = nullptr;
     TextTask task = nullptr;
     bool needs_key = true;
@@ -201,7 +214,7 @@ class Gateway::Impl final : public HttpHandler {
                    .code = "method_not_allowed"};
   }
 
-  uint32_t require_key(const HttpRequest& request, HttpExchange& exchange) const {
+  void require_key(const HttpRequest& request, Asker asker, HttpExchange& exchange) const {
     if (!access_.allows_host(request.header("host"))) {
       throw ApiError{.status = 403,
                      .message = concat("to answer as ", request.header("host"),
@@ -209,7 +222,7 @@ class Gateway::Impl final : public HttpHandler {
                                        "--cors-origins"),
                      .code = "host_not_allowed"};
     }
-    if (const std::optional<uint32_t> key = access_.find_key(request)) return *key;
+    if (asker) return;
     exchange.set_header("WWW-Authenticate", "Bearer");
     throw ApiError{.status = 401,
                    .message = "the API key is missing or wrong; send 'Authorization: Bearer KEY'",
@@ -236,43 +249,37 @@ class Gateway::Impl final : public HttpHandler {
     return now;
   }
 
-  static ApiError not_ready(const ClusterStatus& status) {
-    return {.status = 503, .message = "not ready: " + status.detail, .code = "not_ready"};
-  }
-
   ClusterStatus accepting_status() const {
     ClusterStatus now = status();
-    if (!now.accepting) throw not_ready(now);
+    if (!now.accepting) throw not_ready(now.detail);
     return now;
   }
 
-  HttpResponse live() const { return {.body = kHealthy}; }
+  HttpResponse live(Asker) const { return {.body = kHealthy}; }
 
-  HttpResponse health() const {
+  HttpResponse probe(bool ClusterStatus::* passes, Asker asker) const {
     const ClusterStatus now = status();
-    return now.ready ? live() : not_ready(now).response();
+    return now.*passes ? live(asker) : not_ready(asker ? now.detail : "").response();
   }
 
-  HttpResponse readiness() const {
-    const ClusterStatus now = status();
-    return now.accepting ? live() : not_ready(now).response();
-  }
+  HttpResponse health(Asker asker) const { return probe(&ClusterStatus::ready, asker); }
+  HttpResponse readiness(Asker asker) const { return probe(&ClusterStatus::accepting, asker); }
 
-  HttpResponse model() const {
+  HttpResponse model(Asker) const {
     const ClusterStatus now = accepting_status();
     return {.body = model_report(service_->model.name, now, created_)};
   }
 
-  HttpResponse models() const {
-    return {.body = concat(R"({"object":"list","data":[)", model().body, "]}")};
+  HttpResponse models(Asker asker) const {
+    return {.body = concat(R"({"object":"list","data":[)", model(asker).body, "]}")};
   }
 
-  HttpResponse props() const {
+  HttpResponse props(Asker) const {
     const ClusterStatus now = accepting_status();
     return {.body = props_report(service_->model, now)};
   }
 
-  HttpResponse index() const {
+  HttpResponse index(Asker) const {
     std::string list;
     for (const Route& route : routes()) {
       list += concat(list.empty() ? "\"" : ",\"", route.method(), " ", route.path, "\"");
@@ -280,15 +287,15 @@ class Gateway::Impl final : public HttpHandler {
     return {.body = concat(R"({"server":"shoal","routes":[)", list, "]}")};
   }
 
-  HttpResponse openapi() const { return {.body = std::string(openapi_description())}; }
+  HttpResponse openapi(Asker) const { return {.body = std::string(openapi_description())}; }
 
-  HttpResponse cluster() const {
+  HttpResponse cluster(Asker asker) const {
     const std::string name = service_ ? service_->model.name : "";
-    return {.body = cluster_report(name, status(), metrics_.token_totals())};
+    return {.body = cluster_report(name, status(), metrics_.token_totals(), asker->sees_usage)};
   }
 
-  HttpResponse metrics() const {
-    return {.body = metrics_.text(status()), .content_type = kMetricsContentType};
+  HttpResponse metrics(Asker asker) const {
+    return {.body = metrics_.text(status(), asker->sees_usage), .content_type = kMetricsContentType};
   }
 
   // Parsing, rendering and tokenizing happen away from the thread that feeds the open streams.

@@ -84,17 +84,12 @@ void add_share(Snapshot& out, const WorkerStatus& worker, const Labels& who) {
   }
   out.gauge("worker_progress_ratio", "How far it is in receiving or loading", worker.progress, who);
   out.gauge("worker_memory_bytes", "The memory that it may use", worker.memory_bytes, who);
-  out.gauge("worker_peak_resident_bytes", "The most memory that its process has held",
-            worker.peak_resident_bytes, who);
   for (const auto& [use, bytes] : footprint_parts(worker.footprint)) {
     out.gauge("worker_planned_bytes", "The memory that the plan takes", bytes,
               with(who, "use", use));
   }
-  size_t experts = 0;
-  for (const auto& [layer, held] : worker.share.experts) experts += held.size();
   out.gauge("worker_layers", "Layers owned", worker.share.end_layer - worker.share.first_layer,
             who);
-  out.gauge("worker_experts", "Routed experts held, over all layers", experts, who);
   out.total("worker_loads", "Times that it has loaded a share", worker.loads, who);
 }
 
@@ -105,16 +100,21 @@ void add_work(Snapshot& out, const WorkerStatus& worker, const Labels& who) {
   out.total("worker_busy_seconds", "Time spent computing", worker.busy_seconds, who);
   out.total("worker_expert_picks", "Times that a router picked an expert held here",
             worker.expert_picks, who);
-}
-
-void add_links(Snapshot& out, const WorkerStatus& worker, const Labels& who) {
-  out.total("worker_received_weight_bytes", "Weights received from the coordinator",
-            worker.received_weight_bytes, who);
+  size_t experts = 0;
+  for (const auto& [layer, held] : worker.share.experts) experts += held.size();
+  out.gauge("worker_experts", "Routed experts held, over all layers", experts, who);
+  out.gauge("worker_peak_resident_bytes", "The most memory that its process has held",
+            worker.peak_resident_bytes, who);
   for (const auto& [direction, bytes] :
        {std::pair{"sent", worker.sent_bytes}, std::pair{"received", worker.received_bytes}}) {
     out.total("worker_link_bytes", "Steps, activations and sums", bytes,
               with(who, "direction", direction));
   }
+}
+
+void add_links(Snapshot& out, const WorkerStatus& worker, const Labels& who) {
+  out.total("worker_received_weight_bytes", "Weights received from the coordinator",
+            worker.received_weight_bytes, who);
   for (const LinkStatus& link : worker.links) {
     const Labels ends = with(who, "peer", link.peer.empty() ? "coordinator" : link.peer);
     out.gauge("worker_link_round_trip_seconds", "As measured when the worker joined",
@@ -124,7 +124,7 @@ void add_links(Snapshot& out, const WorkerStatus& worker, const Labels& who) {
   }
 }
 
-std::string cluster_metrics(const ClusterStatus& cluster) {
+std::string state_metrics(const ClusterStatus& cluster) {
   Snapshot out;
   out.gauge("ready", "Whether the model can answer", cluster.ready);
   out.gauge("accepting", "Whether requests are taken, if only to wait", cluster.accepting);
@@ -136,17 +136,24 @@ std::string cluster_metrics(const ClusterStatus& cluster) {
   out.gauge("context_tokens", "The most tokens that one sequence can hold", cluster.context_tokens);
   out.gauge("full_context_tokens", "The same with no worker missing", cluster.full_context_tokens);
   out.gauge("context_pool_tokens", "Context tokens that all sequences share", cluster.pool_tokens);
-  out.gauge("used_context_tokens", "Context tokens in use", cluster.used_context_tokens);
-  out.gauge("cached_context_tokens", "Context tokens kept for reuse, and not in use",
-            cluster.cached_context_tokens);
   out.gauge("snapshots", "Recurrent states that there is room to keep", cluster.snapshots);
-  out.gauge("used_snapshots", "Recurrent states kept for reuse", cluster.used_snapshots);
-  out.total("preemptions", "Requests set aside because the context was full", cluster.preemptions);
   for (const WorkerStatus& worker : cluster.workers) {
     const Labels who = {{"worker", worker.address}};
     add_share(out, worker, who);
-    add_work(out, worker, who);
     add_links(out, worker, who);
+  }
+  return out.text();
+}
+
+std::string usage_metrics(const ClusterStatus& cluster) {
+  Snapshot out;
+  out.gauge("used_context_tokens", "Context tokens in use", cluster.used_context_tokens);
+  out.gauge("cached_context_tokens", "Context tokens kept for reuse, and not in use",
+            cluster.cached_context_tokens);
+  out.gauge("used_snapshots", "Recurrent states kept for reuse", cluster.used_snapshots);
+  out.total("preemptions", "Requests set aside because the context was full", cluster.preemptions);
+  for (const WorkerStatus& worker : cluster.workers) {
+    add_work(out, worker, {{"worker", worker.address}});
   }
   return out.text();
 }
@@ -237,8 +244,9 @@ TokenTotals Metrics::token_totals() const {
           .generated = static_cast<uint64_t>(instruments_->generated_tokens.Value())};
 }
 
-std::string Metrics::text(const ClusterStatus& cluster) const {
-  return text_of(instruments_->registry) + cluster_metrics(cluster) + process_metrics();
+std::string Metrics::text(const ClusterStatus& cluster, bool with_usage) const {
+  if (!with_usage) return state_metrics(cluster);
+  return text_of(instruments_->registry) + state_metrics(cluster) + usage_metrics(cluster) + process_metrics();
 }
 
 }  // namespace shoal::gateway

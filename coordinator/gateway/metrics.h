@@ -32,7 +32,8 @@ class Metrics {
   TokenTotals token_totals() const;
 
   // The figures of the requests, the cluster and this process, in Prometheus's text format.
-  std::string text(const ClusterStatus& cluster) const;
+  // Without `with_usage`, only the cluster's state, which does not follow from what was asked.
+  std::string text(const ClusterStatus& cluster, bool with_usage) const;
 
  private:
   struct Instruments;

@@ -8,7 +8,7 @@
 namespace shoal::gateway {
 namespace {
 
-Json worker_report(const WorkerStatus& worker) {
+Json worker_report(const WorkerStatus& worker, bool with_usage) {
   Json report = {{"address", worker.address},
                  {"state", kWorkerStateNames[static_cast<size_t>(worker.state)]},
                  {"detail", worker.detail},
@@ -16,15 +16,30 @@ Json worker_report(const WorkerStatus& worker) {
                  {"device", worker.device},
                  {"memory_bytes", worker.memory_bytes},
                  {"planned_bytes", footprint_report(worker.footprint)},
-                 {"peak_resident_bytes", worker.peak_resident_bytes},
                  {"loads", worker.loads},
                  {"received_weight_bytes", worker.received_weight_bytes},
-                 {"loaded_weight_bytes", worker.loaded_weight_bytes},
-                 {"steps", worker.steps},
-                 {"busy_seconds", worker.busy_seconds},
-                 {"expert_picks", worker.expert_picks}};
+                 {"loaded_weight_bytes", worker.loaded_weight_bytes}};
   report.update(share_report(worker.share));
+  if (with_usage) {
+    report.update({{"peak_resident_bytes", worker.peak_resident_bytes},
+                   {"steps", worker.steps},
+                   {"busy_seconds", worker.busy_seconds},
+                   {"expert_picks", worker.expert_picks}});
+  } else {
+    report["experts"].clear();  // a plan deals them out by how often they have been picked
+  }
   return report;
+}
+
+Json usage_report(const ClusterStatus& cluster, TokenTotals tokens) {
+  return {{"prompt_tokens", tokens.prompt},
+          {"cached_tokens", tokens.cached},
+          {"generated_tokens", tokens.generated},
+          {"used_context_tokens", cluster.used_context_tokens},
+          {"cached_context_tokens", cluster.cached_context_tokens},
+          {"used_snapshots", cluster.used_snapshots},
+          {"preemptions", cluster.preemptions},
+          {"expert_picks", cluster.expert_picks ? Json(*cluster.expert_picks) : Json::array()}};
 }
 
 }  // namespace
@@ -59,34 +74,29 @@ std::array<std::pair<const char*, uint64_t>, 4> footprint_parts(const Footprint&
 }
 
 std::string cluster_report(const std::string& model, const ClusterStatus& cluster,
-                           TokenTotals tokens) {
-  Json workers = Json::array();
-  for (const WorkerStatus& worker : cluster.workers) workers.push_back(worker_report(worker));
-  return serialize(
-      {{"model", model},
-       {"ready", cluster.ready},
-       {"accepting", cluster.accepting},
-       {"detail", cluster.detail},
-       {"recovering", cluster.recovering},
-       {"recoveries", cluster.recoveries},
-       {"epoch", cluster.epoch},
-       {"split", cluster.split},
-       {"layers", cluster.layers},
-       {"experts_per_layer", cluster.experts_per_layer},
-       {"prompt_tokens", tokens.prompt},
-       {"cached_tokens", tokens.cached},
-       {"generated_tokens", tokens.generated},
-       {"context_tokens", cluster.context_tokens},
-       {"full_context_tokens", cluster.full_context_tokens},
-       {"used_context_tokens", cluster.used_context_tokens},
-       {"cached_context_tokens", cluster.cached_context_tokens},
-       {"snapshots", cluster.snapshots},
-       {"used_snapshots", cluster.used_snapshots},
-       {"running_requests", cluster.running_requests},
-       {"waiting_requests", cluster.waiting_requests},
-       {"preemptions", cluster.preemptions},
-       {"workers", std::move(workers)},
-       {"expert_picks", cluster.expert_picks ? Json(*cluster.expert_picks) : Json::array()}});
+                           TokenTotals tokens, bool with_usage) {
+  Json report = {{"model", model},
+                 {"ready", cluster.ready},
+                 {"accepting", cluster.accepting},
+                 {"detail", cluster.detail},
+                 {"recovering", cluster.recovering},
+                 {"recoveries", cluster.recoveries},
+                 {"epoch", cluster.epoch},
+                 {"split", cluster.split},
+                 {"layers", cluster.layers},
+                 {"experts_per_layer", cluster.experts_per_layer},
+                 {"context_tokens", cluster.context_tokens},
+                 {"full_context_tokens", cluster.full_context_tokens},
+                 {"snapshots", cluster.snapshots},
+                 {"running_requests", cluster.running_requests},
+                 {"waiting_requests", cluster.waiting_requests},
+                 {"workers", Json::array()},
+                 {"shows_usage", with_usage}};
+  for (const WorkerStatus& worker : cluster.workers) {
+    report["workers"].push_back(worker_report(worker, with_usage));
+  }
+  if (with_usage) report.update(usage_report(cluster, tokens));
+  return serialize(report);
 }
 
 std::string model_report(const std::string& model, const ClusterStatus& cluster, int64_t created) {

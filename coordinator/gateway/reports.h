@@ -35,9 +35,9 @@ struct TokenTotals {
   uint64_t generated = 0;
 };
 
-// For /cluster.
+// For /cluster. Without `with_usage`, it leaves out the figures that follow from requests.
 std::string cluster_report(const std::string& model, const ClusterStatus& cluster,
-                           TokenTotals tokens);
+                           TokenTotals tokens, bool with_usage);
 
 // An entry of /v1/models. `created` is in Unix time.
 std::string model_report(const std::string& model, const ClusterStatus& cluster, int64_t created);

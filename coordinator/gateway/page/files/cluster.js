@@ -12,10 +12,12 @@ function figures(cluster) {
   const inState = (...states) => cluster.workers.filter((worker) => states.includes(worker.state)).length;
   return [
     figure("Workers", count(inState("ready", "spare", "slow")), `of ${cluster.workers.length} up`, inState("lost") > 0 && "bad"),
-    figure("Generating", rate(cluster.rates.generated), "tokens/s"),
+    cluster.shows_usage && figure("Generating", rate(cluster.rates.generated), "tokens/s"),
     figure("Requests", count(cluster.running_requests), `running, ${count(cluster.waiting_requests)} waiting`),
-    figure("Context in use", count(cluster.used_context_tokens), `of ${count(cluster.context_tokens)}`),
-  ];
+    cluster.shows_usage
+      ? figure("Context in use", count(cluster.used_context_tokens), `of ${count(cluster.context_tokens)}`)
+      : figure("Context", count(cluster.context_tokens), "tokens"),
+  ].filter(Boolean);
 }
 
 function tokenPlot(title, kind, { history, rates }) {
@@ -37,6 +39,7 @@ export function drawCluster(cluster) {
   update(byId("figures"), figures(cluster));
   update(byId("placement"), placement(cluster));
   update(byId("workers"), cluster.workers.map((worker) => workerCard(worker, cluster)));
-  update(byId("plots"),
-    [tokenPlot("Generation", "generated", cluster), tokenPlot("Prompts", "prompt", cluster), busyPlot(cluster)]);
+  update(byId("plots"), cluster.shows_usage
+    ? [tokenPlot("Generation", "generated", cluster), tokenPlot("Prompts", "prompt", cluster), busyPlot(cluster)]
+    : [html("p", {}, "This server has several keys, and shows its usage only to a --monitor-key.")]);
 }

@@ -63,7 +63,7 @@ export function placement(cluster) {
       holders.map(({ colour, portion }) =>
         html("i", { "--colour": colour, "--part": portion ? portion.tokens.end - portion.tokens.first : 1 })))));
   const picture = [html("div", { class: "stages" }, labels), html("div", { class: "layers", "aria-hidden": "true" }, cells)];
-  if (cluster.experts_per_layer === 0) return picture;
+  if (cluster.experts_per_layer === 0 || !cluster.shows_usage) return picture;
   const caption = `Under each layer are its ${count(cluster.experts_per_layer)} experts, in the colour of ` +
     "the worker that holds them. The stronger the colour, the more often the router has picked one.";
   return [...picture, expertMap(cluster), html("p", {}, caption)];

@@ -37,11 +37,11 @@ function memoryGauge({ planned_bytes: planned, memory_bytes: usable, colour }) {
   return gauge("Memory", `${bytes(planned.total)} of ${bytes(usable)}`, parts, legend);
 }
 
-export function workerCard(worker, { workers }) {
+export function workerCard(worker, { workers, shows_usage: showsUsage }) {
   const present = worker.state !== "lost" && worker.state !== "connecting";
   const picks = sum(workers.map((each) => each.expert_picks));
   const gauges = !present ? [] : [
-    worker.state in PROGRESS ? shareGauge(PROGRESS[worker.state], worker.progress) : shareGauge("Busy", worker.busy),
+    worker.state in PROGRESS ? shareGauge(PROGRESS[worker.state], worker.progress) : showsUsage && shareGauge("Busy", worker.busy),
     expertsOf(worker) > 0 && !worker.portion && shareGauge("Expert load", picks && worker.expert_picks / picks, " of all picks"),
     memoryGauge(worker),
   ];
@@ -62,6 +62,6 @@ export function workerGlance(worker) {
   return html("div", { "--colour": worker.colour },
     html("b", {}, worker.address),
     html("span", { "data-tone": !ready && TONES[worker.state] }, ready ? roleOf(worker)[0] : worker.state),
-    html("span", {}, ready && `${percent(share)} busy`),
+    html("span", {}, ready && "busy_seconds" in worker && `${percent(share)} busy`),
     meter([{ share }]));
 }
