@@ -15,6 +15,7 @@ namespace shoal::cli {
 namespace {
 
 constexpr uint64_t kLeastMemory = 1 << 20;
+constexpr uint64_t kLeastRequestMemory = 16 << 20;
 
 // llama-server takes a list, or a socket's path.
 std::string parse_host(const std::string& text) {
@@ -37,7 +38,8 @@ void KeyFlags::declare(Flags& flags, const std::string& name, std::string help) 
                if (key.starts_with('"')) {
                  fail(
                      "a key begins with a quotation mark; leave that out, and put a key that has "
-                     "a comma in ", name, "-file");
+                     "a comma in ",
+                     name, "-file");
                }
                given_.push_back(key);
              }});
@@ -75,7 +77,8 @@ void HttpFlags::declare(Flags& flags) {
              .set = [this](const std::string& text) { options_.host = parse_host(text); }});
   flags.value("--port", "PORT", options_.port, "The port to listen on; 0 takes a free one");
   keys_.declare(flags, "--api-key", "Clients must send one of these");
-  monitor_keys_.declare(flags, "--monitor-key", "More keys; of several, only these see usage in /cluster and /metrics");
+  monitor_keys_.declare(flags, "--monitor-key",
+                        "More keys; of several, only these see usage in /cluster and /metrics");
   flags.borrow({.name = "LLAMA_API_KEY", .flag = "--api-key"});
   flags.borrow({.name = "LLAMA_ARG_API_KEY_FILE", .flag = "--api-key-file"});
   flags.add({.kind = Flags::Kind::kList,
@@ -105,8 +108,11 @@ void HttpFlags::declare(Flags& flags) {
   flags.group("HTTP limits");
   flags.count("--max-queue", options_.max_queue, 0, "Requests that may wait for a slot");
   flags.count("--max-connections", limits.connections, 1, "Connections that may be busy at once");
+  flags.size("--request-memory", limits.request_memory_bytes,
+             concat("For all that requests hold, from body to reply (default: ",
+                    limits.request_memory_bytes >> 20, "M)"));
   flags.size("--http-memory", limits.memory_bytes,
-             concat("For request bodies, and as much again for unsent replies (default: ",
+             concat("Of that, for bodies, and as much for unsent replies (default: ",
                     limits.memory_bytes >> 20, "M)"));
   flags.count("-to,--timeout", timeout_seconds_, 1, "Seconds that a client may be idle or stalled");
 }
@@ -118,6 +124,8 @@ gateway::GatewayOptions HttpFlags::options() const {
     fail("HTTPS needs both --ssl-cert-file and --ssl-key-file");
   }
   if (limits.memory_bytes < kLeastMemory) fail("--http-memory: it must be at least 1M");
+  if (limits.request_memory_bytes < kLeastRequestMemory)
+    fail("--request-memory: it must be at least 16M");
   limits.timeout = std::chrono::seconds(timeout_seconds_);
   options.access.api_keys = keys_.keys();
   options.access.monitor_keys = monitor_keys_.keys();

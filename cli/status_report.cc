@@ -52,17 +52,18 @@ std::vector<std::string> worker_row(const Json& worker, const std::optional<Rate
   std::string busy = "-";
   if (worker.contains("steps")) {
     steps = worker.at("steps").dump();
-    busy = rates ? percent(rates->busy_share(worker)) : decimal(worker.at("busy_seconds"), 1) + " s";
+    busy =
+        rates ? percent(rates->busy_share(worker)) : decimal(worker.at("busy_seconds"), 1) + " s";
   }
-  return {
-      worker.at("address"),
-      state,
-      worker.at("device"),
-      range_text(first, end),
-      experts > 0 ? concat(experts) : "-",
-      size_text(worker.at("planned_bytes").at("total")) + " of " +
-          size_text(worker.at("memory_bytes")),
-      steps, busy};
+  return {worker.at("address"),
+          state,
+          worker.at("device"),
+          range_text(first, end),
+          experts > 0 ? concat(experts) : "-",
+          size_text(worker.at("planned_bytes").at("total")) + " of " +
+              size_text(worker.at("memory_bytes")),
+          steps,
+          busy};
 }
 
 void print_state(std::ostream& out, const Json& cluster) {

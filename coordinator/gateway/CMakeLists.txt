@@ -17,16 +17,17 @@ configure_file(openapi.cc.in openapi.cc @ONLY)
 # From a request's body to tokens, and from tokens to a reply. It needs no server.
 shoal_library(shoal_apis
   SOURCES absent_features.cc api_error.cc block_format.cc boundaries.cc chat_fields.cc
-          chat_request.cc common_fields.cc content.cc json.cc sampling_fields.cc spelling.cc
-          text_prompts.cc
+          chat_request.cc common_fields.cc content.cc json.cc lazy_text.cc sampling_fields.cc
+          spelling.cc text_prompts.cc
           anthropic/messages_format.cc anthropic/messages_request.cc
           llama/completion.cc llama/text_tasks.cc
           openai/choices_format.cc openai/choices_request.cc openai/responses_format.cc
           openai/responses_request.cc
-  PUBLIC nlohmann_json::nlohmann_json shoal_grammar shoal_sampling shoal_text)
+  PUBLIC nlohmann_json::nlohmann_json shoal_grammar shoal_sampling shoal_text
+  PRIVATE spdlog::spdlog)
 
 shoal_library(shoal_gateway
-  SOURCES drain.cc gateway.cc metrics.cc replier.cc reports.cc request_log.cc
+  SOURCES drain.cc gateway.cc metrics.cc replier.cc reports.cc request_log.cc request_memory.cc
           ${CMAKE_CURRENT_BINARY_DIR}/openapi.cc
   PUBLIC shoal_access shoal_apis
   PRIVATE prometheus-cpp::core shoal_page spdlog::spdlog)

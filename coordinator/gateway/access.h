@@ -23,7 +23,7 @@ struct Caller {
 
 // Who may use the gateway.
 struct AccessRules {
-  std::vector<std::string> api_keys;  // with none, no key is asked for
+  std::vector<std::string> api_keys;      // with none, no key is asked for
   std::vector<std::string> monitor_keys;  // those of them that see usage, if there are several
   // Web pages that may call, such as "https://chat.example", or "*" for all. Pages from the
   // browser's own machine always may, and the gateway's own unless its name could be a stranger's.

@@ -1,6 +1,11 @@
 #include "coordinator/gateway/api_error.h"
 
+#include <spdlog/spdlog.h>
+
+#include <exception>
+#include <new>
 #include <nlohmann/json.hpp>
+#include <typeinfo>
 
 #include "coordinator/gateway/json.h"
 
@@ -25,6 +30,24 @@ std::string ApiError::json() const {
                       {"type", error_type(status)},
                       {"param", or_null(param)},
                       {"code", or_null(code)}}}});
+}
+
+ApiError current_error() {
+  try {
+    throw;
+  } catch (const ApiError& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {.status = 503,
+            .message =
+                "the server ran out of memory for this request; its --request-memory may be more "
+                "than it has",
+            .code = "out_of_memory"};
+  } catch (const std::exception& error) {
+    // Its message may quote the prompt, so only the client gets that.
+    spdlog::error("a request failed with an unexpected {}", typeid(error).name());
+    return {.status = 500, .message = error.what()};
+  }
 }
 
 }  // namespace shoal::gateway

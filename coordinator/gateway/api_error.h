@@ -18,4 +18,7 @@ struct ApiError {
   HttpResponse response() const { return {.status = status, .body = json()}; }
 };
 
+// What is being thrown, as the client is told of it. Call inside a catch block.
+ApiError current_error();
+
 }  // namespace shoal::gateway

@@ -5,10 +5,10 @@
 
 namespace shoal::gateway {
 
-std::string BlockFormat::whole(const std::vector<ReplyEvent>& sums) {
+LazyText BlockFormat::whole(const std::vector<ReplyEvent>& sums) {
   const ReplyEvent& sum = sums.front();
   add_all(sum);
-  return body(*sum.end, *sum.usage);
+  return LazyText(body(*sum.end, *sum.usage));
 }
 
 std::string BlockFormat::event(const ReplyEvent& event) {

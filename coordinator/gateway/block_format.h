@@ -13,7 +13,7 @@ namespace shoal::gateway {
 // one choice.
 class BlockFormat : public ReplyFormat {
  public:
-  std::string whole(const std::vector<ReplyEvent>& sums) final;
+  LazyText whole(const std::vector<ReplyEvent>& sums) final;
   std::string event(const ReplyEvent& event) final;
 
  protected:

@@ -140,6 +140,17 @@ bool constrains_calls(const ChatRequest& chat, const ServedModel& model) {
          chat.has_strict_tool || model.chat.strict_tools || chat.format;
 }
 
+std::shared_ptr<const grammar::ReplyConstraint> constrain_to(const grammar::ReplyShape& shape,
+                                                             const std::string& field,
+                                                             const ServedModel& model,
+                                                             const MemoryMeter& meter,
+                                                             ReplyRequest& request) {
+  auto constraint = blaming(field, [&] { return model.constraints.compile(shape, meter); });
+  request.generation.constraint = constraint;
+  if (constraint) request.other_bytes += constraint->bytes();
+  return constraint;
+}
+
 grammar::Thinking thinking_after(const ChatPrompt& prompt) {
   if (prompt.starts_in_reasoning) return grammar::Thinking::kOpen;
   return prompt.may_open_reasoning ? grammar::Thinking::kPossible : grammar::Thinking::kNone;
@@ -201,11 +212,12 @@ ChatPrompt prompt_of(const ChatRequest& chat, const ServedModel& model) {
   return blaming(chat.messages_field, [&] { return model.chat_template.render(conversation); });
 }
 
-void prepare_chat(const ChatRequest& chat, const ServedModel& model, ReplyRequest& request) {
+void prepare_chat(const ChatRequest& chat, const ServedModel& model, const MemoryMeter& meter,
+                  ReplyRequest& request) {
   const std::vector<grammar::Tool> tools = callable_tools(chat);
   const ChatPrompt prompt = prompt_of(chat, model);
   request.prompt_field = chat.messages_field;
-  request.generation.prompt = model.chat_template.tokens_of(prompt);
+  request.generation.prompt = model.chat_template.tokens_of(prompt, meter);
 
   grammar::ReplyShape shape = {
       .format = json_format(chat.format),
@@ -217,24 +229,23 @@ void prepare_chat(const ChatRequest& chat, const ServedModel& model, ReplyReques
       .answer_so_far = prompt.answer_so_far};
   if (shape.thinking_budget >= request.generation.max_tokens) shape.thinking_budget.reset();
   if (constrains_calls(chat, model)) shape.tools = tools;
-  const auto constraint = blaming(chat.format ? chat.format->field : "tools",
-                                  [&] { return model.constraints.compile(shape); });
-  request.generation.constraint = constraint;
+  const auto constraint =
+      constrain_to(shape, chat.format ? chat.format->field : "tools", model, meter, request);
 
   request.parsing.dialect = prompt.dialect;
   request.parsing.starts_in_reasoning = prompt.starts_in_reasoning;
   request.parsing.answer_so_far = prompt.answer_so_far;
   if (tools.empty()) return;
   CallableTools callable = {.signatures = signatures_of(tools)};
+  request.other_bytes +=
+      bytes_of(chat.tools) + bytes_of(chat.announced_tools);  // no less than those
   if (!shape.tools.empty()) callable.guarantee = guarantee_of(shape, constraint);
   request.parsing.tools = std::make_shared<CallableTools>(std::move(callable));
 }
 
-std::shared_ptr<const Constraint> constraint_of(const std::optional<OutputFormat>& format,
-                                                const ServedModel& model) {
-  if (!format) return nullptr;
-  return blaming(format->field,
-                 [&] { return model.constraints.compile({.format = json_format(format)}); });
+void constrain(const std::optional<OutputFormat>& format, const ServedModel& model,
+               const MemoryMeter& meter, ReplyRequest& request) {
+  if (format) constrain_to({.format = json_format(format)}, format->field, model, meter, request);
 }
 
 }  // namespace shoal::gateway

@@ -68,10 +68,11 @@ Json make_tool(std::string name, std::string description, const Json* parameters
 ChatPrompt prompt_of(const ChatRequest& chat, const ServedModel& model);
 
 // Sets the prompt, how its reply is parsed, and what constrains that.
-void prepare_chat(const ChatRequest& chat, const ServedModel& model, ReplyRequest& request);
+void prepare_chat(const ChatRequest& chat, const ServedModel& model, const MemoryMeter& meter,
+                  ReplyRequest& request);
 
-// For a reply that is not a chat's. Null without a format.
-std::shared_ptr<const Constraint> constraint_of(const std::optional<OutputFormat>& format,
-                                                const ServedModel& model);
+// Holds a reply that is not a chat's to its format, if it has one.
+void constrain(const std::optional<OutputFormat>& format, const ServedModel& model,
+               const MemoryMeter& meter, ReplyRequest& request);
 
 }  // namespace shoal::gateway

@@ -49,7 +49,7 @@ LineLimits read_line_limits(const Fields& fields) {
           milliseconds > 0 ? std::optional(milliseconds / 1000) : std::nullopt};
 }
 
-// Each choice waits in the queue with a copy of the prompt.
+// Each choice may have to compute the prompt anew, and may echo it.
 void require_few_copies(const ReplyRequest& request) {
   if (request.choices == 1) return;
   if (request.choices * request.generation.prompt.size() <= kMaxCopiedTokens) return;
@@ -59,10 +59,11 @@ void require_few_copies(const ReplyRequest& request) {
 
 }  // namespace
 
-ReplyRequest read_common_fields(const Fields& fields, const ServedModel& model) {
+ReplyRequest read_common_fields(const Fields& fields, const ServedModel& model,
+                                const MemoryMeter& meter) {
   refuse_absent_features(fields);
   ReplyRequest request;
-  read_sampling(fields, model, request.generation);
+  read_sampling(fields, model, meter, request.generation);
   request.generation.max_tokens = read_max_tokens(fields, model);
   request.parsing.stop = read_stop(fields);
   request.parsing.keeps_stop = fields.boolean("include_stop_str_in_output") == true;

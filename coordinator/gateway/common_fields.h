@@ -12,7 +12,8 @@
 namespace shoal::gateway {
 
 // Sampling, the limits, stop strings, `stream` and `cache_prompt`, over the model's defaults.
-ReplyRequest read_common_fields(const Fields& fields, const ServedModel& model);
+ReplyRequest read_common_fields(const Fields& fields, const ServedModel& model,
+                                const MemoryMeter& meter);
 
 // Chat spells it `logprobs: true, top_logprobs: N`, Completions `logprobs: N`, and llama-server
 // also `n_probs: N`.

@@ -1,12 +1,8 @@
 #include "coordinator/gateway/gateway.h"
 
-#include <spdlog/spdlog.h>
-
 #include <ctime>
-#include <exception>
 #include <optional>
 #include <span>
-#include <typeinfo>
 #include <utility>
 
 #include "coordinator/gateway/apis.h"
@@ -19,6 +15,7 @@
 #include "coordinator/gateway/replier.h"
 #include "coordinator/gateway/reports.h"
 #include "coordinator/gateway/request_log.h"
+#include "coordinator/gateway/request_memory.h"
 #include "engine/base/error.h"
 #include "engine/base/lower_case.h"
 
@@ -26,6 +23,7 @@ namespace shoal::gateway {
 namespace {
 
 using ExchangePtr = std::shared_ptr<LoggedExchange>;
+using ClaimPtr = std::shared_ptr<MemoryClaim>;
 using Asker = std::optional<Caller>;  // none for a stranger, who reaches only the keyless routes
 
 constexpr const char* kVersion = "/v1";
@@ -37,22 +35,9 @@ ApiError not_ready(const std::string& cause) {
   const bool may_name_file =
       cause.find('/') != std::string::npos || lower_case(cause).find(".gguf") != std::string::npos;
   return {.status = 503,
-          .message = "not ready: " +
-                     (cause.empty() || may_name_file ? "`shoal status` says why" : cause),
+          .message =
+              "not ready: " + (cause.empty() || may_name_file ? "`shoal status` says why" : cause),
           .code = "not_ready"};
-}
-
-// Call inside a catch block.
-ApiError current_error() {
-  try {
-    throw;
-  } catch (const ApiError& error) {
-    return error;
-  } catch (const std::exception& error) {
-    // Its message may quote the prompt, so only the client gets that.
-    spdlog::error("a request failed with an unexpected {}", typeid(error).name());
-    return {.status = 500, .message = error.what()};
-  }
 }
 
 }  // namespace
@@ -97,14 +82,16 @@ class Gateway::Impl final : public HttpHandler {
       if (route.task != nullptr) return perform(route, std::move(request.body), exchange);
       generate(route, std::move(request.body), asker->key, exchange);
     } catch (...) {
-      exchange->respond(refusal(request.path, current_error(), exchange->record()));
+      refuse(request.path, current_error(), *exchange);
     }
   }
 
   HttpResponse refusal(const HttpRequest& head, unsigned status,
                        const std::string& cause) override {
     RequestRecord record(head);
-    HttpResponse response = refusal(head.path, {.status = status, .message = cause}, record);
+    HttpResponse response = refusal(
+        head.path, {.status = status, .message = cause, .code = status == 429 ? kMemoryFull : ""},
+        record);
     record.log();
     return response;
   }
@@ -242,6 +229,11 @@ class Gateway::Impl final : public HttpHandler {
     return {.status = error.status, .body = anthropic_error_json(error)};
   }
 
+  void refuse(std::string_view path, const ApiError& error, LoggedExchange& exchange) {
+    if (error.status == 429) exchange.set_header("Retry-After", "1");
+    exchange.respond(refusal(path, error, exchange.record()));
+  }
+
   ClusterStatus status() const {
     ClusterStatus now =
         service_ ? service_->status() : ClusterStatus{.detail = "getting the model"};
@@ -295,45 +287,57 @@ class Gateway::Impl final : public HttpHandler {
   }
 
   HttpResponse metrics(Asker asker) const {
-    return {.body = metrics_.text(status(), asker->sees_usage), .content_type = kMetricsContentType};
+    return {.body = metrics_.text(status(), server_.memory(), asker->sees_usage),
+            .content_type = kMetricsContentType};
   }
 
   // Parsing, rendering and tokenizing happen away from the thread that feeds the open streams.
-  // `work` returns what that thread does next.
+  // `work` gets the body, and the request's claim with a meter that adds to it. It returns what
+  // that thread does next.
   template <typename Work>
-  void offload(const Route& route, const ExchangePtr& exchange, Work work) {
-    require_queue_room(drain_.open_replies(), accepting_status().slots, max_queue_, *exchange);
+  void offload(const Route& route, std::string body, const ExchangePtr& exchange, Work work) {
+    require_queue_room(drain_.open_replies(), accepting_status().slots, max_queue_);
+    const auto claim = std::make_shared<MemoryClaim>(server_.memory());
+    require_memory(*claim, body.capacity());
     drain_.watch(exchange);
-    server_.offload([this, &route, exchange, work = std::move(work)]() mutable -> HttpServer::Task {
-      try {
-        return work();
-      } catch (...) {
-        return [this, &route, exchange, error = current_error()] {
-          exchange->respond(refusal(route.path, error, exchange->record()));
-        };
-      }
-    });
+    server_.offload(exchange,
+                    [this, &route, exchange, claim, body = std::move(body),
+                     work = std::move(work)]() mutable -> HttpServer::Task {
+                      try {
+                        const ReadingMemory reading(*claim);
+                        return work(std::move(body), claim, reading.meter());
+                      } catch (...) {
+                        claim->release();
+                        return [this, &route, exchange, error = current_error()] {
+                          refuse(route.path, error, *exchange);
+                        };
+                      }
+                    });
   }
 
   void perform(const Route& route, std::string body, const ExchangePtr& exchange) {
-    offload(route, exchange, [this, &route, exchange, body = std::move(body)]() mutable {
-      return [exchange,
-              response = HttpResponse{.body = route.task(std::move(body), service_->model)}] {
-        exchange->respond(response);
+    auto answer = [this, &route, exchange](std::string text, const ClaimPtr& claim,
+                                           const MemoryMeter& meter) {
+      const auto reply =
+          std::make_shared<LazyText>(route.task(std::move(text), service_->model, meter));
+      return [exchange, reply, claim] {
+        exchange->respond_in_parts([reply, claim](size_t enough) { return reply->take(enough); });
       };
-    });
+    };
+    offload(route, std::move(body), exchange, std::move(answer));
   }
 
   void generate(const Route& route, std::string body, uint32_t key, const ExchangePtr& exchange) {
-    auto prepare = [this, &route, exchange, key, body = std::move(body), arrival = Clock::now(),
-                    context =
-                        accepting_status().accepted_context_tokens]() mutable -> HttpServer::Task {
-      ReplyRequest request = route.read(std::move(body), service_->model);
+    auto prepare = [this, &route, exchange, key, arrival = Clock::now(),
+                    context = accepting_status().accepted_context_tokens](
+                       std::string text, const ClaimPtr& claim,
+                       const MemoryMeter& meter) -> HttpServer::Task {
+      ReplyRequest request = route.read(std::move(text), service_->model, meter);
       try {
         require_room(request, context);
       } catch (const ApiError& error) {
         if (!request.overflow_in_stream) throw;
-        return [this, exchange, error, format = request.format] {
+        return [this, exchange, claim, error, format = request.format] {
           refuse_in_stream(error, *format, *exchange);
         };
       }
@@ -344,12 +348,13 @@ class Gateway::Impl final : public HttpHandler {
             find_boundaries(request.generation.prompt, service_->model.tokenizer,
                             service_->model.chat_template.dialect());
       }
-      return [this, exchange, arrival, request = std::move(request)]() mutable {
+      require_memory(*claim, bytes_to_start(request, context));
+      return [this, exchange, claim, arrival, request = std::move(request)]() mutable {
         start_reply({server_, service_->generator, service_->model.tokenizer, metrics_},
-                    std::move(request), arrival, exchange);
+                    std::move(request), claim, arrival, exchange);
       };
     };
-    offload(route, exchange, std::move(prepare));
+    offload(route, std::move(body), exchange, std::move(prepare));
   }
 
   void refuse_in_stream(const ApiError& error, ReplyFormat& format, LoggedExchange& exchange) {

@@ -11,6 +11,8 @@
 #include <string>
 #include <string_view>
 
+#include "coordinator/gateway/memory_budget.h"
+
 namespace shoal::gateway {
 
 // By lower-case name.
@@ -35,10 +37,14 @@ struct HttpResponse {
   std::string content_type = "application/json";
 };
 
+// Gives the next part of a body, of about `enough` bytes, or nothing once it has given all.
+using BodyParts = std::function<std::string(size_t enough)>;
+
 enum class Interruption : uint8_t { kClientLeft, kServerStopping };
 
-// The way back to the client of one request: call `respond`, or `begin_events`, `send` and `end`.
-// For the server's thread only. Nothing blocks, and nothing has effect once it is no longer open.
+// The way back to the client of one request: call `respond` or `respond_in_parts`, or
+// `begin_events`, `send` and `end`. For the server's thread, but for `abandon`. Nothing blocks, and
+// nothing has effect once it is no longer open.
 class HttpExchange {
  public:
   virtual ~HttpExchange() = default;
@@ -50,6 +56,8 @@ class HttpExchange {
   virtual void set_header(std::string name, std::string value) = 0;
 
   virtual void respond(const HttpResponse& response) = 0;
+  // A 200 of JSON, whose parts are asked for only as fast as the client reads them.
+  virtual void respond_in_parts(BodyParts next) = 0;
 
   // Starts a stream of server-sent events. `keep_alive` is sent whenever it has been silent a
   // while.
@@ -60,6 +68,10 @@ class HttpExchange {
   // `handler` is kept for as long as the exchange is open. If the server is stopping, it may still
   // complete the response.
   virtual void on_interruption(std::function<void(Interruption)> handler) = 0;
+
+  // For when there is not even the memory to say what went wrong. Nothing more is sent, and soon
+  // the connection is closed as if the client had left. Any thread may call.
+  virtual void abandon() noexcept = 0;
 };
 
 // All are called on the server's thread, and must not block.
@@ -92,9 +104,10 @@ struct HttpLimits {
   static constexpr uint64_t kMaxBodyBytes = 32 << 20;
   static constexpr size_t kLeastBodyRate = 4 << 10;  // bytes a second, once `timeout` is used up
 
-  uint32_t connections = 2048;        // that are receiving or answering a POST
-  uint64_t memory_bytes = 256 << 20;  // for bodies, and as much again for unsent output
-  std::chrono::seconds timeout{120};  // for a request's head, and between any two bytes
+  uint32_t connections = 2048;                // that are receiving or answering a POST
+  uint64_t memory_bytes = 256 << 20;          // for bodies, and as much again for unsent output
+  uint64_t request_memory_bytes = 512 << 20;  // for all that requests hold, those two included
+  std::chrono::seconds timeout{120};          // for a request's head, and between any two bytes
 };
 
 struct HttpOptions {
@@ -116,6 +129,9 @@ class HttpServer {
 
   uint16_t port() const;
 
+  // Bodies claim from it until they are handled, and responses until they are sent.
+  const MemoryBudget& memory() const;
+
   // Call once. `handler` must outlive the server.
   void start(HttpHandler& handler);
 
@@ -123,9 +139,9 @@ class HttpServer {
   // then runs none.
   Post poster() const;
 
-  // Runs `work` on another thread, and then the task that it returns on the server's. Neither may
-  // throw.
-  void offload(std::function<Task()> work);
+  // Runs `work` on another thread, and then the task that it returns on the server's. If either
+  // throws, the exchange is abandoned.
+  void offload(std::shared_ptr<HttpExchange> exchange, std::function<Task()> work);
 
  private:
   class Impl;

@@ -14,6 +14,12 @@ namespace {
 
 constexpr size_t kEscapeSize = 6;  // \uXXXX
 
+// What reading a request takes for each part of its body, over all the copies that are made.
+constexpr size_t kCostOfByte = 8;
+constexpr size_t kCostOfValue = 128;
+constexpr size_t kCostOfAllocation = 256;  // a string, an array or an object is one
+constexpr size_t kCostOfLevel = 16;        // a template may indent a value by its depth
+
 [[noreturn]] void refuse_body(std::string problem) {
   throw ApiError{.message = "the body " + std::move(problem), .code = "invalid_json"};
 }
@@ -43,12 +49,16 @@ size_t skip_string(std::string& text, size_t at) {
 }
 
 // Runs before the parser, since copying a value recurses, adding a key searches, and two bytes of
-// text can take thirty times that in memory.
-void screen(std::string& text) {
+// text can take thirty times that in memory. Returns what reading the request will take.
+size_t screen(std::string& text) {
   std::vector<size_t> keys;  // of each open array or object
   size_t values = 0;
+  size_t cost = kCostOfByte * text.size();
   for (size_t at = 0; at < text.size(); ++at) {
     const char symbol = text[at];
+    if (symbol == '"' || symbol == '[' || symbol == '{') cost += kCostOfAllocation;
+    if (symbol == ',' || symbol == '[' || symbol == '{')
+      cost += kCostOfValue + kCostOfLevel * keys.size();
     if (symbol == '"') {
       at = skip_string(text, at);
     } else if (symbol == '[' || symbol == '{') {
@@ -66,6 +76,7 @@ void screen(std::string& text) {
     }
     if (values > kMaxJsonValues) refuse_body(concat("has more than ", kMaxJsonValues, " values"));
   }
+  return cost;
 }
 
 // Without the library's tag in front, or its quotation of the input behind.
@@ -77,12 +88,12 @@ std::string cause_of(const Json::exception& error) {
 
 }  // namespace
 
-Json parse_body(std::string body) {
+Json parse_body(std::string body, const MemoryMeter& meter) {
   if (body.empty()) refuse_body("is empty; send a JSON object");
   if (body.starts_with("\xff\xfe") || body.starts_with("\xfe\xff")) {
     refuse_body("is in UTF-16; send UTF-8");
   }
-  screen(body);
+  meter.take(screen(body));
   try {
     Json value = Json::parse(body);
     if (!value.is_object()) refuse_body(concat("is a JSON ", value.type_name(), ", not an object"));
@@ -90,6 +101,17 @@ Json parse_body(std::string body) {
   } catch (const Json::exception& error) {
     refuse_body("is not valid JSON: " + cause_of(error));
   }
+}
+
+size_t bytes_of(const Json& value) {
+  constexpr size_t kAllocation = 48;
+  size_t bytes = sizeof(Json);
+  if (value.is_string()) return bytes + kAllocation + value.get_ref<const std::string&>().size();
+  if (!value.is_structured()) return bytes;
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    bytes += bytes_of(*item) + (value.is_object() ? kAllocation + item.key().size() : 0);
+  }
+  return bytes + kAllocation;
 }
 
 std::string serialize(const Json& value) {

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "coordinator/text/memory_meter.h"
+
 namespace shoal::gateway {
 
 // Ordered, because a prompt shows a tool's schema as the client wrote it.
@@ -17,8 +19,12 @@ inline constexpr size_t kMaxJsonDepth = 128;
 inline constexpr size_t kMaxJsonKeys = 4096;  // in one object, whose cost is quadratic in them
 inline constexpr size_t kMaxJsonValues = 2'000'000;  // a prompt may be a million token ids
 
-// Throws an ApiError unless `body` is a JSON object within the limits.
-Json parse_body(std::string body);
+// Throws an ApiError unless `body` is a JSON object within the limits. `meter` is first told what
+// the tree will take, with the copies that making a prompt of it needs.
+Json parse_body(std::string body, const MemoryMeter& meter = {});
+
+// About the memory that a tree takes.
+size_t bytes_of(const Json& value);
 
 // With U+FFFD for whatever is not UTF-8.
 std::string serialize(const Json& value);

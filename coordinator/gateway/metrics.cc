@@ -145,8 +145,10 @@ std::string state_metrics(const ClusterStatus& cluster) {
   return out.text();
 }
 
-std::string usage_metrics(const ClusterStatus& cluster) {
+std::string usage_metrics(const ClusterStatus& cluster, const MemoryBudget& memory) {
   Snapshot out;
+  out.gauge("request_memory_bytes", "The memory that all requests share", memory.limit());
+  out.gauge("used_request_memory_bytes", "How much of that they have claimed", memory.claimed());
   out.gauge("used_context_tokens", "Context tokens in use", cluster.used_context_tokens);
   out.gauge("cached_context_tokens", "Context tokens kept for reuse, and not in use",
             cluster.cached_context_tokens);
@@ -244,9 +246,11 @@ TokenTotals Metrics::token_totals() const {
           .generated = static_cast<uint64_t>(instruments_->generated_tokens.Value())};
 }
 
-std::string Metrics::text(const ClusterStatus& cluster, bool with_usage) const {
+std::string Metrics::text(const ClusterStatus& cluster, const MemoryBudget& memory,
+                          bool with_usage) const {
   if (!with_usage) return state_metrics(cluster);
-  return text_of(instruments_->registry) + state_metrics(cluster) + usage_metrics(cluster) + process_metrics();
+  return text_of(instruments_->registry) + state_metrics(cluster) + usage_metrics(cluster, memory) +
+         process_metrics();
 }
 
 }  // namespace shoal::gateway

@@ -33,7 +33,7 @@ class Metrics {
 
   // The figures of the requests, the cluster and this process, in Prometheus's text format.
   // Without `with_usage`, only the cluster's state, which does not follow from what was asked.
-  std::string text(const ClusterStatus& cluster, bool with_usage) const;
+  std::string text(const ClusterStatus& cluster, const MemoryBudget& memory, bool with_usage) const;
 
  private:
   struct Instruments;

@@ -5,10 +5,8 @@
 
 namespace shoal::gateway {
 
-void require_queue_room(size_t open_replies, uint32_t slots, uint32_t max_queue,
-                        HttpExchange& exchange) {
+void require_queue_room(size_t open_replies, uint32_t slots, uint32_t max_queue) {
   if (open_replies < size_t{slots} + max_queue) return;
-  exchange.set_header("Retry-After", "1");
   throw ApiError{.status = 429,
                  .message = concat("every slot is taken, and ", max_queue,
                                    " requests (--max-queue) are waiting; try again shortly"),

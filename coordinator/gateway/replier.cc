@@ -1,8 +1,13 @@
 #include "coordinator/gateway/replier.h"
 
 #include <algorithm>
+#include <deque>
+#include <exception>
+#include <optional>
 #include <utility>
 #include <vector>
+
+#include "coordinator/gateway/request_memory.h"
 
 namespace shoal::gateway {
 namespace {
@@ -15,11 +20,15 @@ double seconds_between(Clock::time_point from, Clock::time_point to) {
 // exchange is open.
 class Replier : public std::enable_shared_from_this<Replier> {
  public:
-  Replier(const ReplyServices& services, ReplyRequest request, Clock::time_point arrival,
-          std::shared_ptr<LoggedExchange> exchange)
+  Replier(const ReplyServices& services, ReplyRequest request, std::shared_ptr<MemoryClaim> claim,
+          Clock::time_point arrival, std::shared_ptr<LoggedExchange> exchange)
       : services_(services),
         request_(std::move(request)),
         exchange_(std::move(exchange)),
+        claim_(std::move(claim)),
+        bytes_of_choice_(bytes_of_choice(request_)),
+        further_choices_(claim_->budget()),
+        output_(claim_->budget()),
         usage_{.prompt_tokens = static_cast<uint32_t>(request_.generation.prompt.size())},
         arrival_(arrival),
         started_(arrival) {}
@@ -32,44 +41,64 @@ class Replier : public std::enable_shared_from_this<Replier> {
       exchange_->begin_events(request_.format->keep_alive());
       exchange_->send(request_.format->opening(usage_.prompt_tokens));
     }
-    for (uint32_t index = 0; index < request_.choices; ++index) {
-      choices_.push_back({.parser = ReplyParser(services_.tokenizer, request_.parsing),
-                          .line_limits = request_.line_limits,
-                          .id = submit(index),
-                          .unsent = {.choice = index}});
-    }
-    request_.generation.prompt = std::vector<Token>();
+    submit_next_choice();
   }
 
  private:
   struct Choice {
-    ReplyParser parser;
+    std::optional<ReplyParser> parser;  // until it has ended
     LineLimits line_limits;
-    RequestId id;
+    RequestId id = 0;
     ReplyEvent unsent;
     uint32_t cached_tokens = 0;
     uint32_t tokens = 0;
     Clock::time_point last_token;
-    bool ended = false;
   };
 
-  RequestId submit(uint32_t index) {
+  // Only one choice waits in the queue, so that a request is one entry there and one copy of its
+  // prompt. If there is no memory for another to run beside the live ones, it follows one of them.
+  void submit_next_choice() {
+    if (has_choice_queued_ || choices_.size() == request_.choices) return;
+    if (!further_choices_.resize((choices_.size() - ended_choices_) * bytes_of_choice_)) return;
+    const auto index = static_cast<uint32_t>(choices_.size());
     GenerationRequest generation = request_.generation;
     generation.sampling.seed += index;
-    // The cluster's thread only notes the time and hands the event over.
-    return services_.generator.submit(
-        std::move(generation),
-        [post = services_.server.poster(), weak = weak_from_this(), index](GenerationEvent event) {
-          post([weak, index, event = std::move(event), time = Clock::now()]() mutable {
-            if (const auto self = weak.lock()) {
-              self->advance(self->choices_[index], std::move(event), time);
-            }
-          });
+    choices_.push_back({.parser = ReplyParser(services_.tokenizer, request_.parsing),
+                        .line_limits = request_.line_limits,
+                        .unsent = {.choice = index}});
+    choices_.back().id = services_.generator.submit(std::move(generation), listener_for(index));
+    has_choice_queued_ = true;
+  }
+
+  // The cluster's thread only notes the time and hands the event over.
+  Generator::Listener listener_for(uint32_t index) {
+    return [post = services_.server.poster(), weak = weak_from_this(),
+            exchange = std::weak_ptr(exchange_), index](GenerationEvent event) {
+      try {
+        post([weak, index, event = std::move(event), time = Clock::now()]() mutable {
+          if (const auto self = weak.lock()) self->receive(index, std::move(event), time);
         });
+      } catch (const std::exception&) {
+        if (const auto open = exchange.lock()) open->abandon();
+      }
+    };
+  }
+
+  void receive(uint32_t index, GenerationEvent event, Clock::time_point time) {
+    try {
+      try {
+        advance(choices_[index], std::move(event), time);
+      } catch (...) {
+        if (ended_) throw;
+        fail(current_error());
+      }
+    } catch (...) {
+      exchange_->abandon();
+    }
   }
 
   void advance(Choice& choice, GenerationEvent event, Clock::time_point time) {
-    if (ended_ || choice.ended) return;
+    if (ended_ || !choice.parser) return;
     if (event.started) {
       if (started_ == arrival_) {
         started_ = time;
@@ -77,6 +106,7 @@ class Replier : public std::enable_shared_from_this<Replier> {
       }
       choice.cached_tokens = event.cached_tokens;
       services_.metrics.left_queue(seconds_between(arrival_, time));
+      has_choice_queued_ = false;
     }
     count_drafts(event);
     const bool is_end_token = event.finish == FinishReason::kEndToken;
@@ -87,7 +117,7 @@ class Replier : public std::enable_shared_from_this<Replier> {
       count_prompt(choice, time);
     }
 
-    if (choice.parser.stopped() || choice.line_limits.reached()) {
+    if (choice.parser->stopped() || choice.line_limits.reached()) {
       services_.generator.cancel(choice.id);
       complete(choice, choice.line_limits.reached() ? Outcome::kLength : Outcome::kStop);
     } else if (is_end_token) {
@@ -95,11 +125,11 @@ class Replier : public std::enable_shared_from_this<Replier> {
     } else if (event.finish == FinishReason::kLength) {
       complete(choice, Outcome::kLength);
     } else if (event.finish) {
-      cancel_all();
       fail({.status = 500, .message = event.error, .code = "generation_failed"});
     } else if (request_.stream) {
       send_unsent(choice);
     }
+    if (!ended_ && (event.started || !choice.parser)) submit_next_choice();
   }
 
   void count_drafts(const GenerationEvent& event) {
@@ -131,10 +161,15 @@ class Replier : public std::enable_shared_from_this<Replier> {
 
   // A token that the request stops at is left out, as a stop string is.
   void take(Choice& choice, Sample sample, bool is_end_token) {
-    const bool was_reasoning = choice.parser.is_reasoning();
-    if (!is_end_token || request_.parsing.keeps_stop) add(choice, choice.parser.push(sample.token));
-    if (was_reasoning || choice.parser.is_reasoning()) ++usage_.reasoning_tokens;
-    if (request_.generation.logprobs) choice.unsent.samples.push_back(std::move(sample));
+    const size_t text_bytes = services_.tokenizer.bytes(sample.token).size();
+    require_memory(output_, output_.bytes() + bytes_of_token(request_, text_bytes));
+    const bool was_reasoning = choice.parser->is_reasoning();
+    if (!is_end_token || request_.parsing.keeps_stop)
+      add(choice, choice.parser->push(sample.token));
+    if (was_reasoning || choice.parser->is_reasoning()) ++usage_.reasoning_tokens;
+    if (!request_.generation.logprobs) return;
+    sample.top.shrink_to_fit();
+    choice.unsent.samples.push_back(std::move(sample));
   }
 
   void add(Choice& choice, ReplyDelta delta) const {
@@ -148,18 +183,18 @@ class Replier : public std::enable_shared_from_this<Replier> {
   }
 
   void complete(Choice& choice, Outcome outcome) {
-    choice.ended = true;
     using Ending = ReplyParser::Ending;
     add(choice,
-        choice.parser.finish(outcome == Outcome::kStop ? Ending::kEndOfTurn : Ending::kCutShort));
-    if (choice.parser.stopped()) outcome = Outcome::kStop;
+        choice.parser->finish(outcome == Outcome::kStop ? Ending::kEndOfTurn : Ending::kCutShort));
+    if (choice.parser->stopped()) outcome = Outcome::kStop;
     choice.unsent.end = {.outcome = outcome,
                          .filled_context = outcome == Outcome::kLength &&
                                            !choice.line_limits.reached() &&
                                            choice.tokens < request_.generation.max_tokens,
-                         .called_tools = choice.parser.calls() > 0,
-                         .stop_string = choice.parser.stop_string()};
-    const bool is_last = std::ranges::all_of(choices_, &Choice::ended);
+                         .called_tools = choice.parser->calls() > 0,
+                         .stop_string = choice.parser->stop_string()};
+    choice.parser.reset();
+    const bool is_last = ++ended_choices_ == request_.choices;
     if (is_last) record(outcome);
     if (request_.stream) {
       if (is_last) choice.unsent.usage = usage_;
@@ -170,37 +205,32 @@ class Replier : public std::enable_shared_from_this<Replier> {
     }
   }
 
-  // With log-probabilities, a long reply is many megabytes of JSON.
   void respond_whole() {
-    std::vector<ReplyEvent> sums;
-    for (Choice& choice : choices_) sums.push_back(std::move(choice.unsent));
-    sums.back().usage = usage_;
-    if (!request_.generation.logprobs) {
-      return exchange_->respond({.body = request_.format->whole(sums)});
-    }
-    services_.server.offload(
-        [format = request_.format, sums = std::move(sums), exchange = exchange_] {
-          return [exchange, body = format->whole(sums)] { exchange->respond({.body = body}); };
-        });
+    for (Choice& choice : choices_) sums_.push_back(std::move(choice.unsent));
+    sums_.back().usage = usage_;
+    exchange_->respond_in_parts([self = shared_from_this(), text = request_.format->whole(sums_)](
+                                    size_t enough) mutable { return text.take(enough); });
   }
 
   void fail(const ApiError& error) {
+    cancel_all();
     exchange_->record().error = error.message;
     record(Outcome::kFailed);
     if (request_.stream) {
       exchange_->send(request_.format->failure(error));
       exchange_->end();
     } else {
+      if (error.status == 429) exchange_->set_header("Retry-After", "1");
       exchange_->respond({.status = error.status, .body = request_.format->whole_failure(error)});
     }
   }
 
   void interrupt(Interruption cause) {
     if (ended_) return;
-    cancel_all();
     if (cause == Interruption::kServerStopping) {
       fail({.status = 503, .message = "the server is stopping", .code = "server_stopping"});
     } else {
+      cancel_all();
       record(Outcome::kCancelled);
     }
   }
@@ -222,9 +252,16 @@ class Replier : public std::enable_shared_from_this<Replier> {
   }
 
   ReplyServices services_;
-  ReplyRequest request_;  // without its prompt, once that is submitted
+  ReplyRequest request_;  // what the choices share
   std::shared_ptr<LoggedExchange> exchange_;
-  std::vector<Choice> choices_;
+  std::shared_ptr<MemoryClaim> claim_;  // with room for one live choice
+  size_t bytes_of_choice_;
+  MemoryClaim further_choices_;
+  MemoryClaim output_;
+  std::deque<Choice> choices_;  // that have been submitted
+  uint32_t ended_choices_ = 0;
+  bool has_choice_queued_ = false;
+  std::vector<ReplyEvent> sums_;  // of a reply that is not streamed, once it has ended
   Usage usage_;
   Clock::time_point arrival_;
   Clock::time_point started_;
@@ -234,10 +271,13 @@ class Replier : public std::enable_shared_from_this<Replier> {
 
 }  // namespace
 
-void start_reply(const ReplyServices& services, ReplyRequest request, Clock::time_point arrival,
+void start_reply(const ReplyServices& services, ReplyRequest request,
+                 std::shared_ptr<MemoryClaim> claim, Clock::time_point arrival,
                  std::shared_ptr<LoggedExchange> exchange) {
   if (!exchange->open()) return;
-  std::make_shared<Replier>(services, std::move(request), arrival, std::move(exchange))->start();
+  std::make_shared<Replier>(services, std::move(request), std::move(claim), arrival,
+                            std::move(exchange))
+      ->start();
 }
 
 }  // namespace shoal::gateway

@@ -18,8 +18,10 @@ struct ReplyServices {
 };
 
 // Submits the request, and answers through `exchange` as its tokens come. If the exchange is
-// interrupted, the generation is cancelled. Call it on the server's thread.
-void start_reply(const ReplyServices& services, ReplyRequest request, Clock::time_point arrival,
+// interrupted, the generation is cancelled. `claim` covers `bytes_to_start`, and is kept until the
+// reply has ended. Call it on the server's thread.
+void start_reply(const ReplyServices& services, ReplyRequest request,
+                 std::shared_ptr<MemoryClaim> claim, Clock::time_point arrival,
                  std::shared_ptr<LoggedExchange> exchange);
 
 }  // namespace shoal::gateway

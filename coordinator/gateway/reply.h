@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "coordinator/gateway/api_error.h"
+#include "coordinator/gateway/lazy_text.h"
 #include "coordinator/gateway/line_limits.h"
 #include "coordinator/scheduler/generation.h"
 #include "coordinator/text/reply_parser.h"
@@ -68,7 +69,8 @@ class ReplyFormat {
   virtual std::string id() const = 0;
 
   // The body of a reply that is not streamed. `sums` has each choice, and the last has `usage`.
-  virtual std::string whole(const std::vector<ReplyEvent>& sums) = 0;
+  // It and the format must outlive the result.
+  virtual LazyText whole(const std::vector<ReplyEvent>& sums) = 0;
   virtual std::string whole_failure(const ApiError& error) { return error.json(); }
 
   // The rest give server-sent events, any number of them.
@@ -86,6 +88,7 @@ struct ReplyRequest {
   bool stream = false;
   bool cache_prompt = true;
   std::shared_ptr<ReplyFormat> format;
+  size_t other_bytes = 0;           // that its format, its tools and its constraint hold
   std::string prompt_field;         // what to blame if the prompt does not fit
   bool overflow_in_stream = false;  // the client looks for that in the events, not in the status
 };

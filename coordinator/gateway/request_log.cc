@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <exception>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -88,6 +89,14 @@ LoggedExchange::LoggedExchange(const HttpRequest& request, std::shared_ptr<HttpE
   exchange_->set_header(kIdHeader, record_.id);
 }
 
+LoggedExchange::~LoggedExchange() {
+  try {
+    record_.log();
+  } catch (const std::exception&) {
+    spdlog::warn("a request has ended, and there is no memory for its line");
+  }
+}
+
 void LoggedExchange::set_header(std::string name, std::string value) {
   if (name == kIdHeader) record_.id = value;
   exchange_->set_header(std::move(name), std::move(value));
@@ -96,6 +105,11 @@ void LoggedExchange::set_header(std::string name, std::string value) {
 void LoggedExchange::respond(const HttpResponse& response) {
   if (open()) record_.status = response.status;
   exchange_->respond(response);
+}
+
+void LoggedExchange::respond_in_parts(BodyParts next) {
+  if (open()) record_.status = 200;
+  exchange_->respond_in_parts(std::move(next));
 }
 
 void LoggedExchange::begin_events(std::string keep_alive) {

@@ -49,17 +49,19 @@ class LoggedExchange final : public HttpExchange {
   LoggedExchange(const HttpRequest& request, std::shared_ptr<HttpExchange> exchange);
   LoggedExchange(const LoggedExchange&) = delete;
   LoggedExchange& operator=(const LoggedExchange&) = delete;
-  ~LoggedExchange() override { record_.log(); }
+  ~LoggedExchange() override;
 
   RequestRecord& record() { return record_; }
 
   bool open() const override { return exchange_->open(); }
   void set_header(std::string name, std::string value) override;
   void respond(const HttpResponse& response) override;
+  void respond_in_parts(BodyParts next) override;
   void begin_events(std::string keep_alive) override;
   void send(std::string_view events) override { exchange_->send(events); }
   void end() override { exchange_->end(); }
   void on_interruption(std::function<void(Interruption)> handler) override;
+  void abandon() noexcept override { exchange_->abandon(); }
 
  private:
   RequestRecord record_;

@@ -86,7 +86,8 @@ void read_samplers(const Fields& fields, SamplingParams& params) {
 }
 
 // A map's key is a token's id if it is a number. Any other text stands for each of its tokens.
-std::set<Token> biased_tokens(const Json& subject, bool is_key, const Tokenizer& tokenizer) {
+std::set<Token> biased_tokens(const Json& subject, bool is_key, const Tokenizer& tokenizer,
+                              const MemoryMeter& meter) {
   const std::string text = subject.is_string() ? subject.get<std::string>() : serialize(subject);
   Token token = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), token);
@@ -94,12 +95,13 @@ std::set<Token> biased_tokens(const Json& subject, bool is_key, const Tokenizer&
   if (!subject.is_string() || (is_key && is_number)) {
     return is_number && error == std::errc() ? std::set{token} : std::set<Token>();
   }
-  const std::vector<Token> tokens = tokenizer.encode(text);
+  const std::vector<Token> tokens = tokenizer.encode(text, meter);
   return {tokens.begin(), tokens.end()};
 }
 
 // OpenAI's {"ID": BIAS}, or llama-server's [[ID, BIAS]]. A bias of false bans the token.
-std::vector<LogitBias> read_logit_bias(const Fields& fields, const Tokenizer& tokenizer) {
+std::vector<LogitBias> read_logit_bias(const Fields& fields, const Tokenizer& tokenizer,
+                                       const MemoryMeter& meter) {
   const Json* entries = fields.find("logit_bias");
   if (entries == nullptr) return {};
   const auto require = [&](bool holds) {
@@ -113,7 +115,7 @@ std::vector<LogitBias> read_logit_bias(const Fields& fields, const Tokenizer& to
     const bool is_pair = entries->is_array();
     require(!is_pair || (entry.is_array() && entry.size() == 2));
     const std::set<Token> tokens =
-        biased_tokens(is_pair ? entry[0] : Json(key), !is_pair, tokenizer);
+        biased_tokens(is_pair ? entry[0] : Json(key), !is_pair, tokenizer, meter);
     const Json& amount = is_pair ? entry[1] : entry;
     require(!tokens.empty() && (amount.is_number() || amount == false));
     for (const Token token : tokens) {
@@ -147,7 +149,8 @@ uint64_t read_seed(const Fields& fields, const ServedModel& model) {
 
 }  // namespace
 
-void read_sampling(const Fields& fields, const ServedModel& model, GenerationRequest& request) {
+void read_sampling(const Fields& fields, const ServedModel& model, const MemoryMeter& meter,
+                   GenerationRequest& request) {
   SamplingParams& params = request.sampling = model.sampling;
   // The sampler knows the ranges. Asking after each field tells which one is at fault.
   const auto check = [&](const char* name) {
@@ -171,7 +174,7 @@ void read_sampling(const Fields& fields, const ServedModel& model, GenerationReq
   }
   read_samplers(fields, params);
   params.seed = read_seed(fields, model);
-  params.logit_bias = read_logit_bias(fields, model.tokenizer);
+  params.logit_bias = read_logit_bias(fields, model.tokenizer, meter);
   check("logit_bias");
 
   request.end_tokens = read_stop_tokens(fields, model.tokenizer);

@@ -8,6 +8,7 @@ namespace shoal::gateway {
 
 // Sets how tokens are drawn, over the model's defaults, and which of them end the reply. Throws an
 // ApiError that names the field at fault.
-void read_sampling(const Fields& fields, const ServedModel& model, GenerationRequest& request);
+void read_sampling(const Fields& fields, const ServedModel& model, const MemoryMeter& meter,
+                   GenerationRequest& request);
 
 }  // namespace shoal::gateway

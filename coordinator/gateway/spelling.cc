@@ -2,27 +2,30 @@
 
 #include <nlohmann/json.hpp>
 
-#include "engine/base/error.h"
-
 namespace shoal::gateway {
 namespace {
 
 Json token_entry(TokenLogprob entry, const Tokenizer& tokenizer) {
   const std::string_view bytes = tokenizer.bytes(entry.token);
-  return {{"id", entry.token},
-          {"token", utf8::repair(bytes)},
-          {"logprob", entry.logprob},
-          {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
+  // Braces would make an array of each field first, and a token may have a hundred of these.
+  Json::object_t fields;
+  fields.reserve(5);
+  fields.emplace_back("id", entry.token);
+  fields.emplace_back("token", utf8::repair(bytes));
+  fields.emplace_back("logprob", entry.logprob);
+  fields.emplace_back("bytes", std::vector<uint8_t>(bytes.begin(), bytes.end()));
+  return fields;
 }
 
 }  // namespace
 
-std::string data_event(std::string_view data) { return concat("data: ", data, "\n\n"); }
+// Not by `concat`, whose stream would cut the text short if it failed to allocate.
+std::string data_event(std::string_view data) { return "data: " + std::string(data) + "\n\n"; }
 
 std::string typed_event(std::string_view type, const Json& fields) {
   Json data = {{"type", type}};
   data.update(fields);
-  return concat("event: ", type, "\n", data_event(serialize(data)));
+  return "event: " + std::string(type) + "\n" + data_event(serialize(data));
 }
 
 Json parse_object_or_empty(std::string arguments) {
@@ -48,15 +51,11 @@ Json timings_of(const Usage& usage) {
           {"draft_n_accepted", usage.accepted_draft_tokens}};
 }
 
-Json logprob_entries(const std::vector<Sample>& samples, const Tokenizer& tokenizer) {
-  Json entries = Json::array();
-  for (const Sample& sample : samples) {
-    Json top = Json::array();
-    for (const TokenLogprob& other : sample.top) top.push_back(token_entry(other, tokenizer));
-    entries.push_back(token_entry({sample.token, sample.logprob}, tokenizer));
-    entries.back()["top_logprobs"] = std::move(top);
-  }
-  return entries;
+Json logprob_entry(const Sample& sample, const Tokenizer& tokenizer) {
+  Json entry = token_entry({sample.token, sample.logprob}, tokenizer);
+  Json& top = entry["top_logprobs"] = Json::array();
+  for (const TokenLogprob& other : sample.top) top.push_back(token_entry(other, tokenizer));
+  return entry;
 }
 
 }  // namespace shoal::gateway

@@ -22,7 +22,7 @@ Json parse_object_or_empty(std::string arguments);
 // llama-server's `timings`.
 Json timings_of(const Usage& usage);
 
-// Each token with its log-probability and its alternatives, as Chat Completions has them.
-Json logprob_entries(const std::vector<Sample>& samples, const Tokenizer& tokenizer);
+// A token with its log-probability and its alternatives, as Chat Completions has them.
+Json logprob_entry(const Sample& sample, const Tokenizer& tokenizer);
 
 }  // namespace shoal::gateway

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "coordinator/gateway/http_server.h"
+#include "coordinator/text/utf8.h"
 #include "engine/base/error.h"
 
 namespace shoal::gateway {
@@ -36,7 +38,8 @@ std::vector<Token> read_token_ids(const Fields& fields, const std::string& name,
   return tokens;
 }
 
-std::vector<Token> read_prompt(const Fields& fields, const Tokenizer& tokenizer) {
+std::vector<Token> read_prompt(const Fields& fields, const Tokenizer& tokenizer,
+                               const MemoryMeter& meter) {
   const Json* prompt = fields.find("prompt");
   if (prompt != nullptr && prompt->is_array() && !prompt->empty() && !prompt->front().is_number()) {
     if (prompt->size() > 1) {
@@ -48,13 +51,27 @@ std::vector<Token> read_prompt(const Fields& fields, const Tokenizer& tokenizer)
     fields.expected("prompt", "a string or an array of token ids");
   }
   if (prompt->is_array()) return read_token_ids(fields, "prompt", *prompt, tokenizer);
-  std::vector<Token> tokens = tokenizer.encode(prompt->get_ref<const std::string&>());
+  std::vector<Token> tokens = tokenizer.encode(prompt->get_ref<const std::string&>(), meter);
   if (fields.boolean("add_special_tokens") == false) return tokens;
   return tokenizer.with_bos(std::move(tokens));
 }
 
-std::vector<Token> gap_prompt(const Gap& gap, const Tokenizer& tokenizer, const Fields& fields,
-                              const std::string& name) {
+std::string spell_tokens(const std::vector<Token>& tokens, const Tokenizer& tokenizer,
+                         const MemoryMeter& meter, const Fields& fields, const std::string& name) {
+  // The text is copied a few times, and as JSON a byte may take six.
+  constexpr size_t kCostOfByte = 12;
+  size_t size = 0;
+  for (const Token token : tokens) size += tokenizer.bytes(token).size();
+  if (size > HttpLimits::kMaxBodyBytes)
+    fields.refuse(name, "would spell more text than a request may hold");
+  meter.take(kCostOfByte * size);
+  std::string bytes;
+  for (const Token token : tokens) bytes += tokenizer.bytes(token);
+  return utf8::repair(bytes);
+}
+
+std::vector<Token> gap_prompt(const Gap& gap, const Tokenizer& tokenizer, const MemoryMeter& meter,
+                              const Fields& fields, const std::string& name) {
   MarkedText text;
   append_context(gap.context, tokenizer, text);
   for (const auto& [tag, part] :
@@ -67,7 +84,7 @@ std::vector<Token> gap_prompt(const Gap& gap, const Tokenizer& tokenizer, const 
     text.append(tag);
     text.append(*part, Origin::kClient);
   }
-  return tokenizer.with_bos(tokenizer.encode(text));
+  return tokenizer.with_bos(tokenizer.encode(text, meter));
 }
 
 }  // namespace shoal::gateway

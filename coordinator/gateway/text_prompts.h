@@ -14,7 +14,13 @@ std::vector<Token> read_token_ids(const Fields& fields, const std::string& name,
                                   const Tokenizer& tokenizer);
 
 // `prompt`: a string, in which special tokens match, or token ids; either may be a batch of one.
-std::vector<Token> read_prompt(const Fields& fields, const Tokenizer& tokenizer);
+std::vector<Token> read_prompt(const Fields& fields, const Tokenizer& tokenizer,
+                               const MemoryMeter& meter);
+
+// What those tokens spell, made fit for JSON. `name` is the field to blame if that is more than a
+// body may hold.
+std::string spell_tokens(const std::vector<Token>& tokens, const Tokenizer& tokenizer,
+                         const MemoryMeter& meter, const Fields& fields, const std::string& name);
 
 // Asks a code model for what belongs between two texts.
 struct Gap {
@@ -30,7 +36,7 @@ struct Gap {
 };
 
 // `name` is the field to blame if the model has no tokens for it.
-std::vector<Token> gap_prompt(const Gap& gap, const Tokenizer& tokenizer, const Fields& fields,
-                              const std::string& name);
+std::vector<Token> gap_prompt(const Gap& gap, const Tokenizer& tokenizer, const MemoryMeter& meter,
+                              const Fields& fields, const std::string& name);
 
 }  // namespace shoal::gateway

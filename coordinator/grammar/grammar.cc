@@ -11,8 +11,10 @@ namespace {
 
 class CompiledReply final : public ReplyConstraint {
  public:
-  CompiledReply(const ReplyShape& shape, std::shared_ptr<const TokenIndex> tokens)
-      : rules_(shape), tokens_(std::move(tokens)) {
+  CompiledReply(const ReplyShape& shape, std::shared_ptr<const TokenIndex> tokens,
+                const MemoryMeter& meter)
+      : rules_(shape, meter), bytes_(rules_.rules.budget().bytes()), tokens_(std::move(tokens)) {
+    rules_.rules.budget().report_to({});
     if (!shape.thinking_budget) return;
     limit_ = {*shape.thinking_budget, tokens_->tokenizer().encode(shape.dialect->thinking.close)};
   }
@@ -29,8 +31,11 @@ class CompiledReply final : public ReplyConstraint {
     return std::ranges::count(automaton.frames(state), Rules::kEnd, &Frame::rule) != 0;
   }
 
+  size_t bytes() const override { return bytes_; }
+
  private:
   ReplyRules rules_;
+  size_t bytes_;
   std::shared_ptr<const TokenIndex> tokens_;
   ThinkingLimit limit_;
 };
@@ -45,12 +50,13 @@ std::vector<std::string> ReplyShape::triggers() const {
   return {all.begin(), all.end()};
 }
 
-std::shared_ptr<const ReplyConstraint> Compiler::compile(const ReplyShape& shape) const {
+std::shared_ptr<const ReplyConstraint> Compiler::compile(const ReplyShape& shape,
+                                                         const MemoryMeter& meter) const {
   const bool limits_thinking = shape.thinking != Thinking::kNone && shape.thinking_budget;
   if (!shape.format && shape.tools.empty() && !shape.call_required && !limits_thinking)
     return nullptr;
   std::call_once(indexed_, [this] { tokens_ = std::make_shared<TokenIndex>(tokenizer_); });
-  return std::make_shared<CompiledReply>(shape, tokens_);
+  return std::make_shared<CompiledReply>(shape, tokens_, meter);
 }
 
 }  // namespace shoal::grammar

@@ -60,6 +60,8 @@ class ReplyConstraint : public Constraint {
   // Whether the shape has that tool, and the JSON fits its schema. For a call that was written
   // where the text is free.
   virtual bool admits(const std::string& tool, std::string_view arguments) const = 0;
+  // At most the memory that it holds, without its matchers.
+  virtual size_t bytes() const = 0;
 };
 
 class TokenIndex;
@@ -69,10 +71,11 @@ class Compiler {
  public:
   explicit Compiler(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
-  // Null if `shape` restricts nothing. Keeps no pointer into `shape`. May take many milliseconds.
-  // Throws an Error for a schema that is too large, that nothing satisfies, or that is strict and
-  // has a keyword which cannot be enforced.
-  std::shared_ptr<const ReplyConstraint> compile(const ReplyShape& shape) const;
+  // Null if `shape` restricts nothing. Keeps no pointer into `shape` or `meter`. May take many
+  // milliseconds. Throws an Error for a schema that is too large, that nothing satisfies, or that
+  // is strict and has a keyword which cannot be enforced.
+  std::shared_ptr<const ReplyConstraint> compile(const ReplyShape& shape,
+                                                 const MemoryMeter& meter = {}) const;
 
  private:
   const Tokenizer& tokenizer_;

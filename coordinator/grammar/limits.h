@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
+#include "coordinator/text/memory_meter.h"
 #include "engine/base/error.h"
 
 namespace shoal::grammar {
@@ -26,11 +28,19 @@ class Budget {
   void spend(size_t units) {
     if (units > left_) fail("the schema is too large or too intricate to compile");
     left_ -= units;
+    meter_.take(units * kBytesPerUnit);
   }
   size_t left() const { return left_; }
+  // At most what the work so far has taken.
+  size_t bytes() const { return (kUnits - left_) * kBytesPerUnit; }
+  void report_to(MemoryMeter meter) { meter_ = std::move(meter); }
 
  private:
-  size_t left_ = 4'000'000;
+  static constexpr size_t kUnits = 4'000'000;
+  static constexpr size_t kBytesPerUnit = 32;
+
+  size_t left_ = kUnits;
+  MemoryMeter meter_;
 };
 
 // How many characters, items or keys there may be.

@@ -59,7 +59,8 @@ std::optional<RuleId> add_fixed_answer(const ReplyShape& shape, std::optional<Ru
 
 }  // namespace
 
-ReplyRules::ReplyRules(const ReplyShape& shape) {
+ReplyRules::ReplyRules(const ReplyShape& shape, const MemoryMeter& meter) {
+  rules.budget().report_to(meter);
   if (shape.call_required && shape.tools.empty()) {
     fail("a call is required, but there are no tools");
   }

@@ -11,7 +11,7 @@ namespace shoal::grammar {
 
 struct ReplyRules {
   // Throws as `Compiler::compile` does.
-  explicit ReplyRules(const ReplyShape& shape);
+  ReplyRules(const ReplyShape& shape, const MemoryMeter& meter);
 
   Rules rules;
   RuleId reply = 0;

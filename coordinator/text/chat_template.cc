@@ -152,8 +152,9 @@ ChatPrompt ChatTemplate::render(const Conversation& conversation) const {
   return prompt;
 }
 
-std::vector<Token> ChatTemplate::tokens_of(const ChatPrompt& prompt) const {
-  return tokenizer_.with_bos(tokenizer_.encode(prompt.text));
+std::vector<Token> ChatTemplate::tokens_of(const ChatPrompt& prompt,
+                                           const MemoryMeter& meter) const {
+  return tokenizer_.with_bos(tokenizer_.encode(prompt.text, meter));
 }
 
 const std::string& ChatTemplate::source() const { return chat_->source(); }

@@ -59,7 +59,7 @@ class ChatTemplate {
 
   ChatPrompt render(const Conversation& conversation) const;
   // With BOS, if the model wants one.
-  std::vector<Token> tokens_of(const ChatPrompt& prompt) const;
+  std::vector<Token> tokens_of(const ChatPrompt& prompt, const MemoryMeter& meter = {}) const;
 
   const std::string& source() const;
   // Why the source for tools cannot be used, so that the other serves those too. Empty if it can.

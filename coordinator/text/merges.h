@@ -43,6 +43,9 @@ class MergeTable {
 // so it is for one thread.
 class Merger {
  public:
+  // What its buffers take for each byte of the longest piece, with some room to grow.
+  static constexpr size_t kBytesPerByte = 40;
+
   explicit Merger(const MergeTable& table) : table_(table) {}
 
   // Bytes that the vocabulary lacks are left out, as they were when the model was trained.

@@ -45,8 +45,9 @@ struct Tokenizer::Parts {
 // The state of one call to `encode`.
 class Tokenizer::Encoder {
  public:
-  Encoder(const Parts& parts, std::string_view text)
+  Encoder(const Parts& parts, std::string_view text, const MemoryMeter& meter)
       : parts_(parts),
+        meter_(meter),
         rest_(text),
         merger_(parts.merges),
         seen_(std::bit_ceil(std::min(text.size() / 16, kMostRemembered))) {}
@@ -56,6 +57,7 @@ class Tokenizer::Encoder {
     while (const auto special = parts_.vocabulary.first_special_in(run)) {
       const size_t before = run.data() + special->position - rest_.data();
       add_plain(rest_.substr(0, before));
+      make_room(1);
       tokens_.push_back(special->token);
       rest_.remove_prefix(before + special->size);
       run.remove_prefix(special->position + special->size);
@@ -83,6 +85,7 @@ class Tokenizer::Encoder {
     }
     PreTokenizer::Pieces pieces(parts_.pre_tokenizer, text);
     for (std::string_view piece = pieces.next(); !piece.empty(); piece = pieces.next()) {
+      make_room(piece.size());
       // Most words of a text are repeats, and need no merging.
       Seen& seen = seen_[std::hash<std::string_view>()(piece) & (seen_.size() - 1)];
       if (seen.piece == piece) {
@@ -102,12 +105,25 @@ class Tokenizer::Encoder {
         return;
       }
     }
+    if (piece.size() > longest_piece_) {
+      meter_.take(Merger::kBytesPerByte * (piece.size() - longest_piece_));
+      longest_piece_ = piece.size();
+    }
     merger_.append_tokens(piece, tokens_);
   }
 
+  void make_room(size_t more_tokens) {
+    if (tokens_.size() + more_tokens <= tokens_.capacity()) return;
+    const size_t room = std::max(2 * tokens_.capacity(), tokens_.size() + more_tokens);
+    meter_.take(room * sizeof(Token));
+    tokens_.reserve(room);
+  }
+
   const Parts& parts_;
+  const MemoryMeter& meter_;
   std::string_view rest_;
   Merger merger_;
+  size_t longest_piece_ = 0;
   std::deque<std::string> composed_;  // `seen_` points into these too
   std::vector<Seen> seen_;            // by hash; a collision forgets the earlier piece
   std::vector<Token> tokens_;
@@ -121,14 +137,14 @@ Tokenizer::Tokenizer(const gguf::Metadata& metadata) : parts_(std::make_unique<P
 
 Tokenizer::~Tokenizer() = default;
 
-std::vector<Token> Tokenizer::encode(std::string_view text) const {
-  Encoder encoder(*parts_, text);
+std::vector<Token> Tokenizer::encode(std::string_view text, const MemoryMeter& meter) const {
+  Encoder encoder(*parts_, text, meter);
   encoder.match_specials_in(text);
   return encoder.finish();
 }
 
-std::vector<Token> Tokenizer::encode(const MarkedText& text) const {
-  Encoder encoder(*parts_, text.str());
+std::vector<Token> Tokenizer::encode(const MarkedText& text, const MemoryMeter& meter) const {
+  Encoder encoder(*parts_, text.str(), meter);
   text.for_each_run([&](std::string_view run, Origin origin) {
     if (origin == Origin::kTemplate) encoder.match_specials_in(run);
   });

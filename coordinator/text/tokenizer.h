@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "coordinator/text/marked_text.h"
+#include "coordinator/text/memory_meter.h"
 #include "engine/base/numbers.h"
 #include "engine/gguf/metadata.h"
 
@@ -23,9 +24,9 @@ class Tokenizer {
   ~Tokenizer();
 
   // Special tokens match anywhere in `text`. Adds no BOS.
-  std::vector<Token> encode(std::string_view text) const;
+  std::vector<Token> encode(std::string_view text, const MemoryMeter& meter = {}) const;
   // Special tokens match only in the template's text, but merges run across origins. Adds no BOS.
-  std::vector<Token> encode(const MarkedText& text) const;
+  std::vector<Token> encode(const MarkedText& text, const MemoryMeter& meter = {}) const;
 
   // Puts BOS in front, if the model wants one and it is not there yet.
   std::vector<Token> with_bos(std::vector<Token> tokens) const;

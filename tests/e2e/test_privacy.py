@@ -34,10 +34,9 @@ def trace_of(server, prompt, key):
     """Sends it, and returns the picks that it added, once the workers have reported them."""
 
     def report_after_the_end():
-        cluster = server.get("/cluster", MONITOR).json
-        by_worker = sum(worker["expert_picks"] for worker in cluster["workers"])
+        # A token picks four experts in each of eight layers. The last layer runs only the last.
         now = picks(server)
-        return cluster["running_requests"] == 0 and by_worker == sum(now) > sum(before) and now
+        return sum(now) >= sum(before) + 4 * (7 * len(prompt) + 1) and now
 
     before = picks(server)
     body = {"prompt": prompt, "max_tokens": 1, "cache_prompt": False}
@@ -88,15 +87,21 @@ def test_a_stranger_is_told_no_address(shoal):
 
 
 def test_a_keyless_answer_names_no_path(shoal, tmp_path):
-    """The worker must be sent its weights, and cannot keep them."""
+    """The only worker comes back needing its weights, and cannot keep them."""
+    first = shoal.worker()
+    server = shoal.serve(
+        "-m", model_path(MODEL), "--workers", first.address, "--recovery-timeout", 0
+    )
+    server.popen.send_signal(signal.SIGSTOP)
+    first.stop(signal.SIGKILL)
     secret = tmp_path / "private folder"
     (tmp_path / "empty").mkdir()
-    worker = shoal.worker("--model-dir", tmp_path / "empty", "--cache-dir", secret / "cache")
+    folders = ("--model-dir", tmp_path / "empty", "--cache-dir", secret / "cache")
+    shoal.worker("--listen", first.address, *folders)
     if secret.exists():
         secret.rename(tmp_path / "moved")
     secret.write_text("a file, where the cache's folder should be")
-    flags = ("--workers", worker.address, "--cluster-listen", "127.0.0.1:0")
-    server = shoal.serve("-m", model_path(MODEL), *flags, ready=False)
+    server.popen.send_signal(signal.SIGCONT)
     wait_for(lambda: secret.name in server.cluster()["detail"], "the cause to name the folder")
     for answer in [*map(server.get, ("/health", "/ready")), server.post(COMPLETIONS, {})]:
         assert answer.status == 503

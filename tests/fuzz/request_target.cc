@@ -152,7 +152,7 @@ void check_reply(const ReplyRequest& request, const Tokenizer& tokenizer, const 
     check_events(stream + format.event(event));
   } else {
     event.delta = sum;
-    expect(is_json(format.whole({event})), "a reply is JSON");
+    expect(is_json(format.whole({event}).take()), "a reply is JSON");
   }
 
   if (!request.generation.constraint || !said.finished || parser.stopped()) return;
@@ -172,11 +172,12 @@ bool check(std::string_view input) {
   if (route == std::end(kRoutes)) return false;
   const std::string body(take_until(input, {"\0", 1}));
   if (route->task != nullptr) {
-    return accepts_request([&] { expect(is_json(route->task(body, model)), "an answer is JSON"); });
+    return accepts_request(
+        [&] { expect(is_json(route->task(body, model, {}).take()), "an answer is JSON"); });
   }
 
   ReplyRequest request;
-  if (!accepts_request([&] { request = route->read(body, model); })) return false;
+  if (!accepts_request([&] { request = route->read(body, model, {}); })) return false;
   check_generation(request.generation, model.tokenizer);
   const auto& constraint = request.generation.constraint;
   check_reply(request, model.tokenizer,

@@ -188,19 +188,22 @@ ChatRequest read_chat(const Fields& fields) {
 
 }  // namespace
 
-ReplyRequest read_messages_request(std::string body, const ServedModel& model) {
-  const Json object = parse_body(std::move(body));
+ReplyRequest read_messages_request(std::string body, const ServedModel& model,
+                                   const MemoryMeter& meter) {
+  const Json object = parse_body(std::move(body), meter);
   const Fields fields(&object);
-  ReplyRequest request = read_common_fields(fields, model);
+  ReplyRequest request = read_common_fields(fields, model, meter);
   request.format = make_messages_format(model.name);
-  prepare_chat(read_chat(fields), model, request);
+  prepare_chat(read_chat(fields), model, meter, request);
   return request;
 }
 
-std::string count_message_tokens(std::string body, const ServedModel& model) {
-  const Json object = parse_body(std::move(body));
+LazyText count_message_tokens(std::string body, const ServedModel& model,
+                              const MemoryMeter& meter) {
+  const Json object = parse_body(std::move(body), meter);
   const ChatPrompt prompt = prompt_of(read_chat(Fields(&object)), model);
-  return serialize({{"input_tokens", model.chat_template.tokens_of(prompt).size()}});
+  return LazyText(
+      serialize({{"input_tokens", model.chat_template.tokens_of(prompt, meter).size()}}));
 }
 
 }  // namespace shoal::gateway

@@ -1,5 +1,7 @@
 #include "coordinator/gateway/http/connection.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <exception>
 #include <utility>
@@ -22,9 +24,24 @@ Connection::Connection(std::shared_ptr<ClientSocket> socket, Commons& commons)
       commons_(commons),
       busy_(commons.busy),
       body_(commons.bodies),
-      output_(commons.output) {}
+      body_memory_(commons.memory),
+      output_(commons.output),
+      output_memory_(commons.memory) {}
 
-void Connection::start() { await_request(); }
+template <typename Step>
+auto Connection::guarded(Step step) {
+  return [self = shared_from_this(), step](auto... arguments) {
+    try {
+      step(arguments...);
+    } catch (const std::exception&) {
+      self->close();
+    }
+  };
+}
+
+void Connection::start() {
+  guarded([this] { await_request(); })();
+}
 
 void Connection::stop() {
   stopping_ = true;
@@ -35,15 +52,17 @@ void Connection::close() {
   if (std::exchange(state_, State::kClosed) == State::kClosed) return;
   const auto self = shared_from_this();
   socket_->close();
-  if (exchange_) std::exchange(exchange_, nullptr)->interrupt(Interruption::kClientLeft);
   for (Tally::Share* share : {&busy_, &body_, &output_}) share->set(0);
   commons_.on_closed(*this);
+  if (exchange_) std::exchange(exchange_, nullptr)->interrupt(Interruption::kClientLeft);
 }
 
 void Connection::await_request() {
   state_ = State::kReceiving;
   last_request_ = Clock::now();
-  parser_.emplace(std::min(HttpLimits::kMaxBodyBytes, commons_.limits.memory_bytes));
+  // A body that grows may have twice the room that it uses.
+  parser_.emplace(std::min({HttpLimits::kMaxBodyBytes, commons_.limits.memory_bytes,
+                            uint64_t{commons_.memory.largest_claim() / 2}}));
   set_alarm(commons_.limits.timeout);
   receive({});
 }
@@ -53,11 +72,11 @@ void Connection::await_request() {
 void Connection::read() {
   if (reading_ || input_ended_ || input_.size() >= HttpLimits::kMaxHeaderBytes) return;
   reading_ = true;
-  socket_->read([self = shared_from_this()](std::string_view bytes) {
-    self->reading_ = false;
-    self->input_ended_ = bytes.empty();
-    self->receive(bytes);
-  });
+  socket_->read(guarded([this](std::string_view bytes) {
+    reading_ = false;
+    input_ended_ = bytes.empty();
+    receive(bytes);
+  }));
 }
 
 void Connection::receive(std::string_view bytes) {
@@ -68,8 +87,6 @@ void Connection::receive(std::string_view bytes) {
       parse();
     } catch (const BadRequest& fault) {
       refuse(fault);
-    } catch (const std::exception&) {
-      return close();  // out of memory, most likely
     }
   }
   const bool answer_is_ready = exchange_ && !exchange_->open();
@@ -112,33 +129,37 @@ void Connection::count_body() {
   if (commons_.bodies.total() > limits.memory_bytes) {
     throw BadRequest{503, "the requests under way have filled the server's --http-memory"};
   }
+  if (!body_memory_.resize(2 * body_.get())) {
+    throw BadRequest{429, "the requests under way have filled the server's --request-memory"};
+  }
   const Clock::duration earned = std::chrono::seconds(body_.get() / HttpLimits::kLeastBodyRate);
   const Clock::duration taken = Clock::now() - last_request_;
   set_alarm(limits.timeout + std::min(earned - taken, Clock::duration::zero()));
 }
 
-void Connection::open_exchange(Framing framing, size_t body_bytes) {
+void Connection::open_exchange(Framing framing) {
   state_ = State::kAnswering;
   parser_.reset();
+  input_.shrink_to_fit();
   body_.set(0);
-  exchange_ =
-      std::make_shared<Exchange>(framing, commons_.bodies, body_bytes, [weak = weak_from_this()] {
-        if (const auto self = weak.lock()) self->note_output();
-      });
+  body_memory_.release();
+  exchange_ = std::make_shared<Exchange>(framing, [weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->note_output();
+  });
   if (!writing_) set_alarm(kKeepAliveInterval);
 }
 
 void Connection::dispatch() {
   request_.body = parser_->take_body();
-  open_exchange(parser_->framing(), request_.body.size());
+  open_exchange(parser_->framing());
   commons_.handler.handle(std::move(request_), exchange_);
 }
 
 void Connection::refuse(const BadRequest& fault) {
   const HttpRequest head = parser_->head();
   busy_.set(0);
-  open_exchange({.head_only = head.method == "HEAD"}, 0);
-  if (fault.status == 503) exchange_->set_header("Retry-After", "1");
+  open_exchange({.head_only = head.method == "HEAD"});
+  if (fault.status == 429 || fault.status == 503) exchange_->set_header("Retry-After", "1");
   exchange_->respond(commons_.handler.refusal(head, fault.status, fault.cause));
 }
 
@@ -146,21 +167,26 @@ void Connection::refuse(const BadRequest& fault) {
 void Connection::note_output() {
   if (state_ == State::kClosed) return;
   count_output();
-  if (std::exchange(write_posted_, true)) return;
-  socket_->post([self = shared_from_this()] {
-    self->write_posted_ = false;
-    if (self->state_ == State::kClosed) return;
-    Commons& commons = self->commons_;
-    if (commons.output.total() > commons.limits.memory_bytes) commons.on_output_over_limit();
-    self->write();
-  });
+  if (write_posted_) return;
+  socket_->post(guarded([this] {
+    write_posted_ = false;
+    if (state_ == State::kClosed) return;
+    if (commons_.output.total() > commons_.limits.memory_bytes) commons_.on_output_over_limit();
+    write();
+  }));
+  write_posted_ = true;
 }
 
 void Connection::count_output() {
   output_.set(outgoing_.size() + (exchange_ ? exchange_->queued_bytes() : 0));
+  if (output_memory_.resize(2 * output_.get()) || !exchange_ || exchange_->abandoned()) return;
+  spdlog::warn("dropping a client with {} KiB unread, since requests have filled --request-memory",
+               output_.get() >> 10);
+  exchange_->abandon();
 }
 
 void Connection::write() {
+  if (exchange_ && exchange_->abandoned()) return close();
   if (writing_ || state_ == State::kClosed) return;
   if (written_ == outgoing_.size()) {
     // A swap gives the memory back, which assigning an empty string need not.
@@ -174,12 +200,11 @@ void Connection::write() {
   }
   writing_ = true;
   set_alarm(commons_.limits.timeout);
-  socket_->write(std::string_view(outgoing_).substr(written_),
-                 [self = shared_from_this()](size_t written) {
-                   self->writing_ = false;
-                   self->written_ += written;
-                   written > 0 ? self->write() : self->close();
-                 });
+  socket_->write(std::string_view(outgoing_).substr(written_), guarded([this](size_t written) {
+                   writing_ = false;
+                   written_ += written;
+                   written > 0 ? write() : close();
+                 }));
 }
 
 void Connection::finish_response() {
@@ -196,12 +221,13 @@ void Connection::finish_response() {
 }
 
 void Connection::set_alarm(Clock::duration from_now) {
-  socket_->set_alarm(Clock::now() + from_now, [self = shared_from_this()] { self->on_alarm(); });
+  socket_->set_alarm(Clock::now() + from_now, guarded([this] { on_alarm(); }));
 }
 
 void Connection::on_alarm() {
   if (state_ == State::kAnswering && !writing_) {
     exchange_->break_silence();
+    write();
   } else if (state_ == State::kReceiving && parser_->started() && !writing_) {
     refuse({408, "the request came too slowly for the server's --timeout"});
   } else {

@@ -8,6 +8,7 @@
 
 #include "coordinator/gateway/http/exchange.h"
 #include "coordinator/gateway/http/listener.h"
+#include "coordinator/gateway/http/tally.h"
 
 namespace shoal::gateway {
 
@@ -17,10 +18,11 @@ class Connection;
 struct Commons {
   HttpHandler& handler;
   HttpLimits limits;
+  MemoryBudget memory;
   std::function<void()> on_output_over_limit;
   std::function<void(Connection&)> on_closed;
   Tally busy;    // connections that hold one of the `limits.connections` places
-  Tally bodies;  // in bytes, as is the next
+  Tally bodies;  // that are being received; in bytes, as is the next
   Tally output;
 };
 
@@ -44,13 +46,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
  private:
   enum class State : uint8_t { kReceiving, kAnswering, kLingering, kClosed };
 
+  // A callback that keeps the connection alive, and closes it if `step` fails to allocate.
+  template <typename Step>
+  auto guarded(Step step);
+
   void await_request();
   void read();
   void receive(std::string_view bytes);
   void parse();
   bool admit();
   void count_body();
-  void open_exchange(Framing framing, size_t body_bytes);
+  void open_exchange(Framing framing);
   void dispatch();
   void refuse(const BadRequest& fault);
 
@@ -75,6 +81,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<RequestParser> parser_;  // while receiving
   HttpRequest request_;                  // once its head has come
   Tally::Share body_;
+  MemoryClaim body_memory_;
 
   std::shared_ptr<Exchange> exchange_;  // while answering
   std::string outgoing_;
@@ -82,6 +89,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool writing_ = false;
   bool write_posted_ = false;
   Tally::Share output_;
+  MemoryClaim output_memory_;
 };
 
 }  // namespace shoal::gateway

@@ -1,16 +1,22 @@
 #include "coordinator/gateway/http/exchange.h"
 
+#include <new>
 #include <utility>
 
 #include "engine/base/error.h"
 
 namespace shoal::gateway {
+namespace {
 
-Exchange::Exchange(Framing framing, const Tally& bodies, size_t body_bytes,
-                   std::function<void()> changed)
-    : framing_(framing), body_(bodies), changed_(std::move(changed)) {
-  body_.set(body_bytes);
-}
+// A body up to this size is sent whole, with its length.
+constexpr size_t kWholeBodyBytes = 128 << 10;
+// Open streams wait while a part is made, so it is small.
+constexpr size_t kPartBytes = 16 << 10;
+
+}  // namespace
+
+Exchange::Exchange(Framing framing, std::function<void()> changed)
+    : framing_(framing), changed_(std::move(changed)) {}
 
 void Exchange::set_header(std::string name, std::string value) {
   std::erase_if(value, [](char letter) { return letter == '\r' || letter == '\n'; });
@@ -27,12 +33,26 @@ void Exchange::respond(const HttpResponse& response) {
   close();
 }
 
+void Exchange::respond_in_parts(BodyParts next) {
+  if (!open_) return;
+  std::string first = next(kWholeBodyBytes);
+  if (first.size() < kWholeBodyBytes) return respond({.body = std::move(first)});
+  set_header("Content-Type", HttpResponse().content_type);
+  begin_body_of_unknown_length();
+  send(first);
+  next_part_ = std::move(next);
+}
+
 void Exchange::begin_events(std::string keep_alive) {
   keep_alive_ = std::move(keep_alive);
   set_header("Content-Type", "text/event-stream");
   set_header("Cache-Control", "no-cache");
   set_header("X-Accel-Buffering", "no");
-  // HTTP/1.0, which proxies still speak, ends a stream by closing the connection.
+  begin_body_of_unknown_length();
+}
+
+// HTTP/1.0, which proxies still speak, ends one by closing the connection.
+void Exchange::begin_body_of_unknown_length() {
   chunked_ = framing_.version >= 11;
   if (chunked_) set_header("Transfer-Encoding", "chunked");
   framing_.keep_alive = framing_.keep_alive && chunked_;
@@ -41,7 +61,9 @@ void Exchange::begin_events(std::string keep_alive) {
 
 void Exchange::send(std::string_view events) {
   if (events.empty()) return;
-  queue(chunked_ ? concat(std::hex, events.size(), "\r\n", events, "\r\n") : events);
+  if (chunked_) queue(concat(std::hex, events.size(), "\r\n"));
+  queue(events);
+  if (chunked_) queue("\r\n");
 }
 
 void Exchange::end() {
@@ -54,12 +76,20 @@ void Exchange::on_interruption(std::function<void(Interruption)> handler) {
 }
 
 std::string Exchange::take_bytes() {
-  if (!open_) interrupted_ = nullptr;
+  if (open_ && next_part_ && outbox_.empty()) {
+    const std::string part = next_part_(kPartBytes);
+    part.empty() ? end() : send(part);
+  }
+  if (!open_) {
+    next_part_ = nullptr;
+    interrupted_ = nullptr;
+  }
   return std::exchange(outbox_, {});
 }
 
 void Exchange::interrupt(Interruption cause) {
   framing_.keep_alive = false;
+  next_part_ = nullptr;
   if (const auto handler = std::exchange(interrupted_, {}); handler && open_) handler(cause);
   close();
 }
@@ -74,7 +104,11 @@ void Exchange::queue_head(unsigned status) {
 
 void Exchange::queue(std::string_view bytes) {
   if (!open_) return;
-  outbox_ += bytes;
+  try {
+    outbox_ += bytes;
+  } catch (const std::bad_alloc&) {
+    abandon();  // what followed a gap would make no sense
+  }
   changed_();
 }
 

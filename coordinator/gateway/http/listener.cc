@@ -164,8 +164,8 @@ class Listener::Impl {
         pause.async_wait([this](const error_code&) { accept(); });
         return;
       }
+      accept();  // first, in case there is no memory for this client
       on_client(std::make_shared<Socket>(std::move(socket), tls ? tls->current() : nullptr));
-      accept();
     });
   }
 

@@ -14,7 +14,23 @@ namespace shoal::gateway {
 
 namespace http = boost::beast::http;
 
-class RequestParser::Impl : public http::request_parser<http::string_body> {
+namespace {
+
+// Beast's own allocates all that the head promises, before any of it has come.
+struct GrowingBody : http::string_body {
+  struct reader : http::string_body::reader {  // NOLINT(readability-identifier-naming)
+    using http::string_body::reader::reader;
+
+    static void init(const boost::optional<uint64_t>& /*length*/,
+                     boost::system::error_code& error) {
+      error = {};
+    }
+  };
+};
+
+}  // namespace
+
+class RequestParser::Impl : public http::request_parser<GrowingBody> {
  public:
   uint64_t max_body_bytes = 0;
   size_t head_bytes = 0;

@@ -2,7 +2,9 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <exception>
 #include <map>
+#include <new>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -47,12 +49,22 @@ HttpLimits within_descriptor_limit(HttpLimits limits) {
   return limits;
 }
 
+template <typename Step>
+void run_or_abandon(HttpExchange& exchange, const Step& step) {
+  try {
+    step();
+  } catch (const std::exception&) {
+    exchange.abandon();
+  }
+}
+
 }  // namespace
 
 class HttpServer::Impl {
  public:
   Impl(const std::string& host, uint16_t port, const HttpOptions& options)
-      : listener_(*context, host, port, options.https),
+      : memory(options.limits.request_memory_bytes),
+        listener_(*context, host, port, options.https),
         limits_(within_descriptor_limit(options.limits)) {}
 
   uint16_t port() const { return listener_.port(); }
@@ -60,10 +72,11 @@ class HttpServer::Impl {
   void start(HttpHandler& handler) {
     commons_.emplace(Commons{.handler = handler,
                              .limits = limits_,
+                             .memory = memory,
                              .on_output_over_limit = [this] { shed_output(); },
                              .on_closed = [this](Connection& gone) { connections_.erase(&gone); }});
     listener_.start([this](std::shared_ptr<ClientSocket> socket) { adopt(std::move(socket)); });
-    thread_ = std::thread([this] { context->run(); });
+    thread_ = std::thread([this] { run(); });
   }
 
   void stop() {
@@ -84,8 +97,20 @@ class HttpServer::Impl {
 
   const std::shared_ptr<asio::io_context> context = std::make_shared<asio::io_context>();
   asio::thread_pool pool{kOffloadThreads};
+  const MemoryBudget memory;
 
  private:
+  // Whatever failed to allocate has lost its own client, and the others go on.
+  void run() const {
+    while (!context->stopped()) {
+      try {
+        context->run();
+      } catch (const std::bad_alloc&) {
+        spdlog::warn("a client was dropped for lack of memory");
+      }
+    }
+  }
+
   void adopt(std::shared_ptr<ClientSocket> socket) {
     if (connections_.size() >= limits_.connections + kSpareConnections) {
       // At least the spare ones are not busy, and of those this has waited the longest.
@@ -100,14 +125,21 @@ class HttpServer::Impl {
 
   // The largest backlog is not counted, so that a reply of any size can reach a client that reads.
   void shed_output() {
+    // While one backlog is past the limit this is called for every token, so it must not search.
+    if (const auto spared = spared_.lock(); spared && others_fit_beside(*spared)) return;
     while (!connections_.empty()) {
       Connection& largest =
           least([](const Connection& one) { return SIZE_MAX - one.unsent_bytes(); });
-      if (commons_->output.total() - largest.unsent_bytes() <= limits_.memory_bytes) return;
+      spared_ = largest.weak_from_this();
+      if (others_fit_beside(largest)) return;
       spdlog::warn("dropping a client with {} MiB unread, since replies have filled --http-memory",
                    largest.unsent_bytes() >> 20);
       largest.close();
     }
+  }
+
+  bool others_fit_beside(const Connection& one) const {
+    return commons_->output.total() - one.unsent_bytes() <= limits_.memory_bytes;
   }
 
   template <typename Rank>
@@ -128,6 +160,7 @@ class HttpServer::Impl {
   const HttpLimits limits_;
   std::optional<Commons> commons_;
   std::map<const Connection*, std::shared_ptr<Connection>> connections_;
+  std::weak_ptr<Connection> spared_;  // had the largest backlog, when that was last sought
   std::thread thread_;
 };
 
@@ -138,14 +171,21 @@ HttpServer::~HttpServer() { impl_->stop(); }
 
 uint16_t HttpServer::port() const { return impl_->port(); }
 
+const MemoryBudget& HttpServer::memory() const { return impl_->memory; }
+
 void HttpServer::start(HttpHandler& handler) { impl_->start(handler); }
 
 HttpServer::Post HttpServer::poster() const {
   return [context = impl_->context](Task task) { asio::post(*context, std::move(task)); };
 }
 
-void HttpServer::offload(std::function<Task()> work) {
-  asio::post(impl_->pool, [post = poster(), work = std::move(work)] { post(work()); });
+void HttpServer::offload(std::shared_ptr<HttpExchange> exchange, std::function<Task()> work) {
+  asio::post(impl_->pool,
+             [post = poster(), exchange = std::move(exchange), work = std::move(work)] {
+               run_or_abandon(*exchange, [&] {
+                 post([exchange, task = work()] { run_or_abandon(*exchange, task); });
+               });
+             });
 }
 
 }  // namespace shoal::gateway

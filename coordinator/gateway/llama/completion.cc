@@ -19,22 +19,19 @@ class NativeFormat final : public ReplyFormat {
   explicit NativeFormat(const ServedModel& model) : model_(model) {}
 
   std::string id() const override { return id_; }
-  std::string whole(const std::vector<ReplyEvent>& sums) override { return spell(sums.front()); }
+  LazyText whole(const std::vector<ReplyEvent>& sums) override { return spell(sums.front()); }
   std::string opening(uint32_t /*prompt_tokens*/) override { return ""; }
-  std::string keep_alive() override { return data_event(spell({})); }
+  std::string keep_alive() override { return data_event(spell({}).take()); }
   std::string failure(const ApiError& error) override { return data_event(error.json()); }
 
   std::string event(const ReplyEvent& event) override {
     const bool has_news = !event.delta.empty() || !event.samples.empty() || event.end;
-    return has_news ? data_event(spell(event)) : "";
+    return has_news ? data_event(spell(event).take()) : "";
   }
 
  private:
-  std::string spell(const ReplyEvent& event) const {
+  LazyText spell(const ReplyEvent& event) const {
     Json reply = {{"index", 0}, {"content", event.delta.content}, {"stop", event.end.has_value()}};
-    if (!event.samples.empty()) {
-      reply["completion_probabilities"] = logprob_entries(event.samples, model_.tokenizer);
-    }
     if (event.end) {
       reply.update({{"model", model_.name},
                     {"stop_type", stop_type(*event.end)},
@@ -45,17 +42,24 @@ class NativeFormat final : public ReplyFormat {
                     {"tokens_cached", event.usage->cached_tokens},
                     {"timings", timings_of(*event.usage)}});
     }
-    return serialize(reply);
+    if (event.samples.empty()) return LazyText(serialize(reply));
+    LazyText text(open_at(reply, "completion_probabilities"));
+    text.add_array(event.samples.size(), [this, &event](size_t index) {
+      return logprob_entry(event.samples[index], model_.tokenizer);
+    });
+    text.add("}");
+    return text;
   }
 
   const ServedModel& model_;
   std::string id_ = random_id("cmpl-");
 };
 
-ReplyRequest read_native_fields(const Fields& fields, const ServedModel& model) {
-  ReplyRequest request = read_common_fields(fields, model);
+ReplyRequest read_native_fields(const Fields& fields, const ServedModel& model,
+                                const MemoryMeter& meter) {
+  ReplyRequest request = read_common_fields(fields, model, meter);
   read_logprobs(fields, request.generation);
-  request.generation.constraint = constraint_of(read_response_format(fields), model);
+  constrain(read_response_format(fields), model, meter, request);
   for (const char* name : {"n", "n_cmpl"}) {
     if (fields.integer(name, 1, INT32_MAX) > 1) {
       refuse_unsupported(fields, name, "several choices outside OpenAI's routes");
@@ -67,19 +71,21 @@ ReplyRequest read_native_fields(const Fields& fields, const ServedModel& model) 
 
 }  // namespace
 
-ReplyRequest read_native_completion_request(std::string body, const ServedModel& model) {
-  const Json object = parse_body(std::move(body));
+ReplyRequest read_native_completion_request(std::string body, const ServedModel& model,
+                                            const MemoryMeter& meter) {
+  const Json object = parse_body(std::move(body), meter);
   const Fields fields(&object);
-  ReplyRequest request = read_native_fields(fields, model);
+  ReplyRequest request = read_native_fields(fields, model, meter);
   request.prompt_field = "prompt";
-  request.generation.prompt = read_prompt(fields, model.tokenizer);
+  request.generation.prompt = read_prompt(fields, model.tokenizer, meter);
   return request;
 }
 
-ReplyRequest read_infill_request(std::string body, const ServedModel& model) {
-  const Json object = parse_body(std::move(body));
+ReplyRequest read_infill_request(std::string body, const ServedModel& model,
+                                 const MemoryMeter& meter) {
+  const Json object = parse_body(std::move(body), meter);
   const Fields fields(&object);
-  ReplyRequest request = read_native_fields(fields, model);
+  ReplyRequest request = read_native_fields(fields, model, meter);
   Gap gap = {.before = fields.required_text("input_prefix"),
              .after = fields.required_text("input_suffix"),
              .start = fields.text("prompt").value_or("")};
@@ -87,7 +93,7 @@ ReplyRequest read_infill_request(std::string body, const ServedModel& model) {
     gap.context.push_back({file.text("filename").value_or("file"), file.required_text("text")});
   }
   request.prompt_field = "input_prefix";
-  request.generation.prompt = gap_prompt(gap, model.tokenizer, fields, request.prompt_field);
+  request.generation.prompt = gap_prompt(gap, model.tokenizer, meter, fields, request.prompt_field);
   return request;
 }
 

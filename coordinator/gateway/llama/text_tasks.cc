@@ -17,43 +17,39 @@ Json with_piece(Token token, const Tokenizer& tokenizer) {
 
 }  // namespace
 
-std::string tokenize(std::string body, const ServedModel& model) {
-  const Json object = parse_body(std::move(body));
+LazyText tokenize(std::string body, const ServedModel& model, const MemoryMeter& meter) {
+  const Json object = parse_body(std::move(body), meter);
   const Fields fields(&object);
   const Tokenizer& tokenizer = model.tokenizer;
   const Origin origin =
       fields.boolean("parse_special") != false ? Origin::kTemplate : Origin::kClient;
-  std::vector<Token> tokens = tokenizer.encode(MarkedText(fields.required_text("content"), origin));
+  std::vector<Token> tokens =
+      tokenizer.encode(MarkedText(fields.required_text("content"), origin), meter);
   if (fields.boolean("add_special") == true) tokens = tokenizer.with_bos(std::move(tokens));
 
-  // An entry at a time, since a tree of millions would take gigabytes.
   const bool with_pieces = fields.boolean("with_pieces") == true;
-  std::string reply = R"({"tokens":[)";
-  for (const Token token : tokens) {
-    if (!reply.ends_with('[')) reply += ',';
-    reply += with_pieces ? serialize(with_piece(token, tokenizer)) : std::to_string(token);
-  }
-  return reply + "]}";
+  const size_t count = tokens.size();
+  LazyText reply(R"({"tokens":)");
+  reply.add_array(count, [tokens = std::move(tokens), with_pieces, &tokenizer](size_t index) {
+    return with_pieces ? with_piece(tokens[index], tokenizer) : Json(tokens[index]);
+  });
+  reply.add("}");
+  return reply;
 }
 
-std::string detokenize(std::string body, const ServedModel& model) {
-  const Json object = parse_body(std::move(body));
+LazyText detokenize(std::string body, const ServedModel& model, const MemoryMeter& meter) {
+  const Json object = parse_body(std::move(body), meter);
   const Fields fields(&object);
   const Json* ids = fields.find("tokens");
   if (ids == nullptr || !ids->is_array()) fields.expected("tokens", "an array of token ids");
-  std::string bytes;
-  for (const Token token : read_token_ids(fields, "tokens", *ids, model.tokenizer)) {
-    bytes += model.tokenizer.bytes(token);
-    if (bytes.size() > HttpLimits::kMaxBodyBytes) {
-      fields.refuse("tokens", "spell more text than a request may hold");
-    }
-  }
-  return serialize({{"content", utf8::repair(bytes)}});
+  const std::vector<Token> tokens = read_token_ids(fields, "tokens", *ids, model.tokenizer);
+  return LazyText(
+      serialize({{"content", spell_tokens(tokens, model.tokenizer, meter, fields, "tokens")}}));
 }
 
-std::string apply_template(std::string body, const ServedModel& model) {
-  Json object = parse_body(std::move(body));
-  return serialize({{"prompt", prompt_of(take_chat(object), model).text.str()}});
+LazyText apply_template(std::string body, const ServedModel& model, const MemoryMeter& meter) {
+  Json object = parse_body(std::move(body), meter);
+  return LazyText(serialize({{"prompt", prompt_of(take_chat(object), model).text.str()}}));
 }
 
 }  // namespace shoal::gateway

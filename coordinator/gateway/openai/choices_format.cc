@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <functional>
 #include <nlohmann/json.hpp>
 
 #include "coordinator/gateway/spelling.h"
@@ -38,14 +39,18 @@ class ChoicesFormat : public ReplyFormat {
 
   std::string id() const override { return id_; }
 
-  std::string whole(const std::vector<ReplyEvent>& sums) override {
+  LazyText whole(const std::vector<ReplyEvent>& sums) override {
     Json reply = envelope(names_.whole_object);
-    for (const ReplyEvent& sum : sums) {
-      reply["choices"].push_back(choice(whole_text(sum), sum));
-    }
     reply["usage"] = usage_of(*sums.back().usage);
     reply["timings"] = timings_of(*sums.back().usage);
-    return serialize(reply);
+    LazyText text(open_at(reply, "choices") + "[");
+    for (const ReplyEvent& sum : sums) {
+      text.add_each(
+          1, [this, &sum](size_t) { return open_at(choice(whole_text(sum), sum), "logprobs"); });
+      add_logprobs(sum, text);
+      text.add(&sum == &sums.back() ? "}]}" : "},");
+    }
+    return text;
   }
 
   std::string opening(uint32_t /*prompt_tokens*/) override {
@@ -87,8 +92,15 @@ class ChoicesFormat : public ReplyFormat {
   virtual Json opening_text() const = 0;
   virtual Json chunk_text(const ReplyEvent& event) = 0;
 
-  virtual Json logprobs(const ReplyEvent& event) {
-    return {{"content", logprob_entries(event.samples, model_.tokenizer)}};
+  // One of the arrays in a choice's `logprobs`, each of which has an item for every token.
+  struct Column {
+    const char* name;
+    std::function<Json(const Sample&)> item;
+  };
+
+  virtual std::vector<Column> columns(uint32_t /*choice*/) {
+    return {{"content",
+             [this](const Sample& sample) { return logprob_entry(sample, model_.tokenizer); }}};
   }
 
   const ServedModel& model() const { return model_; }
@@ -102,16 +114,37 @@ class ChoicesFormat : public ReplyFormat {
 
   Json chunk(Json text, const ReplyEvent& event) {
     Json result = envelope(names_.chunk_object);
-    result["choices"].push_back(choice(std::move(text), event));
+    Json& only = result["choices"].emplace_back(choice(std::move(text), event));
+    only["logprobs"] = logprobs(event);
     if (options_.include_usage) result["usage"] = nullptr;
     return result;
   }
 
-  Json choice(Json text, const ReplyEvent& event) {
+  static Json choice(Json text, const ReplyEvent& event) {
     text["index"] = event.choice;
     text["finish_reason"] = event.end ? Json(finish_reason(*event.end)) : Json();
-    text["logprobs"] = event.samples.empty() ? Json() : logprobs(event);
     return text;
+  }
+
+  Json logprobs(const ReplyEvent& event) {
+    Json arrays;
+    for (const Sample& sample : event.samples) {
+      for (const Column& column : columns(event.choice))
+        arrays[column.name].push_back(column.item(sample));
+    }
+    return arrays;
+  }
+
+  // The same, for a whole choice.
+  void add_logprobs(const ReplyEvent& sum, LazyText& text) {
+    if (sum.samples.empty()) return text.add("null");
+    char lead = '{';
+    for (const Column& column : columns(sum.choice)) {
+      text.add(concat(std::exchange(lead, ','), '"', column.name, "\":"));
+      text.add_array(sum.samples.size(),
+                     [&sum, column](size_t index) { return column.item(sum.samples[index]); });
+    }
+    text.add("}");
   }
 
   Names names_;
@@ -204,22 +237,30 @@ class CompletionFormat final : public ChoicesFormat {
   Json chunk_text(const ReplyEvent& event) override { return {{"text", event.delta.content}}; }
 
   // OpenAI's parallel arrays, beside the chat form that llama-server uses here.
-  Json logprobs(const ReplyEvent& event) override {
-    const Tokenizer& tokenizer = model().tokenizer;
-    size_t& characters = characters_[event.choice];
-    Json result = ChoicesFormat::logprobs(event);
-    for (const Sample& sample : event.samples) {
-      Json top = Json::object();
-      for (const TokenLogprob& other : sample.top) {
-        top.emplace(utf8::repair(tokenizer.bytes(other.token)), other.logprob);
-      }
-      result["tokens"].push_back(utf8::repair(tokenizer.bytes(sample.token)));
-      result["token_logprobs"].push_back(sample.logprob);
-      result["top_logprobs"].push_back(std::move(top));
-      result["text_offset"].push_back(characters);
-      characters += std::ranges::count_if(tokenizer.bytes(sample.token), starts_character);
-    }
-    return result;
+  std::vector<Column> columns(uint32_t choice) override {
+    std::vector<Column> all = ChoicesFormat::columns(choice);
+    all.insert(all.end(),
+               {{"tokens", [this](const Sample& sample) { return text_of(sample.token); }},
+                {"token_logprobs", [](const Sample& sample) { return sample.logprob; }},
+                {"top_logprobs", [this](const Sample& sample) { return alternatives(sample); }},
+                {"text_offset",
+                 [this, choice](const Sample& sample) { return pass(sample.token, choice); }}});
+    return all;
+  }
+
+  std::string text_of(Token token) const { return utf8::repair(model().tokenizer.bytes(token)); }
+
+  Json alternatives(const Sample& sample) const {
+    Json top = Json::object();
+    for (const TokenLogprob& other : sample.top) top.emplace(text_of(other.token), other.logprob);
+    return top;
+  }
+
+  // Returns the character at which the choice's next token begins, and moves past it.
+  size_t pass(Token token, uint32_t choice) {
+    const size_t offset = characters_[choice];
+    characters_[choice] += std::ranges::count_if(model().tokenizer.bytes(token), starts_character);
+    return offset;
   }
 
   static bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }

@@ -15,10 +15,11 @@ namespace {
 constexpr int64_t kMaxChoices = 32;
 
 // All but the prompt, which is the slow part and so is read last.
-ReplyRequest read_choices(const Fields& fields, const ServedModel& model) {
+ReplyRequest read_choices(const Fields& fields, const ServedModel& model,
+                          const MemoryMeter& meter) {
   refuse_if_given(fields, "functions", "the old form of tools");
   refuse_if_given(fields, "audio", "a spoken reply");
-  ReplyRequest request = read_common_fields(fields, model);
+  ReplyRequest request = read_common_fields(fields, model, meter);
   read_logprobs(fields, request.generation);
   const char* count = fields.find("n") != nullptr ? "n" : "n_cmpl";
   request.choices = static_cast<uint32_t>(fields.integer(count, 1, kMaxChoices).value_or(1));
@@ -69,13 +70,12 @@ ReasoningPlace read_reasoning_place(const Fields& fields, const ServedModel& mod
 }
 
 // As the client sent it, if that was text.
-std::string prompt_text(const Fields& fields, const Tokenizer& tokenizer) {
+std::string prompt_text(const Fields& fields, const Tokenizer& tokenizer,
+                        const MemoryMeter& meter) {
   const Json& given = *fields.find("prompt");
   const Json& only = given.is_array() && given.size() == 1 ? given.front() : given;
   if (only.is_string()) return only.get<std::string>();
-  std::string bytes;
-  for (const Token token : read_prompt(fields, tokenizer)) bytes += tokenizer.bytes(token);
-  return utf8::repair(bytes);
+  return spell_tokens(read_prompt(fields, tokenizer, meter), tokenizer, meter, fields, "prompt");
 }
 
 }  // namespace
@@ -98,34 +98,40 @@ ChatRequest take_chat(Json& body) {
   return chat;
 }
 
-ReplyRequest read_chat_request(std::string body, const ServedModel& model) {
-  Json object = parse_body(std::move(body));
+ReplyRequest read_chat_request(std::string body, const ServedModel& model,
+                               const MemoryMeter& meter) {
+  Json object = parse_body(std::move(body), meter);
   const Fields fields(&object);
   refuse_if_given(fields, "echo", "the prompt in a chat's reply");
-  ReplyRequest request = read_choices(fields, model);
+  ReplyRequest request = read_choices(fields, model, meter);
   request.format =
       make_chat_format(model, format_options(fields, request), read_reasoning_place(fields, model));
-  prepare_chat(take_chat(object), model, request);
+  prepare_chat(take_chat(object), model, meter, request);
   return request;
 }
 
-ReplyRequest read_completion_request(std::string body, const ServedModel& model) {
-  const Json object = parse_body(std::move(body));
+ReplyRequest read_completion_request(std::string body, const ServedModel& model,
+                                     const MemoryMeter& meter) {
+  const Json object = parse_body(std::move(body), meter);
   const Fields fields(&object);
-  ReplyRequest request = read_choices(fields, model);
+  ReplyRequest request = read_choices(fields, model, meter);
   const bool echo = fields.boolean("echo") == true;
   if (echo && request.generation.logprobs) {
     refuse_unsupported(fields, "echo", "the prompt's log-probabilities");
   }
   request.prompt_field = "prompt";
-  request.generation.constraint = constraint_of(read_response_format(fields), model);
-  request.generation.prompt = read_prompt(fields, model.tokenizer);
+  constrain(read_response_format(fields), model, meter, request);
+  request.generation.prompt = read_prompt(fields, model.tokenizer, meter);
   if (std::string suffix = fields.text("suffix").value_or(""); !suffix.empty()) {
-    const Gap gap = {.before = prompt_text(fields, model.tokenizer), .after = std::move(suffix)};
-    request.generation.prompt = gap_prompt(gap, model.tokenizer, fields, "suffix");
+    const Gap gap = {.before = prompt_text(fields, model.tokenizer, meter),
+                     .after = std::move(suffix)};
+    request.generation.prompt = gap_prompt(gap, model.tokenizer, meter, fields, "suffix");
   }
-  request.format = make_completion_format(model, format_options(fields, request),
-                                          echo ? prompt_text(fields, model.tokenizer) : "");
+  std::string echoed = echo ? prompt_text(fields, model.tokenizer, meter) : "";
+  // A stream opens with it for every choice at once, and that is copied on its way out.
+  request.other_bytes += 4 * serialize(echoed).size() * (request.stream ? request.choices : 1);
+  request.format =
+      make_completion_format(model, format_options(fields, request), std::move(echoed));
   return request;
 }
 

@@ -161,8 +161,9 @@ Json repeated_settings(const Fields& fields, const ServedModel& model) {
 
 }  // namespace
 
-ReplyRequest read_responses_request(std::string body, const ServedModel& model) {
-  const Json object = parse_body(std::move(body));
+ReplyRequest read_responses_request(std::string body, const ServedModel& model,
+                                    const MemoryMeter& meter) {
+  const Json object = parse_body(std::move(body), meter);
   const Fields fields(&object);
   for (const char* name : {"previous_response_id", "conversation", "prompt", "background"}) {
     refuse_if_given(fields, name, "state that the server keeps between requests");
@@ -170,7 +171,7 @@ ReplyRequest read_responses_request(std::string body, const ServedModel& model) 
   if (fields.integer("top_logprobs", 0, INT32_MAX) > 0) {
     refuse_unsupported(fields, "top_logprobs", "log-probabilities outside Chat Completions");
   }
-  ReplyRequest request = read_common_fields(fields, model);
+  ReplyRequest request = read_common_fields(fields, model, meter);
   request.overflow_in_stream = request.stream;
 
   ChatRequest chat;
@@ -181,8 +182,11 @@ ReplyRequest read_responses_request(std::string body, const ServedModel& model) 
   read_continuation(fields, chat);
   InputReader input(chat);
   input.read(fields);
-  request.format = make_responses_format(repeated_settings(fields, model), input.take_names());
-  prepare_chat(chat, model, request);
+  Json settings = repeated_settings(fields, model);
+  // An event that repeats them is made by way of several copies.
+  request.other_bytes += 8 * bytes_of(settings);
+  request.format = make_responses_format(std::move(settings), input.take_names());
+  prepare_chat(chat, model, meter, request);
   return request;
 }
 

@@ -1,0 +1,46 @@
+// What a request holds, and its refusal if that does not fit.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "coordinator/gateway/memory_budget.h"
+#include "coordinator/gateway/reply.h"
+
+namespace shoal::gateway {
+
+inline constexpr const char* kMemoryFull = "memory_full";
+
+// Resizes the claim, or throws an ApiError: a 400 if it can never be so large, and else a 429.
+void require_memory(MemoryClaim& claim, size_t bytes);
+
+// Adds to a claim what reading a request takes. The claim must outlive it.
+class ReadingMemory {
+ public:
+  explicit ReadingMemory(MemoryClaim& claim);
+  // After a large request, gives the system back what is free. Or else each thread's allocator
+  // would keep as much as that thread ever needed.
+  ~ReadingMemory();
+  ReadingMemory(const ReadingMemory&) = delete;
+  ReadingMemory& operator=(const ReadingMemory&) = delete;
+
+  // It throws as `require_memory` does, or std::bad_alloc if the system has too little.
+  const MemoryMeter& meter() const { return meter_; }
+
+ private:
+  size_t taken_ = 0;
+  MemoryMeter meter_;
+};
+
+// What one choice holds from being submitted to its end, but for its output.
+size_t bytes_of_choice(const ReplyRequest& request);
+
+// What a request is promised before it starts: all that it needs to run a choice at a time, and
+// any log-probabilities that it has set a bound to. Its other output is claimed as it comes, since
+// few replies come near the context's end.
+size_t bytes_to_start(const ReplyRequest& request, uint32_t context_tokens);
+
+// What a token adds beyond that promise, if it spells so many bytes.
+size_t bytes_of_token(const ReplyRequest& request, size_t text_bytes);
+
+}  // namespace shoal::gateway
