@@ -41,7 +41,7 @@ class Replier : public std::enable_shared_from_this<Replier> {
       exchange_->begin_events(request_.format->keep_alive());
       exchange_->send(request_.format->opening(usage_.prompt_tokens));
     }
-    submit_next_choice();
+    submit_choices();
   }
 
  private:
@@ -55,11 +55,18 @@ class Replier : public std::enable_shared_from_this<Replier> {
     Clock::time_point last_token;
   };
 
-  // Only one choice waits in the queue, so that a request is one entry there and one copy of its
-  // prompt. If there is no memory for another to run beside the live ones, it follows one of them.
+  // Each choice in the queue is a copy of the prompt, so large ones join only as others leave. If
+  // there is no memory for another beside the live ones, it follows one of them.
+  void submit_choices() {
+    constexpr size_t kMostQueuedBytes = 256 << 10;
+    while (choices_.size() < request_.choices &&
+           queued_choices_ * bytes_of_choice_ < kMostQueuedBytes &&
+           further_choices_.resize((choices_.size() - ended_choices_) * bytes_of_choice_)) {
+      submit_next_choice();
+    }
+  }
+
   void submit_next_choice() {
-    if (has_choice_queued_ || choices_.size() == request_.choices) return;
-    if (!further_choices_.resize((choices_.size() - ended_choices_) * bytes_of_choice_)) return;
     const auto index = static_cast<uint32_t>(choices_.size());
     GenerationRequest generation = request_.generation;
     generation.sampling.seed += index;
@@ -67,7 +74,7 @@ class Replier : public std::enable_shared_from_this<Replier> {
                         .line_limits = request_.line_limits,
                         .unsent = {.choice = index}});
     choices_.back().id = services_.generator.submit(std::move(generation), listener_for(index));
-    has_choice_queued_ = true;
+    ++queued_choices_;
   }
 
   // The cluster's thread only notes the time and hands the event over.
@@ -106,7 +113,7 @@ class Replier : public std::enable_shared_from_this<Replier> {
       }
       choice.cached_tokens = event.cached_tokens;
       services_.metrics.left_queue(seconds_between(arrival_, time));
-      has_choice_queued_ = false;
+      --queued_choices_;
     }
     count_drafts(event);
     const bool is_end_token = event.finish == FinishReason::kEndToken;
@@ -129,7 +136,7 @@ class Replier : public std::enable_shared_from_this<Replier> {
     } else if (request_.stream) {
       send_unsent(choice);
     }
-    if (!ended_ && (event.started || !choice.parser)) submit_next_choice();
+    if (!ended_ && (event.started || !choice.parser)) submit_choices();
   }
 
   void count_drafts(const GenerationEvent& event) {
@@ -260,7 +267,7 @@ class Replier : public std::enable_shared_from_this<Replier> {
   MemoryClaim output_;
   std::deque<Choice> choices_;  // that have been submitted
   uint32_t ended_choices_ = 0;
-  bool has_choice_queued_ = false;
+  uint32_t queued_choices_ = 0;
   std::vector<ReplyEvent> sums_;  // of a reply that is not streamed, once it has ended
   Usage usage_;
   Clock::time_point arrival_;

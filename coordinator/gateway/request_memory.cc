@@ -31,8 +31,7 @@ size_t bytes_of_stops(const ReplyOptions& parsing) {
 }
 
 size_t bytes_of_generation(const GenerationRequest& generation) {
-  return kSlack * (bytes_of(generation.prompt) + bytes_of(generation.boundaries) +
-                   bytes_of(generation.sampling.logit_bias));
+  return kSlack * (bytes_of(generation.prompt) + bytes_of(generation.boundaries));
 }
 
 // A stream sends each at once.
@@ -97,7 +96,8 @@ size_t bytes_to_start(const ReplyRequest& request, uint32_t context_tokens) {
   const GenerationRequest& generation = request.generation;
   const size_t room = context_tokens - generation.prompt.size();
   const size_t samples = is_bounded(request) ? std::min<size_t>(generation.max_tokens, room) : 0;
-  return kRequestBytes + request.other_bytes + bytes_of_generation(generation) +
+  const size_t biases = kSlack * generation.sampling.logit_bias.size() * sizeof(LogitBias);
+  return kRequestBytes + request.other_bytes + biases + bytes_of_generation(generation) +
          bytes_of_stops(request.parsing) + bytes_of_choice(request) +
          request.choices * samples * bytes_of_kept_sample(request);
 }

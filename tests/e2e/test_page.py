@@ -229,6 +229,18 @@ def test_a_key_opens_the_page_which_shows_the_experts_at_work(page, shoal):
     ]
 
 
+def test_one_of_several_keys_sees_the_plan_and_no_usage(page, shoal):
+    flags = ["--split", "experts", "--api-key", "red,blue", "-c", 256]
+    server, _ = serve_on_two_workers(shoal, model_path("tiny-qwen35moe"), *flags)
+    page.goto(f"{server.url}/#cluster")
+    button(page, "Enter the key").click()
+    page.keyboard.type("red")
+    button(page, "Done").click()
+    expect(page.locator("#plots")).to_contain_text("--monitor-key")
+    expect(page.locator(".worker")).to_have_count(2)
+    expect(page.locator("#cluster-view")).not_to_contain_text(re.compile("NaN|undefined|Busy"))
+
+
 def test_partners_share_each_layer_in_the_picture(page, shoal):
     flags = ["--split", "tensor", "-c", 256]
     server, workers = serve_on_two_workers(shoal, model_path("tiny-qwen35moe"), *flags)
