@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <list>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,7 +16,8 @@ bool read_sound_chunk(std::span<const DiskFile> parts, const CacheRecord::Chunk&
                       std::string& data);
 
 // Reads a cached copy by whole chunks, and gives out no byte of one that it has not checked. It
-// keeps the last, so reading in order reads each once. For one thread.
+// keeps the last few, since a layer's small tensors share chunks and are not read in the file's
+// order. For one thread.
 class ChunkReader {
  public:
   // `parts` must outlive it. Chunks may overlap, and come in any order.
@@ -25,12 +27,16 @@ class ChunkReader {
   void read(uint32_t part, uint64_t offset, std::span<std::byte> bytes);
 
  private:
-  void fetch_chunk_at(uint32_t part, uint64_t offset);
+  struct Fetched {
+    weights::ByteRange range;
+    std::string data;
+  };
+
+  const Fetched& chunk_at(uint32_t part, uint64_t offset);
 
   std::span<const DiskFile> parts_;
   std::vector<CacheRecord::Chunk> chunks_;  // both their starts and their ends ascend
-  weights::ByteRange fetched_;
-  std::string data_;
+  std::list<Fetched> fetched_;              // the most recently used first
 };
 
 }  // namespace shoal::worker
