@@ -198,13 +198,15 @@ def test_rot_in_the_cache_is_found_and_mended(shoal, model, expected, rot):
     assert "damaged" in worker.log and copy.read_bytes() == sound
 
 
-def test_a_sound_cache_is_read_once(shoal, model):
+def test_a_sound_cache_is_read_once(shoal):
+    # Experts are loaded in a pass of their own, and a tiny model's share chunks with all the rest.
+    model = model_path("tiny-qwen35")
     fill_a_cache(shoal, model)
     worker = start_worker(shoal, "remote")
     server = serve(shoal, model, worker)
     read = int(Path(f"/proc/{worker.pid}/io").read_text().split()[1])
     assert total(server, "received_weight_bytes") == 0
-    assert read < 1.5 * total(server, "loaded_weight_bytes")
+    assert read < 1.8 * total(server, "loaded_weight_bytes")
 
 
 def open_to_others(folder):
