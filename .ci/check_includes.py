@@ -54,7 +54,7 @@ STANDARD_NAMES = {
     "memory": """align|allocator_arg|dynamic_pointer_cast|enable_shared_from_this
         |make_(shared|unique)|(shared|unique|weak)_ptr""",
     "mutex": "call_once|defer_lock|lock_guard|(timed_)?mutex|once_flag|(scoped|unique)_lock",
-    "new": "align_val_t|bad_alloc",
+    "new": "align_val_t|bad_alloc|nothrow_t",
     "numbers": "numbers",
     "numeric": "accumulate|gcd|inner_product|iota|lcm|midpoint|partial_sum|reduce",
     "optional": "nullopt|optional",
