@@ -1,4 +1,6 @@
+#include <malloc.h>
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 
 #include <cstdlib>
 #include <optional>
@@ -53,6 +55,14 @@ struct ServeFlags {
   }
 };
 
+// The allocator reserves 64 MiB of addresses for each thread, and under `ulimit -v` that alone
+// would take what requests need.
+void share_one_heap_if_addresses_are_capped() {
+  rlimit addresses{};
+  getrlimit(RLIMIT_AS, &addresses);
+  if (addresses.rlim_cur != RLIM_INFINITY) mallopt(M_ARENA_MAX, 1);
+}
+
 std::string things_to_try(const gateway::GatewayOptions& options, uint16_t port) {
   Address address{options.host, port};
   const bool needs_key = !options.access.api_keys.empty();
@@ -76,6 +86,7 @@ void serve_command(Flags& flags) {
   ServeFlags serve;
   serve.declare(flags);
   flags.parse();
+  share_one_heap_if_addresses_are_capped();
 
   // The gateway starts first, so that probes and a port in use are answered before a long download.
   // It must also stop first, so what it uses is declared ahead of it.

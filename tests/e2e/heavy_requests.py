@@ -40,11 +40,11 @@ def write_wide_model(folder):
     return folder / "wide.gguf"
 
 
-def serve_capped(shoal, model, *flags):
-    """The server and its worker. The cap is RLIMIT_DATA, which a sanitizer's own memory is past."""
+def serve_capped(shoal, model, cap="data"):
+    """The server and its worker. `cap` is an option of prlimit's. A sanitizer fits under none."""
     worker = shoal.worker()
-    flags = ("-m", model, "--workers", worker.address, "-c", CONTEXT, "-np", SLOTS, *flags)
-    return shoal.serve(*flags, prefix=[] if SANITIZED else ["prlimit", f"--data={CAP}"]), worker
+    flags = ("-m", model, "--workers", worker.address, "-c", CONTEXT, "-np", SLOTS)
+    return shoal.serve(*flags, prefix=[] if SANITIZED else ["prlimit", f"--{cap}={CAP}"]), worker
 
 
 def status_bytes(process, field):

@@ -56,9 +56,9 @@ def tokens_of(stream):
     return json.loads(last.removeprefix("data: "))["usage"]["completion_tokens"]
 
 
-@pytest.mark.parametrize("kind", HEAVY)
-def test_a_bystander_completes_beside_a_full_queue(shoal, wide_model, kind):
-    server, worker = serve_capped(shoal, wide_model)
+@pytest.mark.parametrize(("kind", "cap"), [*((kind, "data") for kind in HEAVY), ("stops", "as")])
+def test_a_bystander_completes_beside_a_full_queue(shoal, wide_model, kind, cap):
+    server, worker = serve_capped(shoal, wide_model, cap)
     with ExitStack() as links:
         with paused(worker):
             early = begin(server, links, BYSTANDER)
