@@ -119,10 +119,13 @@ TEST_F(TokenizerTest, AnyBytesSurviveTheRoundTrip) {
   keys["add_bos_token"] = false;
   for (const std::string_view rule : kRules) {
     keys["pre"] = rule;
-    const Tokenizer made = tokenizer();
-    EXPECT_TRUE(rc::check([&](const std::string& bytes) {
-      RC_ASSERT(spell(made, made.encode(bytes)) == compose(bytes));
-    }));
+    for (const bool composes : {false, true}) {
+      keys["normalizer.nfc"] = composes;
+      const Tokenizer made = tokenizer();
+      EXPECT_TRUE(rc::check([&](const std::string& bytes) {
+        RC_ASSERT(spell(made, made.encode(bytes)) == (composes ? compose(bytes) : bytes));
+      }));
+    }
   }
 }
 
