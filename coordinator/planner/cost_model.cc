@@ -141,6 +141,28 @@ DraftCosts CostModel::draft_costs(std::span<const Stage> stages) const {
   return {.row = row(0), .deep_row = row(DraftCosts::kDeep), .head_guess = head / seconds(1, 0)};
 }
 
+std::vector<double> CostModel::busy_seconds(std::span<const Stage> stages,
+                                            const StepShape& step) const {
+  std::vector<double> busy(workers_.size());
+  for (const Stage& stage : stages) {
+    for (const Partner& partner : stage.partners) {
+      busy[partner.worker] =
+          arithmetic_of_partners(stage, {stage.first_layer, stage.end_layer}, step);
+    }
+    if (!stage.partners.empty()) continue;
+    const double hosted = stage.hosted_fraction();
+    busy[stage.owner] +=
+        std::lerp(seconds_alone(stage.owner, stage.first_layer, stage.end_layer, step),
+                  seconds_unshared(stage.owner, stage.first_layer, stage.end_layer, step), hosted);
+    for (const Holding& holding : stage.holdings) {
+      busy[holding.worker] += hosted * seconds_of_experts(stage, holding, step);
+      if (holding.worker != stage.owner) continue;
+      busy[stage.owner] += hosted * seconds_beside_experts(stage, holding, step);
+    }
+  }
+  return busy;
+}
+
 CostModel::StepTimes CostModel::step_times(std::span<const Stage> stages,
                                            const StepShape& step) const {
   StepTimes times{.latency = (workers_[stages.front().owner].link.round_trip_seconds +

@@ -37,6 +37,8 @@ class CostModel {
   Prediction predict(std::span<const Stage> stages, const Workload& workload) const;
   DraftCosts draft_costs(std::span<const Stage> stages) const;
   uint32_t least_overlapped_tokens(const Stage& stage) const;
+  // What each worker computes of a step, by its index.
+  std::vector<double> busy_seconds(std::span<const Stage> stages, const StepShape& step) const;
 
   // The terms of a prediction, for searches. Each is a sum over layers.
 

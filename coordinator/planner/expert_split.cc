@@ -14,8 +14,7 @@ uint32_t whole_units(double bytes, double bytes_per_unit) {
 
 class ExpertSplitter {
  public:
-  ExpertSplitter(const CostModel& costs, const MemoryModel& memory,
-                 std::span<const uint64_t> limits)
+  ExpertSplitter(const CostModel& costs, const MemoryModel& memory, std::span<const Space> limits)
       : costs_(costs),
         memory_(memory),
         limits_(limits),
@@ -45,34 +44,35 @@ class ExpertSplitter {
   double seconds_per_layer(size_t worker) const {
     return costs_.seconds_alone(worker, 0, layers_, steps_.chunk) / layers_;
   }
-  double bytes_per_layer() const {
-    return static_cast<double>(memory_.of_layers(0, layers_)) / layers_;
-  }
-  double bytes_for_layers(size_t worker) const {
-    return static_cast<double>(limits_[worker]) -
-           static_cast<double>(
-               memory_.beside_layers(worker == first_owner_, worker == last_owner_));
+  // How many layers these workers have room for, if all the layers together take `of_model`.
+  uint32_t layers_within(std::span<const size_t> workers, const Space& of_model) const {
+    uint32_t layers = UINT32_MAX;
+    for (const auto kind : {&Space::memory, &Space::disk}) {
+      double bytes = 0;
+      for (const size_t worker : workers) {
+        const Space beside = memory_.beside_layers(worker == first_owner_, worker == last_owner_);
+        bytes += static_cast<double>(limits_[worker].*kind) - static_cast<double>(beside.*kind);
+      }
+      layers = std::min(layers, whole_units(bytes, static_cast<double>(of_model.*kind) / layers_));
+    }
+    return layers;
   }
 
   Claim claim_on_layers(const Team& team) const {
     double layers_per_second = 0;
-    double bytes = 0;
-    for (const size_t member : team.members) {
-      layers_per_second += 1 / seconds_per_layer(member);
-      bytes += bytes_for_layers(member);
-    }
-    const auto expert_bytes = static_cast<double>(experts_ * costs_.sums().whole().held_by_expert);
+    for (const size_t member : team.members) layers_per_second += 1 / seconds_per_layer(member);
+    const Space of_model = memory_.of_layers(0, layers_) + memory_.of_expert(0, layers_) * experts_;
+    const auto owners = static_cast<uint32_t>(team.owners.size());
     return {.seconds_per_unit = 1 / layers_per_second,
-            .least = static_cast<uint32_t>(team.owners.size()),
-            .most = std::max(whole_units(bytes, bytes_per_layer() + expert_bytes / layers_),
-                             static_cast<uint32_t>(team.owners.size()))};
+            .least = owners,
+            .most = std::max(layers_within(team.members, of_model), owners)};
   }
 
   void add_stages(const Team& team, uint32_t team_layers, std::vector<Stage>& stages) const {
     std::vector<Claim> claims;
     for (const size_t owner : team.owners) {
       claims.push_back({.seconds_per_unit = seconds_per_layer(owner),
-                        .most = whole_units(bytes_for_layers(owner), bytes_per_layer())});
+                        .most = layers_within({&owner, 1}, memory_.of_layers(0, layers_))});
     }
     const std::vector<uint32_t> layers = apportion(claims, team_layers);
     for (size_t index = 0; index < layers.size(); ++index) {
@@ -83,16 +83,17 @@ class ExpertSplitter {
 
   // Returns whether they fit.
   bool share_experts(const Team& team, std::span<Stage> stages) const {
-    const uint64_t expert_bytes =
-        costs_.sums().of(stages.front().first_layer, stages.back().end_layer).held_by_expert;
+    const Space expert = memory_.of_expert(stages.front().first_layer, stages.back().end_layer);
     std::vector<uint32_t> room(limits_.size());  // for so many experts of each of the team's layers
     for (const size_t member : team.members) {
       const auto own = std::ranges::find(stages, member, &Stage::owner);
-      const uint64_t taken = own == stages.end()
-                                 ? memory_.without_experts(0, 0)
-                                 : memory_.without_experts(own->first_layer, own->end_layer);
-      if (limits_[member] < taken + expert_bytes) return false;
-      room[member] = std::min<uint64_t>(experts_, (limits_[member] - taken) / expert_bytes);
+      const Space taken = own == stages.end()
+                              ? memory_.without_experts(0, 0)
+                              : memory_.without_experts(own->first_layer, own->end_layer);
+      if (!(taken + expert).fits_in(limits_[member])) return false;
+      const Space left = limits_[member] - taken;
+      room[member] =
+          std::min<uint64_t>({experts_, left.memory / expert.memory, left.disk / expert.disk});
     }
     if (std::accumulate(room.begin(), room.end(), 0U) < experts_) return false;
     if (team.members.size() == 1) return true;
@@ -141,7 +142,7 @@ class ExpertSplitter {
 
   const CostModel& costs_;
   const MemoryModel& memory_;
-  std::span<const uint64_t> limits_;
+  std::span<const Space> limits_;
   uint32_t layers_;
   uint32_t experts_;
   Schedule steps_;
@@ -152,7 +153,7 @@ class ExpertSplitter {
 }  // namespace
 
 std::vector<Stage> split_experts(const CostModel& costs, const MemoryModel& memory,
-                                 std::span<const Team> teams, std::span<const uint64_t> limits) {
+                                 std::span<const Team> teams, std::span<const Space> limits) {
   return ExpertSplitter(costs, memory, limits).split(teams);
 }
 

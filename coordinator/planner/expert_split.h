@@ -22,6 +22,6 @@ struct Team {
 // There must be a layer for each owner. The holdings' loads are those that would have all finish
 // together, which `deal_experts` then comes as near to as it can.
 std::vector<Stage> split_experts(const CostModel& costs, const MemoryModel& memory,
-                                 std::span<const Team> teams, std::span<const uint64_t> limits);
+                                 std::span<const Team> teams, std::span<const Space> limits);
 
 }  // namespace shoal::planning

@@ -21,7 +21,7 @@ struct Owner {
 };
 
 Owner tabulate(const CostModel& costs, const MemoryModel& memory, const Stage& stage,
-               std::span<const uint64_t> limits) {
+               std::span<const Space> limits) {
   const uint32_t layers = costs.sums().config().layers();
   const Workload workload;
   const Schedule steps = costs.schedule(workload);
@@ -85,7 +85,7 @@ Division least_sum_below(std::span<const Owner> owners, uint32_t layers, double 
 }  // namespace
 
 std::vector<Stage> split_layers(const CostModel& costs, const MemoryModel& memory,
-                                std::span<const Stage> stages, std::span<const uint64_t> limits) {
+                                std::span<const Stage> stages, std::span<const Space> limits) {
   std::vector<Owner> tables;
   for (const Stage& stage : stages) tables.push_back(tabulate(costs, memory, stage, limits));
 

@@ -13,6 +13,6 @@ namespace shoal::planning {
 // Only their owners and partners are given. Empty if there is no way within `limits`, which has an
 // entry for every worker.
 std::vector<Stage> split_layers(const CostModel& costs, const MemoryModel& memory,
-                                std::span<const Stage> stages, std::span<const uint64_t> limits);
+                                std::span<const Stage> stages, std::span<const Space> limits);
 
 }  // namespace shoal::planning

@@ -1,72 +1,84 @@
 #include "coordinator/planner/memory_model.h"
 
 #include <algorithm>
-#include <functional>
 
 namespace shoal::planning {
+
+Space space_of(const ModelLayout& layout, const Share& share, const Capacity& capacity) {
+  Space space{.memory = footprint(layout, share, capacity).total()};
+  for (const TensorSlice& slice : slices_of(layout, share, capacity.mtp))
+    space.disk += slice.bytes();
+  return space;
+}
 
 MemoryModel::MemoryModel(const ModelSums& sums, const Capacity& capacity)
     : sums_(sums),
       capacity_(capacity),
       kv_per_layer_(kv_bytes_per_layer(sums.config(), capacity)),
       state_per_layer_(recurrent_bytes_per_layer(sums.config(), capacity)),
-      of_host_(footprint(sums.layout(), {}, capacity).total()) {
+      of_host_(space_of(sums.layout(), {}, capacity)) {
   const uint32_t layers = sums.config().layers();
   const Share examples[] = {{1, 2}, {0, 1}, {layers - 1, layers}, {0, layers}};
   for (const Share& share : examples) {
     if (share.end_layer > layers) continue;
     beside_layers_.at(role(share.embeds(), share.has_head(sums.config()))) =
-        footprint(sums.layout(), share, capacity).total() -
-        of_layers(share.first_layer, share.end_layer);
+        space_of(sums.layout(), share, capacity) - of_layers(share.first_layer, share.end_layer);
   }
 }
 
-uint64_t MemoryModel::without_experts(uint32_t first_layer, uint32_t end_layer) const {
+Space MemoryModel::without_experts(uint32_t first_layer, uint32_t end_layer) const {
   if (first_layer == end_layer) return of_host_;
   return beside_layers(first_layer == 0, end_layer == sums_.config().layers()) +
          of_layers(first_layer, end_layer);
 }
 
+Space MemoryModel::of_expert(uint32_t first_layer, uint32_t end_layer) const {
+  const LayerSums layers = sums_.of(first_layer, end_layer);
+  return {layers.held_by_expert, layers.stored_by_expert};
+}
+
 bool MemoryModel::holds(const Stage& stage, uint32_t first_layer, uint32_t end_layer,
-                        std::span<const uint64_t> limits) const {
-  if (stage.partners.empty()) return with_experts(first_layer, end_layer) <= limits[stage.owner];
+                        std::span<const Space> limits) const {
+  if (stage.partners.empty())
+    return with_experts(first_layer, end_layer).fits_in(limits[stage.owner]);
   return std::ranges::all_of(stage.partners, [&](const Partner& partner) {
     const ModelSums& sums = sums_.narrowed(partner.portion);
     std::unique_ptr<MemoryModel>& model = narrowed_[&sums];
     if (!model) model = std::make_unique<MemoryModel>(sums, capacity_);
-    return model->with_experts(first_layer, end_layer) <= limits[partner.worker];
+    return model->with_experts(first_layer, end_layer).fits_in(limits[partner.worker]);
   });
 }
 
-bool MemoryModel::fits(std::span<const Stage> stages, std::span<const uint64_t> limits) const {
-  std::vector<uint64_t> bytes(limits.size());
+bool MemoryModel::fits(std::span<const Stage> stages, std::span<const Space> limits) const {
+  std::vector<Space> taken(limits.size());
   for (const Stage& stage : stages) {
-    bytes[stage.owner] = stage.holdings.empty()
+    taken[stage.owner] = stage.holdings.empty()
                              ? with_experts(stage.first_layer, stage.end_layer)
                              : without_experts(stage.first_layer, stage.end_layer);
   }
   for (const Stage& stage : stages) {
-    const uint64_t expert = sums_.of(stage.first_layer, stage.end_layer).held_by_expert;
+    const Space expert = of_expert(stage.first_layer, stage.end_layer);
     for (const Holding& holding : stage.holdings) {
-      if (bytes[holding.worker] == 0) bytes[holding.worker] = of_host_;
-      bytes[holding.worker] += holding.experts * expert;
+      Space& held = taken[holding.worker];
+      held = (held.memory == 0 ? of_host_ : held) + expert * holding.experts;
     }
   }
-  return std::ranges::equal(bytes, limits, std::less_equal());
+  return std::ranges::equal(taken, limits, &Space::fits_in);
 }
 
-uint64_t MemoryModel::of_layers(uint32_t first_layer, uint32_t end_layer) const {
+Space MemoryModel::of_layers(uint32_t first_layer, uint32_t end_layer) const {
   const LayerSums layers = sums_.of(first_layer, end_layer);
-  return layers.held_without_experts + layers.attention_layers * kv_per_layer_ +
-         layers.delta_net_layers * state_per_layer_;
+  return {.memory = layers.held_without_experts + layers.attention_layers * kv_per_layer_ +
+                    layers.delta_net_layers * state_per_layer_,
+          .disk = layers.stored_without_experts};
 }
 
-std::vector<uint64_t> memory_limits(std::span<const WorkerDescription> workers,
-                                    std::span<const size_t> used) {
-  std::vector<uint64_t> limits(workers.size());
+std::vector<Space> space_limits(std::span<const WorkerDescription> workers,
+                                std::span<const size_t> used) {
+  std::vector<Space> limits(workers.size());
   for (const size_t index : used) {
     const WorkerDescription& worker = workers[index];
-    limits[index] = worker.memory_bytes;
+    limits[index] = {worker.memory_bytes, worker.disk_bytes};
     if (worker.machine.id.empty() || worker.machine.memory_bytes == 0) continue;
     double claimed = 0;
     for (const size_t other : used) {
@@ -75,7 +87,8 @@ std::vector<uint64_t> memory_limits(std::span<const WorkerDescription> workers,
     }
     const double granted = static_cast<double>(worker.machine.memory_bytes) / claimed;
     if (granted < 1) {
-      limits[index] = static_cast<uint64_t>(granted * static_cast<double>(worker.memory_bytes));
+      limits[index].memory =
+          static_cast<uint64_t>(granted * static_cast<double>(worker.memory_bytes));
     }
   }
   return limits;

@@ -12,6 +12,8 @@
 
 namespace shoal::planning {
 
+Space space_of(const ModelLayout& layout, const Share& share, const Capacity& capacity);
+
 // The totals that `footprint` gives, in constant time. The sums must outlive it. One thread at a
 // time may call.
 class MemoryModel {
@@ -19,22 +21,24 @@ class MemoryModel {
   MemoryModel(const ModelSums& sums, const Capacity& capacity);
 
   // Of a worker that owns these layers, or none if the range is empty, before any routed experts.
-  uint64_t without_experts(uint32_t first_layer, uint32_t end_layer) const;
-  uint64_t with_experts(uint32_t first_layer, uint32_t end_layer) const {
+  Space without_experts(uint32_t first_layer, uint32_t end_layer) const;
+  Space with_experts(uint32_t first_layer, uint32_t end_layer) const {
     return without_experts(first_layer, end_layer) +
-           sums_.config().moe.experts * sums_.of(first_layer, end_layer).held_by_expert;
+           of_expert(first_layer, end_layer) * sums_.config().moe.experts;
   }
+  // Of one routed expert from each of these layers.
+  Space of_expert(uint32_t first_layer, uint32_t end_layer) const;
 
   // `limits` has an entry for every worker.
   // Whether the stage's owner, or each of its partners, could hold these layers with no hosts.
   bool holds(const Stage& stage, uint32_t first_layer, uint32_t end_layer,
-             std::span<const uint64_t> limits) const;
+             std::span<const Space> limits) const;
   // For stages without partners.
-  bool fits(std::span<const Stage> stages, std::span<const uint64_t> limits) const;
+  bool fits(std::span<const Stage> stages, std::span<const Space> limits) const;
 
   // The two parts of an owner's `without_experts`.
-  uint64_t of_layers(uint32_t first_layer, uint32_t end_layer) const;
-  uint64_t beside_layers(bool embeds, bool has_head) const {
+  Space of_layers(uint32_t first_layer, uint32_t end_layer) const;
+  Space beside_layers(bool embeds, bool has_head) const {
     return beside_layers_.at(role(embeds, has_head));
   }
 
@@ -45,14 +49,14 @@ class MemoryModel {
   Capacity capacity_;
   uint64_t kv_per_layer_;
   uint64_t state_per_layer_;
-  uint64_t of_host_;
-  std::array<uint64_t, 4> beside_layers_{};  // scratch, embedding and head
+  Space of_host_;
+  std::array<Space, 4> beside_layers_{};  // scratch, embedding and head
   mutable std::map<const ModelSums*, std::unique_ptr<MemoryModel>> narrowed_;
 };
 
 // What each worker may hold while just those in `used` are at work: the workers on a machine share
 // its memory in proportion to their own limits.
-std::vector<uint64_t> memory_limits(std::span<const WorkerDescription> workers,
-                                    std::span<const size_t> used);
+std::vector<Space> space_limits(std::span<const WorkerDescription> workers,
+                                std::span<const size_t> used);
 
 }  // namespace shoal::planning

@@ -20,6 +20,12 @@ void add(Matrices& sum, const FeedForwardOf<TensorSlice>& ffn) {
   for (const TensorSlice* matrix : {&ffn.gate, &ffn.up, &ffn.down}) add(sum, *matrix);
 }
 
+uint64_t stored_bytes(const TensorSlice& slice) {
+  uint64_t bytes = 0;
+  for (const TensorSlice& rows : slice.stored_rows()) bytes += rows.bytes();
+  return bytes;
+}
+
 Matrices operator-(const Matrices& a, const Matrices& b) {
   return {a.bytes - b.bytes, a.int_multiply_adds - b.int_multiply_adds,
           a.float_multiply_adds - b.float_multiply_adds};
@@ -42,10 +48,18 @@ ModelSums::ModelSums(const ModelLayout& layout) : layout_(layout), before_(1) {
     add(sums.ffn, layer.ffn);
     sums.mixer = unrouted - sums.ffn;
     sums.held_without_experts += held_bytes_without_experts(layer);
+    const auto store = [&](const TensorSlice& slice) {
+      sums.stored_without_experts += stored_bytes(slice);
+    };
+    LayerLayout::each_matrix(store, layer);
+    LayerLayout::each_vector(store, layer);
     // A layer's experts are slices of the same tensors, so all are alike.
     if (!layer.experts.empty()) {
-      add(sums.expert, layer.experts.front());
-      sums.held_by_expert += held_bytes(layer.experts.front());
+      const FeedForwardOf<TensorSlice>& expert = layer.experts.front();
+      add(sums.expert, expert);
+      sums.held_by_expert += held_bytes(expert);
+      sums.stored_by_expert +=
+          stored_bytes(expert.gate) + stored_bytes(expert.up) + stored_bytes(expert.down);
     }
     ++(config().mixers[index] == Mixer::kAttention ? sums.attention_layers : sums.delta_net_layers);
     before_.push_back(sums);
@@ -83,7 +97,9 @@ LayerSums ModelSums::of(uint32_t first_layer, uint32_t end_layer) const {
           .attention_layers = end.attention_layers - first.attention_layers,
           .delta_net_layers = end.delta_net_layers - first.delta_net_layers,
           .held_without_experts = end.held_without_experts - first.held_without_experts,
-          .held_by_expert = end.held_by_expert - first.held_by_expert};
+          .held_by_expert = end.held_by_expert - first.held_by_expert,
+          .stored_without_experts = end.stored_without_experts - first.stored_without_experts,
+          .stored_by_expert = end.stored_by_expert - first.stored_by_expert};
 }
 
 }  // namespace shoal::planning

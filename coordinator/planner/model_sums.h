@@ -27,6 +27,9 @@ struct LayerSums {
   uint32_t delta_net_layers = 0;
   uint64_t held_without_experts = 0;
   uint64_t held_by_expert = 0;
+  // On a disk, where a partner has the whole of any row that it needs a part of.
+  uint64_t stored_without_experts = 0;
+  uint64_t stored_by_expert = 0;
 };
 
 // How many of `experts` a step touches, if each of its tokens picks `picks` of them on average.

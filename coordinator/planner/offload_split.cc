@@ -14,7 +14,7 @@ bool shares_ram(const WorkerDescription& gpu, const WorkerDescription& cpu) {
 }
 
 // What each GPU may hold once the CPU, which is last, has taken `taken` of the RAM.
-std::vector<uint64_t> limits_of_gpus(std::span<const WorkerDescription> workers, uint64_t taken) {
+std::vector<Space> limits_of_gpus(std::span<const WorkerDescription> workers, uint64_t taken) {
   const WorkerDescription& cpu = workers.back();
   std::vector<WorkerDescription> gpus(workers.begin(), workers.end() - 1);
   for (WorkerDescription& gpu : gpus) {
@@ -25,7 +25,7 @@ std::vector<uint64_t> limits_of_gpus(std::span<const WorkerDescription> workers,
   }
   std::vector<size_t> all(gpus.size());
   std::iota(all.begin(), all.end(), 0);
-  return memory_limits(gpus, all);
+  return space_limits(gpus, all);
 }
 
 class OffloadSplitter {
@@ -38,10 +38,10 @@ class OffloadSplitter {
         cpu_layers_(std::min(offload.layers, layers_)) {}
 
   std::vector<Stage> split(std::span<const WorkerDescription> workers) const {
-    const uint64_t taken =
-        memory_.with_experts(0, cpu_layers_) + hosted_bytes(cpu_layers_, layers_);
-    if (taken > workers.back().memory_bytes) return {};
-    const std::vector<uint64_t> limits = limits_of_gpus(workers, taken);
+    const WorkerDescription& cpu = workers.back();
+    const Space taken = memory_.with_experts(0, cpu_layers_) + hosted(cpu_layers_, layers_);
+    if (!taken.fits_in({cpu.memory_bytes, cpu.disk_bytes})) return {};
+    const std::vector<Space> limits = limits_of_gpus(workers, taken.memory);
     for (uint64_t level = 1; level <= kLevels; ++level) {
       std::vector<Stage> stages = fill(limits, level);
       if (!stages.empty() && stages.back().end_layer == layers_) return stages;
@@ -55,24 +55,26 @@ class OffloadSplitter {
             std::ranges::lower_bound(offload_.expert_layers, end)};
   }
 
-  uint64_t hosted_bytes(uint32_t first, uint32_t end) const {
-    uint64_t bytes = 0;
+  Space hosted(uint32_t first, uint32_t end) const {
+    Space space;
     for (const uint32_t layer : hosted_layers(first, end)) {
-      bytes += sums_.config().moe.experts * sums_.of(layer, layer + 1).held_by_expert;
+      space = space + memory_.of_expert(layer, layer + 1) * sums_.config().moe.experts;
     }
-    return bytes;
+    return space;
   }
 
   // Each GPU in turn takes all the layers that it has room for at this level.
-  std::vector<Stage> fill(std::span<const uint64_t> limits, uint64_t level) const {
+  std::vector<Stage> fill(std::span<const Space> limits, uint64_t level) const {
     const size_t cpu = limits.size();
     std::vector<Stage> stages;
     if (cpu_layers_ > 0) stages.push_back({cpu, 0, cpu_layers_});
     uint32_t first = cpu_layers_;
     for (size_t gpu = 0; gpu < cpu; ++gpu) {
-      const uint64_t room = limits[gpu] - limits[gpu] / kLevels * (kLevels - level);
+      Space room = limits[gpu];
+      room.memory -= room.memory / kLevels * (kLevels - level);
       uint32_t end = layers_;
-      while (end > first && memory_.with_experts(first, end) - hosted_bytes(first, end) > room) {
+      while (end > first &&
+             !(memory_.with_experts(first, end) - hosted(first, end)).fits_in(room)) {
         --end;
       }
       if (end == first) continue;
@@ -102,13 +104,13 @@ std::vector<Stage> split_as_told(const ModelSums& sums, const MemoryModel& memor
 }
 
 std::vector<WorkerDescription> with_gpus_served_first(std::span<const WorkerDescription> workers) {
-  const std::vector<uint64_t> limits = limits_of_gpus(workers, 0);
+  const std::vector<Space> limits = limits_of_gpus(workers, 0);
   std::vector<WorkerDescription> served(workers.begin(), workers.end());
   WorkerDescription& cpu = served.back();
   for (size_t gpu = 0; gpu < limits.size(); ++gpu) {
     if (!shares_ram(served[gpu], cpu)) continue;
-    served[gpu].memory_bytes = limits[gpu];
-    cpu.memory_bytes -= std::min(cpu.memory_bytes, limits[gpu]);
+    served[gpu].memory_bytes = limits[gpu].memory;
+    cpu.memory_bytes -= std::min(cpu.memory_bytes, limits[gpu].memory);
   }
   return served;
 }

@@ -1,13 +1,12 @@
 #include "coordinator/planner/plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace shoal {
 namespace {
 
-// Between two measurements of one device, on a busy host.
-constexpr double kMostNoise = 2;
 // Devices of one name on different machines may really differ, so less is put down to noise.
 constexpr double kMostNoiseAcrossMachines = 1.2;
 
@@ -76,7 +75,7 @@ void pool_speeds_of_twins(std::span<WorkerDescription> workers) {
     if (worker.machine.id.empty()) continue;
     on_one_machine[{worker.machine.id, worker.device}].push_back(&worker.speed);
   }
-  pool_speeds(on_one_machine, kMostNoise);
+  pool_speeds(on_one_machine, INFINITY);
   pool_speeds(anywhere, kMostNoiseAcrossMachines);
 }
 

@@ -40,6 +40,18 @@ struct Machine {
   double bytes_per_second = 0;
 };
 
+// What a share takes, or what a worker has for it. Only weights are on the disk.
+struct Space {
+  uint64_t memory = 0;
+  uint64_t disk = 0;
+
+  Space operator+(const Space& other) const { return {memory + other.memory, disk + other.disk}; }
+  // `other` must fit in it.
+  Space operator-(const Space& other) const { return {memory - other.memory, disk - other.disk}; }
+  Space operator*(uint64_t count) const { return {memory * count, disk * count}; }
+  bool fits_in(const Space& limit) const { return memory <= limit.memory && disk <= limit.disk; }
+};
+
 struct WorkerDescription {
   std::string name;           // for messages: its address
   uint64_t memory_bytes = 0;  // the most that its footprint may be
@@ -48,13 +60,15 @@ struct WorkerDescription {
   // To other workers. Where neither end has a figure, the worse of their own links stands in.
   std::map<size_t, Link> peers;
   Machine machine;
-  std::string device;  // as its back end names it, with the number of threads
+  std::string device;                // as its back end names it, with the number of threads
+  uint64_t disk_bytes = UINT64_MAX;  // the most weights that it can store
 };
 
 Link link_between(std::span<const WorkerDescription> workers, size_t one, size_t other);
 
-// Gives the workers with the same device the mean of their speeds, unless those
-// are too far apart for noise. A moment's noise would otherwise unbalance a plan for good.
+// Gives the workers with the same device the mean of their speeds: always on one machine, and
+// across machines unless they are too far apart for noise. A moment's noise would otherwise
+// unbalance a plan for good.
 void pool_speeds_of_twins(std::span<WorkerDescription> workers);
 
 // One worker's part of the routed experts in each layer of a stage.
@@ -120,10 +134,12 @@ struct Plan {
   // One of each for every worker. A spare worker's are empty.
   std::vector<Share> shares;
   std::vector<Footprint> footprints;
+  std::vector<uint64_t> disk_bytes;
   Pipeline pipeline;            // every worker's capacity, and what the scheduler needs
   Prediction prediction;        // for the default workload
   uint64_t snapshot_bytes = 0;  // of one, over all workers
 
+  Space space_of(size_t worker) const { return {footprints[worker].total(), disk_bytes[worker]}; }
   bool uses(size_t worker) const { return shares[worker] != Share{}; }
 };
 

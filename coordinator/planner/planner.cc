@@ -103,11 +103,13 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
                                      .workers = workers,
                                      .capacity = capacity,
                                      .split = options.split,
+                                     .layers_only = options.layers_only,
                                      .popularity = typical,
                                      .offload = options.offload,
                                      .stage_workers = options.stage_workers}),
             .shares = std::vector<Share>(workers.size()),
             .footprints = std::vector<Footprint>(workers.size()),
+            .disk_bytes = std::vector<uint64_t>(workers.size()),
             .pipeline = {.capacity = capacity}};
   invariant(!plan.stages.empty(), "the capacity was chosen so that a plan fits");
 
@@ -116,6 +118,7 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
   for (Stage& stage : plan.stages) add_to_shares(config, popularity, stage, plan.shares);
   for (const size_t worker : workers_of(plan.stages)) {
     plan.footprints[worker] = footprint(sums.layout(), plan.shares[worker], capacity);
+    plan.disk_bytes[worker] = space_of(sums.layout(), plan.shares[worker], capacity).disk;
   }
   const CostModel costs = costs_of(sums, workers, plan);
   for (Stage& stage : plan.stages) {
@@ -139,7 +142,7 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
 void add_snapshots(const ModelLayout& layout, std::span<const WorkerDescription> workers,
                    uint32_t most, Plan& plan) {
   const std::vector<size_t> used = workers_of(plan.stages);
-  const std::vector<uint64_t> limits = memory_limits(workers, used);
+  const std::vector<Space> limits = space_limits(workers, used);
   Capacity& capacity = plan.pipeline.capacity;
   Capacity with_another = capacity;
   ++with_another.snapshots;
@@ -147,7 +150,7 @@ void add_snapshots(const ModelLayout& layout, std::span<const WorkerDescription>
   for (const size_t worker : used) {
     const uint64_t held = plan.footprints[worker].total();
     const uint64_t each = footprint(layout, plan.shares[worker], with_another).total() - held;
-    if (each != 0) more = std::min(more, (std::max(limits[worker], held) - held) / each);
+    if (each != 0) more = std::min(more, (std::max(limits[worker].memory, held) - held) / each);
   }
   capacity.snapshots += static_cast<uint32_t>(more);
   for (const size_t worker : used) {
@@ -194,6 +197,7 @@ std::optional<Plan> plan_on_gpus(const ModelSums& sums, std::span<const WorkerDe
   Plan plan = plan_with_up_to(sums, gpus, options, *capacity);
   plan.shares.emplace_back();
   plan.footprints.emplace_back();
+  plan.disk_bytes.emplace_back();
   return plan;
 }
 
@@ -262,6 +266,13 @@ Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription>
   }
   const ModelSums sums(layout);
   return costs_of(sums, workers, plan).predict(plan.stages, workload);
+}
+
+bool has_room_for(const Plan& plan, std::span<const WorkerDescription> workers) {
+  const std::vector<size_t> used = workers_of(plan.stages);
+  const std::vector<Space> limits = space_limits(workers, used);
+  return std::ranges::all_of(
+      used, [&](size_t worker) { return plan.space_of(worker).fits_in(limits[worker]); });
 }
 
 double tensor_split_round_trip(const ModelLayout& layout,

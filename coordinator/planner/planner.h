@@ -55,6 +55,9 @@ struct PlanOptions {
   uint32_t longest_sequence = 0;  // of the open requests, whose context snapshots must not take
   DraftOptions drafts;
   uint32_t stage_workers = 0;  // in a tensor split, up to kMostPartners
+  // The most pool that the planner may choose, if not the model's own context.
+  std::optional<uint32_t> most_context;
+  bool layers_only = false;  // rules out the other splits under kAuto
 };
 
 // Of the plans that fit, the quickest for the default workload. If there is none, throws an Error
@@ -65,6 +68,9 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
 // `workers` are those that the plan was made for.
 Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,
                    const Plan& plan, const Workload& workload);
+
+// Whether `workers`, in the plan's order, have the memory and the disk for their shares of it.
+bool has_room_for(const Plan& plan, std::span<const WorkerDescription> workers);
 
 // The round trip between the workers below which kAuto would take a tensor split, with about the
 // capacity of `plan`. Zero if there is none, and infinite if nothing else fits.

@@ -178,7 +178,7 @@ class Search {
     const CostModel costs = costs_of(owners, owners.size());
     std::vector<Stage> seats;
     for (const size_t owner : owners) seats.push_back({owner});
-    consider(costs, split_layers(costs, memory_, seats, memory_limits(problem_.workers, owners)));
+    consider(costs, split_layers(costs, memory_, seats, space_limits(problem_.workers, owners)));
   }
 
   // A CPU that stands by for GPUs would hold them up at every exchange.
@@ -213,7 +213,7 @@ class Search {
     }
     const CostModel costs = costs_of(order, stages);
     consider(costs, split_tensors(costs, memory_, cut_into_teams(order, stages),
-                                  memory_limits(problem_.workers, order)));
+                                  space_limits(problem_.workers, order)));
   }
 
   void try_team_counts(const Workers& choice) {
@@ -260,7 +260,7 @@ class Search {
     for (const Team& team : teams) stages += team.owners.size();
     const CostModel costs = costs_of(used, stages);
     std::vector<Stage> draft =
-        split_experts(costs, memory_, teams, memory_limits(problem_.workers, used));
+        split_experts(costs, memory_, teams, space_limits(problem_.workers, used));
     if (draft.empty()) return;
     const double seconds = seconds_of(costs, draft);
     drafts_.emplace(seconds, std::move(draft));
@@ -270,7 +270,7 @@ class Search {
   void try_refined(const std::vector<Stage>& draft) {
     const Workers used = workers_of(draft);
     const CostModel costs = costs_of(used, draft.size());
-    const std::vector<uint64_t> limits = memory_limits(problem_.workers, used);
+    const std::vector<Space> limits = space_limits(problem_.workers, used);
     const auto seconds_if_allowed = [&](std::span<const Stage> stages) {
       const bool allowed = memory_.fits(stages, limits) &&
                            (problem_.split == Split::kAuto || spread_as_drafted(stages, draft));

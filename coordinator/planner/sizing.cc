@@ -5,6 +5,7 @@
 #include <numeric>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "coordinator/planner/cost_model.h"
@@ -96,7 +97,7 @@ class Sizer {
   }
 
   std::optional<Capacity> choose() const {
-    const uint32_t useful = std::min(kUsefulContext, sums_.config().context);
+    const uint32_t useful = std::min(kUsefulContext, context_limit());
     std::optional<Capacity> chosen;
     for (const Economy& economy : kEconomies) {
       const Problem problem = problem_with(economy);
@@ -122,10 +123,10 @@ class Sizer {
   }
 
   [[noreturn]] void refuse() const {
+    refuse_if_only_disks_lack();
     const Problem least = problem_with(std::end(kEconomies)[-1]);
     const uint64_t needed =
-        MemoryModel(sums_, least.capacity).with_experts(0, sums_.config().layers());
-    const std::vector<uint64_t> limits = memory_limits(workers_, all_);
+        MemoryModel(sums_, least.capacity).with_experts(0, sums_.config().layers()).memory;
     const uint64_t missing = missing_on_each_worker(least, 2 * needed);
     const bool one = workers_.size() == 1;
     fail("the model does not fit",
@@ -134,12 +135,35 @@ class Sizer {
          least.capacity.slots == 1 ? " sequence" : " sequences", " it takes ", text(needed),
          one ? ", and the worker has "
              : concat(" undivided, and the ", workers_.size(), " workers have "),
-         text(std::accumulate(limits.begin(), limits.end(), uint64_t{0})), "; ",
-         one ? "it is " : "each is ", text(missing), " short. ", advice(least, missing));
+         text(total_memory()), "; ", one ? "it is " : "each is ", text(missing), " short. ",
+         advice(least, missing));
   }
 
  private:
   static std::string text(uint64_t bytes) { return size_text(static_cast<double>(bytes)); }
+
+  uint32_t context_limit() const { return options_.most_context.value_or(sums_.config().context); }
+
+  uint64_t total_memory() const {
+    uint64_t bytes = 0;
+    for (const Space& limit : space_limits(workers_, all_)) bytes += limit.memory;
+    return bytes;
+  }
+
+  void refuse_if_only_disks_lack() const {
+    std::vector<WorkerDescription> roomy(workers_.begin(), workers_.end());
+    std::string rooms;
+    for (WorkerDescription& worker : roomy) {
+      const uint64_t bytes = std::exchange(worker.disk_bytes, UINT64_MAX);
+      if (bytes != UINT64_MAX)
+        rooms += concat(", worker ", worker.name, " can store ", text(bytes));
+    }
+    if (rooms.empty() || !Sizer(sums_, roomy, options_).choose()) return;
+    const Share whole = share_of_layers(sums_.config(), 0, sums_.config().layers());
+    fail("the model does not fit on the workers' disks: its weights take ",
+         text(weight_bytes(sums_.layout(), whole, /*mtp=*/false)), rooms,
+         ". Free some space, raise --cache-size, or use --model-dir.");
+  }
 
   // With the context that was asked for, or else the least that is any use.
   Problem problem_with(const Economy& economy) const {
@@ -171,6 +195,7 @@ class Sizer {
             .workers = workers_,
             .capacity = capacity,
             .split = options_.split,
+            .layers_only = options_.layers_only,
             .offload = options_.offload,
             .stage_workers = options_.stage_workers};
   }
@@ -178,10 +203,8 @@ class Sizer {
   uint32_t snapshots_wanted(const Capacity& capacity) const {
     const uint64_t each = snapshot_bytes(sums_, capacity);
     if (each == 0) return 0;
-    const std::vector<uint64_t> limits = memory_limits(workers_, all_);
-    const uint64_t memory = std::accumulate(limits.begin(), limits.end(), uint64_t{0});
     const uint64_t bytes = options_.snapshots.bytes.value_or(
-        std::min(kMostSnapshotBytes, memory / kSnapshotMemoryDivisor));
+        std::min(kMostSnapshotBytes, total_memory() / kSnapshotMemoryDivisor));
     return static_cast<uint32_t>(std::min(
         {bytes / each, uint64_t{options_.snapshots.per_slot} * capacity.slots, kMostSnapshots}));
   }
@@ -214,7 +237,7 @@ class Sizer {
   }
 
   uint32_t default_context(const Problem& problem) const {
-    const uint32_t limit = sums_.config().context;
+    const uint32_t limit = context_limit();
     Problem by_layers = problem;
     by_layers.layers_only = true;
     const uint32_t context = most_context(by_layers, limit);
@@ -224,13 +247,14 @@ class Sizer {
   // Throws if `enough` is not, since then memory is not what lacks.
   uint64_t missing_on_each_worker(Problem problem, uint64_t enough) const {
     constexpr uint64_t kGrain = (1 << 20) / 10;  // as it is printed
-    const std::vector<uint64_t> limits = memory_limits(workers_, all_);
+    const std::vector<Space> limits = space_limits(workers_, all_);
     std::vector<WorkerDescription> grown(workers_.begin(), workers_.end());
     problem.workers = grown;
     const uint64_t most = ceil_div(enough, kGrain);
     const uint64_t grains = least_where(most, [&](uint64_t more) {
       for (const size_t worker : all_) {
-        grown[worker].memory_bytes = limits[worker] + more * kGrain;
+        grown[worker].memory_bytes = limits[worker].memory + more * kGrain;
+        grown[worker].disk_bytes = UINT64_MAX;
         grown[worker].machine.memory_bytes = 0;
       }
       return any_fits(problem);

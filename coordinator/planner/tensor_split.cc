@@ -65,7 +65,7 @@ std::vector<double> fractions(std::span<const size_t> team, const auto& amount_o
   return amounts;
 }
 
-Stage seat(const CostModel& costs, std::span<const size_t> team, std::span<const uint64_t> limits,
+Stage seat(const CostModel& costs, std::span<const size_t> team, std::span<const Space> limits,
            double blend) {
   Stage stage{.owner = team.front()};
   if (team.size() == 1) return stage;
@@ -76,8 +76,9 @@ Stage seat(const CostModel& costs, std::span<const size_t> team, std::span<const
       return costs.seconds_alone(worker, 0, layers, step);
     });
   });
-  const std::vector<double> memories =
-      fractions(team, [&](size_t worker) { return static_cast<double>(limits[worker]); });
+  const std::vector<double> memories = fractions(team, [&](size_t worker) {
+    return static_cast<double>(std::min(limits[worker].memory, limits[worker].disk));
+  });
   std::ranges::transform(weights, memories, weights.begin(), [blend](double speed, double memory) {
     return std::lerp(speed, memory, blend);
   });
@@ -113,7 +114,7 @@ std::vector<Portion> deal_portions(const ModelLayout& layout, std::span<const do
 
 std::vector<Stage> split_tensors(const CostModel& costs, const MemoryModel& memory,
                                  std::span<const std::vector<size_t>> teams,
-                                 std::span<const uint64_t> limits) {
+                                 std::span<const Space> limits) {
   for (const double blend : kBlends) {
     std::vector<Stage> seats;
     for (const std::vector<size_t>& team : teams) seats.push_back(seat(costs, team, limits, blend));

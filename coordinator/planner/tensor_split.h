@@ -17,6 +17,6 @@ std::vector<Portion> deal_portions(const ModelLayout& layout, std::span<const do
 // or as nearly as `limits` allow. Empty if nothing fits.
 std::vector<Stage> split_tensors(const CostModel& costs, const MemoryModel& memory,
                                  std::span<const std::vector<size_t>> teams,
-                                 std::span<const uint64_t> limits);
+                                 std::span<const Space> limits);
 
 }  // namespace shoal::planning

@@ -285,8 +285,27 @@ TEST(Machines, TwinsPoolTheirMeasurements) {
   std::vector<double> bandwidths;
   for (const WorkerDescription& worker : workers)
     bandwidths.push_back(worker.speed.decode_bytes_per_second);
-  EXPECT_THAT(bandwidths, ::testing::ElementsAre(10, 10, 15, 9, 3, 6, 7, 21, 21));
+  EXPECT_THAT(bandwidths, ::testing::ElementsAre(10, 10, 15, 6, 6, 6, 7, 21, 21));
   EXPECT_EQ(workers[0].speed.prefill_multiply_adds_per_second, 60);
+}
+
+TEST(Disk, LimitsAShareUnderEverySplit) {
+  const ModelLayout layout = layout_of(kBenchMoe);
+  for (const Split split : {Split::kAuto, Split::kLayers, Split::kExperts, Split::kTensor}) {
+    Workers workers = {cpu(64 * kGiB, 60e9), cpu(64 * kGiB)};
+    const uint64_t unlimited = checked_plan(layout, workers, {.split = split}).disk_bytes[0];
+    workers[0].disk_bytes = unlimited / 10 * 8;
+    EXPECT_TRUE(checked_plan(layout, workers, {.split = split}).uses(0)) << split_name(split);
+  }
+}
+
+TEST(Disk, IsNamedWhenItIsAllThatLacks) {
+  const ModelLayout layout = layout_of(kBenchMoe);
+  Workers workers = {cpu(64 * kGiB), cpu(64 * kGiB)};
+  workers[0].disk_bytes = workers[1].disk_bytes = kGiB;
+  EXPECT_THAT(refusal(layout, workers, {}), ::testing::HasSubstr("worker cpu can store 1.0 GiB"));
+  workers[0].memory_bytes = workers[1].memory_bytes = kGiB;
+  EXPECT_THAT(refusal(layout, workers, {}), ::testing::HasSubstr("Add memory"));
 }
 
 TEST(Context, IsByDefaultAsMuchAsFits) {

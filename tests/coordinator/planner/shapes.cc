@@ -158,6 +158,10 @@ Plan checked_plan(const ModelLayout& layout, const std::vector<WorkerDescription
     const uint64_t bytes = footprint(layout, share, plan.pipeline.capacity).total();
     EXPECT_EQ(plan.footprints[worker].total(), bytes);
     EXPECT_LE(bytes, workers[worker].memory_bytes) << "worker " << worker;
+    uint64_t stored = 0;
+    for (const TensorSlice& slice : slices_of(layout, share, plan.pipeline.capacity.mtp))
+      stored += slice.bytes();
+    EXPECT_LE(stored, workers[worker].disk_bytes) << "worker " << worker;
     if (share.portion) continue;
     for (const auto& [layer, experts] : share.experts) {
       for (const uint32_t expert : experts) ++holders.at(layer * config.moe.experts + expert);
