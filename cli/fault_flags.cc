@@ -1,6 +1,6 @@
 #include "cli/fault_flags.h"
 
-#include "coordinator/cluster/fault_options.h"
+#include "coordinator/director/fault_options.h"
 
 namespace shoal::cli {
 namespace {
@@ -38,9 +38,10 @@ void declare_fault_flags(Flags& flags, FaultOptions& options) {
   declare_seconds(flags, "--grace-per-gb", options.grace_per_gb, 0,
                   "And this much longer for each GB of weights that it held");
   declare_seconds(flags, "--recovery-timeout", options.recovery_timeout, 0,
-                  "How long requests wait while no plan fits");
-  declare_seconds(flags, "--fault-backoff", options.backoff, 0,
-                  "Leave a worker that could not do its part alone this long");
+                  "How long requests wait for the workers that they need, not counting loads");
+  declare_seconds(
+      flags, "--fault-backoff", options.backoff, 0,
+      "The first probation of a worker that keeps failing, and the pause between tries");
 }
 
 void declare_drain_flag(Flags& flags, std::chrono::milliseconds& timeout) {

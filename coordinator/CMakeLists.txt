@@ -1,4 +1,5 @@
 add_subdirectory(cluster)
+add_subdirectory(director)
 add_subdirectory(hub)
 add_subdirectory(text)
 add_subdirectory(grammar)

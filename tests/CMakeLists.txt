@@ -26,6 +26,7 @@ add_subdirectory(sanitizers)
 
 add_subdirectory(engine)
 add_subdirectory(coordinator/cluster)
+add_subdirectory(coordinator/director)
 add_subdirectory(coordinator/grammar)
 add_subdirectory(coordinator/hub/convert)
 add_subdirectory(coordinator/text)

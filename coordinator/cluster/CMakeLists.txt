@@ -6,5 +6,6 @@ shoal_library(shoal_weight_sender
 shoal_library(shoal_masker SOURCES masker.cc PUBLIC shoal_scheduler)
 
 shoal_library(shoal_cluster
-  SOURCES cluster.cc deployment.cc director.cc remote_worker.cc roster.cc survey.cc
-  PUBLIC shoal_masker shoal_planner shoal_proto shoal_scheduler shoal_weight_sender)
+  SOURCES cluster.cc deployment.cc fleet.cc remote_worker.cc roster.cc staging.cc survey.cc
+          transfer.cc
+  PUBLIC shoal_director shoal_masker shoal_planner shoal_proto shoal_scheduler shoal_weight_sender)

@@ -5,9 +5,10 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <new>
 #include <thread>
 
-#include "coordinator/cluster/director.h"
+#include "coordinator/cluster/fleet.h"
 #include "coordinator/cluster/masker.h"
 #include "coordinator/scheduler/scheduler.h"
 #include "proto/wire.h"
@@ -20,7 +21,7 @@ constexpr Clock::time_point kNever = Clock::time_point::max();
 
 }  // namespace
 
-// Joins the scheduler, which knows the requests, to the director, which knows the workers.
+// Joins the scheduler, which knows the requests, to the fleet, which knows the workers.
 class Cluster::Impl {
  public:
   Impl(const gguf::File& file, ClusterOptions options)
@@ -28,8 +29,8 @@ class Cluster::Impl {
         layout_(read_layout(file)),
         scheduler_(layout_.config.vocabulary),
         loop_(options_.security),
-        director_(loop_, file, layout_, options_,
-                  [this](uint64_t epoch, const v1::StepResult& result) { accept(epoch, result); }),
+        fleet_(loop_, file, layout_, options_, scheduler_,
+               [this](uint64_t epoch, const v1::StepResult& result) { accept(epoch, result); }),
         masker_(scheduler_, [this] { loop_.post([] {}); }),
         thread_([this] { run(); }) {}
 
@@ -40,8 +41,7 @@ class Cluster::Impl {
   RequestId submit(GenerationRequest request, Listener listener) {
     const RequestId id = ++last_request_;
     loop_.post([this, id, request = std::move(request), listener = std::move(listener)]() mutable {
-      listeners_.emplace(id, std::move(listener));
-      scheduler_.submit(id, std::move(request));
+      enter(id, std::move(request), listener);
     });
     return id;
   }
@@ -67,7 +67,7 @@ class Cluster::Impl {
     return published_.placement;
   }
 
-  std::string listen_address() const { return director_.listen_address(); }
+  std::string listen_address() const { return fleet_.listen_address(); }
 
  private:
   // What other threads may see.
@@ -79,13 +79,9 @@ class Cluster::Impl {
 
   void run() {
     while (!stopping_) {
-      const SchedulerStats stats = scheduler_.stats();
-      const Clock::time_point due = director_.update(
-          {.steps = stats.steps_in_flight > 0, .longest_sequence = stats.longest_sequence});
-      cluster::Deployment* deployment = director_.running();
-      follow_epoch(deployment);
+      const Clock::time_point due = fleet_.update();
       masker_.update();
-      const Clock::time_point next = deployment != nullptr ? send_steps(*deployment) : time_out();
+      const Clock::time_point next = send_steps();
       publish();
       deliver_events();
       loop_.wait(std::min(due, next));
@@ -94,42 +90,31 @@ class Cluster::Impl {
     deliver_events();
   }
 
-  void follow_epoch(const cluster::Deployment* deployment) {
-    const uint64_t epoch = deployment != nullptr ? deployment->epoch() : 0;
-    if (std::exchange(epoch_, epoch) == epoch) return;
-    if (deployment != nullptr) {
-      scheduler_.begin_epoch(epoch, deployment->placement()->plan.pipeline);
-    } else if (director_.outage().empty()) {
-      scheduler_.end_epoch();
-    } else {
-      scheduler_.lose_epoch(director_.outage());
+  void enter(RequestId id, GenerationRequest request, const Listener& listener) {
+    try {
+      listeners_.emplace(id, listener);
+      scheduler_.submit(id, std::move(request));
+    } catch (const std::bad_alloc&) {
+      listeners_.erase(id);
+      listener({.finish = FinishReason::kFailed, .error = "out of memory"});
     }
   }
 
-  // Returns when to call it again, as `time_out` does.
-  Clock::time_point send_steps(cluster::Deployment& deployment) {
-    while (!director_.wants_quiet()) {
+  // Returns when to call it again.
+  Clock::time_point send_steps() {
+    while (fleet_.director().may_step()) {
       const std::optional<Step> step = scheduler_.next_step();
       if (!step) break;
-      deployment.send(*step);
+      fleet_.send(*step);
       if (usage_due_ == kNever) usage_due_ = Clock::now() + kUsageInterval;
     }
     // Now and then while there is work, and once when it ends, so that idle workers hear nothing.
     const bool idle = scheduler_.stats().steps_in_flight == 0;
     if (usage_due_ != kNever && (idle || Clock::now() >= usage_due_)) {
-      deployment.ask_for_usage();
+      fleet_.ask_for_usage();
       usage_due_ = idle ? kNever : Clock::now() + kUsageInterval;
     }
     return usage_due_;
-  }
-
-  Clock::time_point time_out() {
-    const std::optional<Clock::time_point> stalled_since = director_.stalled_since();
-    if (!stalled_since) return kNever;
-    const Clock::time_point deadline = *stalled_since + options_.faults.recovery_timeout;
-    if (!director_.failed() && Clock::now() < deadline) return deadline;
-    scheduler_.fail_all("the cluster cannot serve: " + director_.detail());
-    return kNever;
   }
 
   void accept(uint64_t epoch, const v1::StepResult& result) {
@@ -152,9 +137,9 @@ class Cluster::Impl {
                              .preemptions = stats.preemptions,
                              .cached_context_tokens = stats.cached_pages * kPageTokens,
                              .used_snapshots = stats.snapshots},
-                  .placement = director_.placement(),
-                  .failed = director_.failed()};
-    director_.describe_in(now.status);
+                  .placement = fleet_.director().served().placement,
+                  .failed = fleet_.director().state() == director::Director::State::kFailed};
+    fleet_.describe_in(now.status);
     const std::scoped_lock lock(mutex_);
     std::swap(published_, now);
     if (published_.status.ready != now.status.ready || published_.failed) changed_.notify_all();
@@ -182,9 +167,8 @@ class Cluster::Impl {
   Scheduler scheduler_;
   std::map<RequestId, Listener> listeners_;
   EventLoop loop_;
-  cluster::Director director_;
+  cluster::Fleet fleet_;
   cluster::Masker masker_;
-  uint64_t epoch_ = 0;  // the scheduler's; zero for none
   Clock::time_point usage_due_ = kNever;
   bool stopping_ = false;
   std::jthread thread_;
@@ -228,7 +212,11 @@ std::vector<WorkerDescription> survey_workers(const ClusterOptions& options,
       continue;
     }
     const Clock::time_point due = survey.update(workers);
-    if (cluster::all_surveyed(workers)) return cluster::describe(workers);
+    std::vector<WorkerProfile> profiles;
+    for (const auto& worker : workers) {
+      if (cluster::is_surveyed(*worker)) profiles.push_back(cluster::profile_of(*worker));
+    }
+    if (profiles.size() == workers.size()) return describe(profiles);
     loop.wait(due);
   }
 }

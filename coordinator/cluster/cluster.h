@@ -8,8 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/cluster/fault_options.h"
 #include "coordinator/cluster/status.h"
+#include "coordinator/director/fault_options.h"
+#include "coordinator/director/placement.h"
 #include "coordinator/planner/planner.h"
 #include "coordinator/scheduler/generation.h"
 #include "engine/gguf/file.h"
@@ -27,20 +28,12 @@ struct ClusterOptions {
   PlanOptions plan;
   std::filesystem::path cache_dir;  // for the model's fingerprint; empty for the default
 
-  // How long an automatic split waits for the remaining workers once some have answered.
-  std::chrono::milliseconds gather_time{3000};
   FaultOptions faults;
   std::chrono::milliseconds resolve_interval{5000};
   Resolver resolve = resolve_host;
   // Given each worker that freezes, hangs or loses its device, on the cluster's thread. Returns
   // whether it will be restarted. May be empty.
   std::function<bool(const std::string& address)> restart;
-};
-
-// A plan, and the measured workers that it was made for.
-struct Placement {
-  std::vector<WorkerDescription> workers;
-  Plan plan;
 };
 
 // Works on a thread of its own from construction on. Any thread may call. Destroying it fails the

@@ -1,76 +1,49 @@
 #include "coordinator/cluster/deployment.h"
 
 #include <algorithm>
-#include <exception>
+#include <utility>
 
-#include "proto/log.h"
 #include "proto/wire.h"
 
 namespace shoal::cluster {
-namespace {
 
-// A link breaks once when the worker at its other end dies. This many times, it cannot be made.
-constexpr unsigned kMostSetbacks = 3;
+using director::Setback;
 
-}  // namespace
-
-Deployment::Deployment(const Context& context, uint64_t epoch,
-                       std::shared_ptr<const Placement> placement, const RemoteWorkers& workers)
-    : context_(context), epoch_(epoch), placement_(std::move(placement)), workers_(workers) {
-  for (size_t index = 0; index < workers.size(); ++index) {
-    WorkerStatus& status = workers[index]->status;
-    status.state = plan().uses(index) ? WorkerState::kLoading : WorkerState::kSpare;
-    status.share = plan().shares[index];
-    status.footprint = plan().footprints[index];
+Deployment::Deployment(const Transfer::Context& context, ExpertPicks& expert_picks,
+                       const director::Attempt& attempt, const Sessions& sessions)
+    : context_(context),
+      expert_picks_(expert_picks),
+      epoch_(attempt.epoch),
+      placement_(attempt.placement),
+      first_stage_(sessions.at(address_of(plan().stages.front().owner))) {
+  for (const auto& [address, worker] : sessions) {
+    const std::optional<size_t> place = placement_->place_of(address);
+    WorkerStatus& status = worker->status;
+    status.state = place ? WorkerState::kLoading : WorkerState::kSpare;
+    status.share = placement_->share_of(address);
+    status.footprint = place ? plan().footprints[*place] : Footprint{};
     status.progress = 0;
-    if (plan().uses(index)) members_.push_back({.worker = workers[index], .index = index});
-
-    // A spare worker gets one too, to free what an earlier plan gave it.
+    if (place) members_.push_back({.worker = worker, .index = *place});
+    // A spare worker gets one too, to free what an earlier plan gave it. One that is yet to be
+    // measured has had no share in this session.
+    if (!place && !worker->surveyed) continue;
     v1::Command prepare = command();
     *prepare.mutable_prepare()->mutable_share() = to_wire(status.share);
     *prepare.mutable_prepare()->mutable_capacity() = to_wire(plan().pipeline.capacity);
-    workers[index]->send(prepare);
+    worker->send(prepare);
   }
 }
 
 Deployment::~Deployment() {
-  for (Member& member : members_) {
-    member.delivery.request_stop();
+  for (const Member& member : members_) {
     if (member.worker->connected()) member.worker->status.state = WorkerState::kSpare;
   }
-}
-
-std::optional<Deployment::Trouble> Deployment::trouble() const {
-  if (trouble_ && !trouble_->may_pass) return trouble_;
-  // A loss explains a broken link better than the other way round.
-  for (const Member& member : members_) {
-    const RemoteWorker& worker = *member.worker;
-    if (worker.lost()) {
-      return Trouble{concat("worker ", worker.address(), " was lost: ", worker.status.detail)};
-    }
-  }
-  return trouble_;
-}
-
-bool Deployment::uses(const RemoteWorker& worker) const {
-  return std::ranges::any_of(members_,
-                             [&](const Member& member) { return member.worker.get() == &worker; });
-}
-
-bool Deployment::carries_out(const Plan& other, const RemoteWorkers& workers) const {
-  if (other.pipeline.capacity != plan().pipeline.capacity) return false;
-  // If these keep their shares, nothing is left for any other.
-  return std::ranges::all_of(members_, [&](const Member& member) {
-    const auto place = std::ranges::find(workers, member.worker);
-    return place != workers.end() &&
-           other.shares[place - workers.begin()] == plan().shares[member.index];
-  });
 }
 
 void Deployment::send(const Step& step) {
   v1::Command message = command();
   *message.mutable_step() = to_wire(step.number, step.batch, step.samples);
-  workers_[plan().stages.front().owner]->send(message);
+  first_stage_->send(message);
 }
 
 void Deployment::ask_for_usage() {
@@ -85,12 +58,15 @@ void Deployment::receive(RemoteWorker& worker, const v1::Report& report) {
   if (report.has_fault()) {
     // The survey tells a passing break from a partition, before the next plan relies on the link.
     worker.doubted_peer = report.fault().peer();
-    give_up(*member, report.fault().cause(), report.fault().link_broke());
+    const Setback::Kind own = running() ? Setback::Kind::kDeviceFault : Setback::Kind::kRefusal;
+    give_up(*member, report.fault().link_broke() ? Setback::Kind::kBrokenLink : own,
+            report.fault().cause());
   } else if (report.has_usage()) {
     count(*member, report.usage());
   } else if (report.has_step_result() && phase_ == Phase::kWarmingUp) {
     const std::string& error = report.step_result().error();
-    if (!error.empty()) return give_up(*member, "the warm-up failed: " + error, false);
+    if (!error.empty())
+      return give_up(*member, Setback::Kind::kRefusal, "the warm-up failed: " + error);
     phase_ = Phase::kDiscountingWarmUp;
     ask_for_usage();
   } else if (phase_ != Phase::kLoading) {
@@ -113,52 +89,19 @@ Deployment::Member* Deployment::find(const RemoteWorker& worker) {
   return member == members_.end() ? nullptr : &*member;
 }
 
-// Posting the outcome is the last that the thread does, so the loop can join it without a wait.
 void Deployment::deliver(Member& member) {
-  if (member.delivery.joinable()) return;
-  member.delivery = std::jthread(
-      [this, &member, address = member.worker->address()](const std::stop_token& stop) {
-        const auto on_loop = [this](auto task) {
-          context_.loop.post([alive = std::weak_ptr(alive_), task] {
-            if (!alive.expired()) task();
-          });
-        };
-        uint64_t counted = 0;
-        const auto on_progress = [&](uint64_t sent, uint64_t total) {
-          on_loop([&member, sent, total, more = sent - std::min(sent, counted)] {
-            WorkerStatus& status = member.worker->status;
-            status.received_weight_bytes += more;
-            if (member.worker->lost()) return;
-            if (status.state != WorkerState::kReceiving) {
-              log_info("sending ", total >> 20, " MiB of weights to worker ", status.address);
-            }
-            status.state = WorkerState::kReceiving;
-            status.progress = static_cast<double>(sent) / static_cast<double>(total);
-          });
-          counted = sent;
-        };
-        try {
-          const Delivery delivery = context_.weights.deliver(
-              open_channel(address, context_.security),
-              slices_of(context_.layout, plan().shares[member.index], plan().pipeline.capacity.mtp),
-              on_progress, stop);
-          log_info("worker ", address, " reads its weights from ", source_text(delivery.source),
-                   delivery.bytes_sent == 0
-                       ? ""
-                       : concat(", with ", delivery.bytes_sent >> 20, " MiB newly sent"));
-          on_loop([this, &member, ticket = delivery.ticket] {
-            member.delivery.join();
-            ++member.worker->status.loads;
-            load(member, ticket);
-          });
-        } catch (const std::exception& error) {
-          const bool may_pass = dynamic_cast<const DeliveryInterrupted*>(&error) != nullptr;
-          on_loop([this, &member, may_pass, cause = std::string(error.what())] {
-            member.delivery.join();
-            give_up(member, cause, may_pass);
-          });
-        }
-      });
+  if (member.transfer) return;
+  member.transfer = std::make_unique<Transfer>(context_, member.worker, plan(), member.index,
+                                               Transfer::Purpose::kLoading,
+                                               [this, &member](const Transfer::Outcome& outcome) {
+                                                 member.transfer.reset();
+                                                 if (!outcome.setback) {
+                                                   ++member.worker->status.loads;
+                                                   load(member, outcome.ticket);
+                                                 } else if (!setback_) {
+                                                   setback_ = outcome.setback;
+                                                 }
+                                               });
 }
 
 void Deployment::load(Member& member, const std::string& ticket) {
@@ -175,19 +118,18 @@ void Deployment::load(Member& member, const std::string& ticket) {
     request.set_least_overlapped_tokens(stage.least_overlapped_tokens);
     for (const auto& [worker, portion] : stage.partners) {
       v1::Load::Partner& partner = *request.add_partners();
-      partner.set_address(workers_[worker]->address());
+      partner.set_address(address_of(worker));
       *partner.mutable_portion() = to_wire(portion);
     }
   }
   const auto stage = std::ranges::find(plan().stages, member.index, &Stage::owner);
   if (stage != plan().stages.end()) {
-    if (stage + 1 != plan().stages.end())
-      request.set_next_stage(workers_[stage[1].owner]->address());
+    if (stage + 1 != plan().stages.end()) request.set_next_stage(address_of(stage[1].owner));
     for (const Holding& holding : stage->holdings) {
       if (holding.worker == member.index) continue;
       const auto& held = plan().shares[holding.worker].experts;
       v1::Load::ExpertHost& host = *request.add_expert_hosts();
-      host.set_address(workers_[holding.worker]->address());
+      host.set_address(address_of(holding.worker));
       *host.mutable_share() = to_wire(Share{
           .experts = {held.lower_bound(stage->first_layer), held.lower_bound(stage->end_layer)}});
     }
@@ -201,7 +143,6 @@ void Deployment::finish_phase(Member& member) {
   for (Member& each : members_) each.done = false;
   if (phase_ == Phase::kLoading) return warm_up();
   phase_ = Phase::kRunning;
-  for (const Member& each : members_) each.worker->setbacks = 0;
 }
 
 // No sequence has a slot or a page before the scheduler's epoch begins.
@@ -223,11 +164,11 @@ void Deployment::count(Member& member, const v1::Usage& usage) {
   for (const float seconds : usage.step_seconds()) status.step_times.add(seconds);
 
   const ModelConfig& config = context_.layout.config;
-  context_.expert_picks.resize(config.layers());
+  expert_picks_.resize(config.layers());
   for (const v1::Usage::Picks& picks : usage.picks()) {
     const std::span<const uint64_t> counts = span_of(picks.counts());
     if (picks.layer() >= config.layers() || counts.size() != config.moe.experts) continue;
-    std::vector<uint64_t>& totals = context_.expert_picks[picks.layer()];
+    std::vector<uint64_t>& totals = expert_picks_[picks.layer()];
     totals.resize(counts.size());
     std::ranges::transform(totals, counts, totals.begin(), std::plus());
     for (const Member& host : members_) {
@@ -239,12 +180,8 @@ void Deployment::count(Member& member, const v1::Usage& usage) {
   }
 }
 
-void Deployment::give_up(Member& member, const std::string& cause, bool may_pass) {
-  if (trouble_) return;
-  may_pass = may_pass && ++member.worker->setbacks < kMostSetbacks;
-  trouble_ = {concat("worker ", member.worker->address(), ": ", cause), may_pass};
-  // A GPU's error lasts as long as its process. One in loading or warming up would only come again.
-  if (!may_pass) member.worker->dismiss(cause, /*needs_restart=*/running());
+void Deployment::give_up(const Member& member, Setback::Kind kind, const std::string& cause) {
+  if (!setback_) setback_ = Setback{kind, member.worker->address(), cause};
 }
 
 v1::Command Deployment::command() const {

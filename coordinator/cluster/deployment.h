@@ -4,12 +4,10 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
-#include "coordinator/cluster/cluster.h"
-#include "coordinator/cluster/remote_worker.h"
-#include "coordinator/cluster/weight_sender.h"
+#include "coordinator/cluster/transfer.h"
+#include "coordinator/planner/planner.h"
 #include "coordinator/scheduler/step.h"
 
 namespace shoal::cluster {
@@ -19,32 +17,15 @@ namespace shoal::cluster {
 // loop's thread may call.
 class Deployment {
  public:
-  struct Context {
-    EventLoop& loop;
-    const LinkSecurity& security;
-    const ModelLayout& layout;
-    const WeightSender& weights;
-    ExpertPicks& expert_picks;  // added to as workers report
-  };
-
-  // Why the epoch cannot go on.
-  struct Trouble {
-    std::string cause;
-    bool may_pass = true;  // if not, a worker has been dismissed for it
-  };
-
-  // `workers` are those that `placement` describes.
-  Deployment(const Context& context, uint64_t epoch, std::shared_ptr<const Placement> placement,
-             const RemoteWorkers& workers);
+  // `expert_picks` is added to as workers report.
+  Deployment(const Transfer::Context& context, ExpertPicks& expert_picks,
+             const director::Attempt& attempt, const Sessions& sessions);
   ~Deployment();
 
   uint64_t epoch() const { return epoch_; }
-  const std::shared_ptr<const Placement>& placement() const { return placement_; }
   bool running() const { return phase_ == Phase::kRunning; }
-  std::optional<Trouble> trouble() const;
-  bool uses(const RemoteWorker& worker) const;
-  // Whether another plan would give the same work to the same workers.
-  bool carries_out(const Plan& other, const RemoteWorkers& workers) const;
+  // The first that a worker has met. The loss of one is not among them.
+  const std::optional<director::Setback>& setback() const { return setback_; }
 
   // While it is running. The results come to whoever handles the workers' reports.
   void send(const Step& step);
@@ -62,27 +43,27 @@ class Deployment {
     std::shared_ptr<RemoteWorker> worker;
     size_t index = 0;   // in the plan
     bool done = false;  // with this phase
-    std::jthread delivery;
+    std::unique_ptr<Transfer> transfer;
   };
 
   const Plan& plan() const { return placement_->plan; }
+  const std::string& address_of(size_t index) const { return placement_->workers[index].name; }
   Member* find(const RemoteWorker& worker);
   void deliver(Member& member);
   void load(Member& member, const std::string& ticket);
   void finish_phase(Member& member);
   void warm_up();
   void count(Member& member, const v1::Usage& usage);
-  void give_up(Member& member, const std::string& cause, bool may_pass);
+  void give_up(const Member& member, director::Setback::Kind kind, const std::string& cause);
   v1::Command command() const;
 
-  const Context context_;
+  const Transfer::Context context_;
+  ExpertPicks& expert_picks_;
   const uint64_t epoch_;
   const std::shared_ptr<const Placement> placement_;
-  const RemoteWorkers workers_;
   Phase phase_ = Phase::kLoading;
-  std::optional<Trouble> trouble_;
-  // Tasks that deliveries have posted outlive this, and look here first.
-  const std::shared_ptr<void> alive_ = std::make_shared<bool>();
+  std::optional<director::Setback> setback_;
+  std::shared_ptr<RemoteWorker> first_stage_;
   std::vector<Member> members_;
 };
 

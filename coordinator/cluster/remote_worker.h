@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "coordinator/cluster/fault_options.h"
 #include "coordinator/cluster/status.h"
+#include "coordinator/director/fault_options.h"
 #include "proto/watchdog.h"
 
 namespace shoal::cluster {
@@ -43,19 +43,18 @@ class RemoteWorker {
   // Ends the session because of something that the worker did or could not do.
   void dismiss(const std::string& cause, bool needs_restart = false);
   // Ends the session of one that is leaving.
-  void release() { lose("it has shut down"); }
+  void release(const std::string& cause) { lose(cause); }
 
   WorkerStatus status;
+  uint64_t rank = 0;  // of its source, in the order of listing and then of joining
 
   // What the survey has found.
   std::optional<v1::DeviceSpeed> speed;
-  std::optional<v1::LinkSpeed> link;        // from the coordinator
-  std::map<uint64_t, v1::LinkSpeed> peers;  // by worker id
-  std::string doubted_peer;                 // the address of one that it must be shown to reach
+  std::optional<v1::LinkSpeed> link;           // from the coordinator
+  std::map<std::string, v1::LinkSpeed> peers;  // by address
+  std::string doubted_peer;                    // the address of one that it must be shown to reach
   bool surveyed = false;
   bool doubted() const { return !doubted_peer.empty(); }
-
-  unsigned setbacks = 0;  // epochs that it has ended since one last ran
 
  private:
   void receive(v1::Report& report);
@@ -79,5 +78,6 @@ class RemoteWorker {
 };
 
 using RemoteWorkers = std::vector<std::shared_ptr<RemoteWorker>>;
+using Sessions = std::map<std::string, std::shared_ptr<RemoteWorker>>;  // by address
 
 }  // namespace shoal::cluster

@@ -26,7 +26,8 @@ Roster::Roster(EventLoop& loop, const ClusterOptions& options, RemoteWorker::OnR
   if (options.workers.empty() && options.listen.empty()) fail("the cluster has no workers");
   std::vector<Source*> names;
   for (const std::string& text : options.workers) {
-    Source& source = sources_.emplace_back(Source{.address = parse_address(text)});
+    Source& source =
+        sources_.emplace_back(Source{.rank = ++last_rank_, .address = parse_address(text)});
     if (source.address.is_numeric()) {
       source.dialled = {source.address.text()};
     } else {
@@ -46,7 +47,8 @@ Roster::Roster(EventLoop& loop, const ClusterOptions& options, RemoteWorker::OnR
 }
 
 void Roster::admit(JoinerStream::Ptr stream) {
-  const auto source = sources_.insert(sources_.end(), Source{.joiner = std::move(stream)});
+  const auto source =
+      sources_.insert(sources_.end(), Source{.rank = ++last_rank_, .joiner = std::move(stream)});
   source->joiner->on_end = [this, source](const std::string&) { sources_.erase(source); };
   // One that is in a long step does not repeat its request.
   source->watchdog = std::make_unique<Watchdog>(loop_, kJoinTimeout, [this, source] {
@@ -102,6 +104,7 @@ void Roster::seat_sources() {
       } else {
         dial(seats.emplace_back(), {.address = address});
       }
+      seats.back().worker->rank = source.rank;
     }
   }
   // A worker that no source names any more keeps its seat for as long as its session lasts.
@@ -112,7 +115,10 @@ void Roster::seat_sources() {
 void Roster::dial(Seat& seat, WorkerStatus earlier) {
   auto worker = std::make_shared<RemoteWorker>(loop_, session_, options_.faults, std::move(earlier),
                                                on_report_);
-  if (seat.worker) worker->doubted_peer = seat.worker->doubted_peer;
+  if (seat.worker) {
+    worker->rank = seat.worker->rank;
+    worker->doubted_peer = seat.worker->doubted_peer;
+  }
   seat.worker = std::move(worker);
   seat.next_dial.reset();
 }
@@ -166,15 +172,7 @@ bool Roster::is_alias(const RemoteWorker& worker) const {
 RemoteWorkers Roster::connected() const {
   RemoteWorkers workers;
   for (const Seat& seat : seats_) {
-    if (seat.worker->connected() && !seat.worker->leaving()) workers.push_back(seat.worker);
-  }
-  return workers;
-}
-
-RemoteWorkers Roster::leaving() const {
-  RemoteWorkers workers;
-  for (const Seat& seat : seats_) {
-    if (seat.worker->connected() && seat.worker->leaving()) workers.push_back(seat.worker);
+    if (seat.worker->connected()) workers.push_back(seat.worker);
   }
   return workers;
 }

@@ -21,10 +21,8 @@ class Roster {
   // Call after every event, and by the time that it returns.
   Clock::time_point update();
 
-  // In the order listed, then in the order of joining; without those that are leaving.
+  // In the order listed, then in the order of joining.
   RemoteWorkers connected() const;
-  // Those that are connected, but wait to be released.
-  RemoteWorkers leaving() const;
   // One for each worker, however many addresses it has.
   std::vector<WorkerStatus> statuses() const;
   // Names a worker that is expected but has no session, and says why; empty if all are here.
@@ -37,6 +35,7 @@ class Roster {
  private:
   // An item of --workers, or a worker that has joined.
   struct Source {
+    uint64_t rank = 0;
     Address address;
     std::vector<std::string> dialled;  // what it stands for
     JoinerStream::Ptr joiner;
@@ -62,6 +61,7 @@ class Roster {
   const uint64_t session_;
   std::string listen_address_;
   std::list<Source> sources_;
+  uint64_t last_rank_ = 0;
   std::vector<Seat> seats_;  // in the order of the sources
   std::jthread resolver_;
 };

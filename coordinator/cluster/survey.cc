@@ -23,17 +23,6 @@ LinkStatus link_status(const std::string& peer, const v1::LinkSpeed& link) {
   return {peer, link.round_trip_seconds(), link.bytes_per_second()};
 }
 
-// Zero, for no limit, if any worker's memory was set by hand.
-Machine describe_machine(const std::string& id, const RemoteWorkers& workers) {
-  std::vector<uint64_t> figures;
-  for (const auto& worker : workers) {
-    const v1::Welcome& welcome = worker->welcome();
-    if (welcome.machine_id() == id) figures.push_back(welcome.machine_memory_bytes());
-  }
-  if (id.empty() || figures.size() < 2) return {};
-  return {.id = id, .memory_bytes = std::ranges::min(figures) == 0 ? 0 : std::ranges::max(figures)};
-}
-
 }  // namespace
 
 Clock::time_point Survey::update(const RemoteWorkers& workers) {
@@ -100,7 +89,7 @@ void Survey::start_link(const RemoteWorkers& workers) {
     // The latest to be surveyed are its likeliest neighbours in a plan.
     for (const auto& peer : workers | std::views::reverse) {
       if (worker->peers.size() == kPeersMeasured) break;
-      if (!peer->surveyed || worker->peers.contains(peer->welcome().worker_id())) continue;
+      if (!peer->surveyed || worker->peers.contains(peer->address())) continue;
       return start_peer_link(worker, peer);
     }
     worker->surveyed = true;
@@ -145,7 +134,7 @@ bool Survey::take_link(Task& task, const v1::LinkSpeed& link) {
   if (worker.doubted()) {
     worker.doubted_peer.clear();
   } else {
-    worker.peers[task.peer->welcome().worker_id()] = link;
+    worker.peers[task.peer->address()] = link;
     worker.status.links.push_back(link_status(link.address(), link));
   }
   return true;
@@ -180,29 +169,19 @@ void Survey::receive(RemoteWorker& worker, const v1::Report& report) {
   tasks_.erase(task);
 }
 
-bool all_surveyed(const RemoteWorkers& workers) {
-  return std::ranges::all_of(
-      workers, [](const auto& worker) { return worker->surveyed && !worker->doubted(); });
-}
+bool is_surveyed(const RemoteWorker& worker) { return worker.surveyed && !worker.doubted(); }
 
-std::vector<WorkerDescription> describe(const RemoteWorkers& workers) {
-  std::vector<WorkerDescription> descriptions;
-  for (const auto& worker : workers) {
-    WorkerDescription description{
-        .name = worker->address(),
-        .memory_bytes = worker->welcome().memory_bytes(),
-        .speed = shoal::from_wire(worker->speed.value()),
-        .link = from_wire(worker->link.value()),
-        .machine = describe_machine(worker->welcome().machine_id(), workers),
-        .device = worker->welcome().device()};
-    for (size_t index = 0; index < workers.size(); ++index) {
-      const auto link = worker->peers.find(workers[index]->welcome().worker_id());
-      if (link != worker->peers.end()) description.peers[index] = from_wire(link->second);
-    }
-    descriptions.push_back(std::move(description));
-  }
-  pool_speeds_of_twins(descriptions);
-  return descriptions;
+WorkerProfile profile_of(const RemoteWorker& worker) {
+  const v1::Welcome& welcome = worker.welcome();
+  WorkerProfile profile{.own = {.name = worker.address(),
+                                .memory_bytes = welcome.memory_bytes(),
+                                .speed = shoal::from_wire(worker.speed.value()),
+                                .link = from_wire(worker.link.value()),
+                                .machine = {welcome.machine_id(), welcome.machine_memory_bytes()},
+                                .device = welcome.device()}};
+  if (welcome.has_disk_bytes()) profile.own.disk_bytes = welcome.disk_bytes();
+  for (const auto& [peer, link] : worker.peers) profile.links[peer] = from_wire(link);
+  return profile;
 }
 
 }  // namespace shoal::cluster

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "coordinator/cluster/remote_worker.h"
-#include "coordinator/planner/plan.h"
+#include "coordinator/director/placement.h"
 #include "proto/link_probe.h"
 
 namespace shoal::cluster {
@@ -15,8 +15,8 @@ namespace shoal::cluster {
 // the loop's thread may call.
 class Survey {
  public:
-  // Starts what it can. Call after every event until `all_surveyed`, and by the
-  // time that it returns.
+  // Starts what it can. Call after every event until all are surveyed, and by the time
+  // that it returns.
   Clock::time_point update(const RemoteWorkers& workers);
 
   // The part of `update` that needs no quiet: tries the links that have failed before.
@@ -49,9 +49,9 @@ class Survey {
   std::list<Task> tasks_;
 };
 
-bool all_surveyed(const RemoteWorkers& workers);
+bool is_surveyed(const RemoteWorker& worker);
 
-// What the planner needs to know of surveyed workers.
-std::vector<WorkerDescription> describe(const RemoteWorkers& workers);
+// Of one that is.
+WorkerProfile profile_of(const RemoteWorker& worker);
 
 }  // namespace shoal::cluster

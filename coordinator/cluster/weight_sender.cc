@@ -46,9 +46,9 @@ WeightSource from_message(v1::WeightSource source) {
 }
 
 // One call of Deliver.
-class Transfer {
+class Offering {
  public:
-  Transfer(OpenedModel& model, const WeightSender::Progress& progress, const std::stop_token& stop)
+  Offering(OpenedModel& model, const WeightSender::Progress& progress, const std::stop_token& stop)
       : model_(model), progress_(progress), stop_(stop) {}
 
   Delivery run(const std::shared_ptr<grpc::Channel>& channel, std::span<const TensorSlice> slices,
@@ -171,13 +171,13 @@ WeightSender::~WeightSender() = default;
 Delivery WeightSender::deliver(const std::shared_ptr<grpc::Channel>& channel,
                                std::span<const TensorSlice> slices, const Progress& progress,
                                const std::stop_token& stop) const {
-  return Transfer(*model_, progress, stop).run(channel, slices, /*ahead_of_time=*/false);
+  return Offering(*model_, progress, stop).run(channel, slices, /*ahead_of_time=*/false);
 }
 
 void WeightSender::stage(const std::shared_ptr<grpc::Channel>& channel,
                          std::span<const TensorSlice> slices, const Progress& progress,
                          const std::stop_token& stop) const {
-  Transfer(*model_, progress, stop).run(channel, slices, /*ahead_of_time=*/true);
+  Offering(*model_, progress, stop).run(channel, slices, /*ahead_of_time=*/true);
 }
 
 }  // namespace shoal::cluster

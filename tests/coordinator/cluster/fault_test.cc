@@ -11,6 +11,7 @@ namespace shoal::testing {
 namespace {
 
 using namespace std::chrono_literals;
+using ::testing::AllOf;
 using ::testing::HasSubstr;
 
 std::filesystem::path model() { return test_model("tiny-qwen35moe"); }
@@ -126,23 +127,24 @@ class LessContext : public ::testing::Test {
   const GenerationRequest large_ = request(300, 100);
 };
 
-TEST_F(LessContext, WaitsForTheLostWorkerRatherThanCutAnAnswerShort) {
+TEST_F(LessContext, ServesOthersWhileALongRequestWaitsForTheLostWorker) {
   const Answer expected = ask(rig_.ready(), large_);
   Asking asking(*rig_.cluster, large_, Pace::kSlow);
   asking.wait_for_tokens(2);
   rig_.workers.back().reset();
-  wait_for_detail(*rig_.cluster, "256 tokens is too small for an open request");
+  wait_for_detail(*rig_.cluster, "serving with 256 tokens of context");
+  EXPECT_EQ(ask(*rig_.cluster, request(5, 3)).tokens.size(), 3U);
   rig_.workers.back() = start_worker(options_, rig_.cache);
   EXPECT_EQ(asking.answer().tokens, expected.tokens);
 }
 
-TEST_F(LessContext, IsTakenWhenTheWaitIsOver) {
+TEST_F(LessContext, IsAnErrorWhenTheWaitIsOver) {
   rig_.options.faults.recovery_timeout = 500ms;
   Asking asking(rig_.ready(), large_, Pace::kSlow);
   asking.wait_for_tokens(2);
   rig_.workers.back().reset();
   EXPECT_EQ(ask(*rig_.cluster, request(5, 3)).tokens.size(), 3U);
-  EXPECT_EQ(asking.answer().finish, FinishReason::kLength);
+  EXPECT_THAT(asking.answer().error, HasSubstr("waiting for worker " + options_.listen));
   EXPECT_EQ(rig_.cluster->status().context_tokens, 256U);
 }
 
@@ -193,7 +195,7 @@ TEST(BrokenLink, IsNotHeldAgainstAWorkerWhosePeerHasDied) {
   Rig rig(model(), 1);
   rig.options.workers.insert(rig.options.workers.begin(), peer.address());
   rig.options.plan.split = Split::kAuto;
-  rig.options.gather_time = 0s;
+  rig.options.faults.gather_time = 0s;
   rig.options.faults.backoff = 1h;
   EXPECT_EQ(ask(rig.ready(), request(5, 3)).tokens.size(), 3U);
 }
@@ -214,22 +216,19 @@ TEST(BrokenLink, ThatKeepsBreakingIsAnErrorAndNotRetriedForEver) {
 }
 
 TEST(Recovery, ThatKeepsFailingDoesNotHoldRequestsForEver) {
-  const FakeWorker crashing([](const v1::Command& command, v1::Report& report) {
-    if (command.has_measure_link()) {
-      report.mutable_link()->set_address(command.measure_link().address());
-      report.mutable_link()->set_bytes_per_second(1e9);
-    }
-    return !command.has_load();
+  std::atomic<bool> crashes = false;
+  const FakeWorker worker([&](const v1::Command& command, v1::Report& report) {
+    answer_with_token(7, command, report);
+    return !crashes || !(command.has_load() || command.has_step());
   });
-  Rig rig(model(), 1);
-  rig.options.listen = "127.0.0.1:0";
+  Rig rig(model());
+  rig.options.workers = {worker.address()};
   rig.options.faults.recovery_timeout = 500ms;
-  const auto door = start_worker(
-      {.join = rig.ready().listen_address(), .advertise = crashing.address()}, rig.cache);
-  wait_until([&] { return rig.cluster->status().recovering; });
-  rig.workers[0].reset();
-  wait_until([&] { return !rig.cluster->status().ready; });
-  EXPECT_THAT(ask(*rig.cluster, request(5, 3)).error, HasSubstr(crashing.address()));
+  rig.options.faults.backoff = 0s;
+  rig.ready();
+  crashes = true;
+  EXPECT_THAT(ask(*rig.cluster, request(5, 3)).error,
+              AllOf(HasSubstr("the cluster cannot serve"), HasSubstr(worker.address())));
 }
 
 // It is lost under a request, and again at the end of a load that outlasts the recovery timeout.
@@ -247,8 +246,10 @@ TEST(Recovery, WaitsAgainAfterASecondLoss) {
   });
   Rig rig(model());
   rig.options.workers = {worker.address()};
-  rig.options.faults = {
-      .heartbeat_timeout = 1min, .grace_period = 0s, .recovery_timeout = kTimeout};
+  rig.options.faults = {.heartbeat_timeout = 1min,
+                        .grace_period = 0s,
+                        .recovery_timeout = kTimeout,
+                        .backoff = 100ms};
   const Answer answer = ask(rig.ready(), request(5, 1));
   EXPECT_EQ(answer.error, "");
   EXPECT_EQ(answer.tokens, std::vector<Token>{7});
@@ -261,6 +262,7 @@ TEST(Recovery, FailsARequestThatKeepsCrashingItsWorkerAndServesTheNext) {
   });
   Rig rig(model());
   rig.options.workers = {worker.address()};
+  rig.options.faults.backoff = 100ms;
   EXPECT_THAT(
       ask(rig.ready(), request(13, 1)).error,
       HasSubstr("4 times in a row while computing this request: worker " + worker.address()));

@@ -19,7 +19,7 @@ TEST(Membership, AnExplicitSplitWaitsForAWorkerThatStartsLate) {
   Rig rig(model(), 2);
   const std::string late = rig.options.workers[1];
   rig.workers[1].reset();
-  rig.options.gather_time = 0s;
+  rig.options.faults.gather_time = 0s;
   Asking early(rig.start(), request(5, 3));
   wait_for_detail(*rig.cluster, "waiting for worker " + late + " (Connection refused)");
   EXPECT_FALSE(rig.cluster->wait_until_ready(200ms));
@@ -33,7 +33,7 @@ TEST(Membership, AnAutomaticSplitStartsWithoutAnAbsentWorker) {
   Rig rig(model(), 2);
   rig.workers[0].reset();
   rig.options.plan.split = Split::kAuto;
-  rig.options.gather_time = 50ms;
+  rig.options.faults.gather_time = 50ms;
   EXPECT_EQ(ask(rig.ready(), request(5, 3)).tokens.size(), 3U);
   EXPECT_EQ(rig.cluster->status().workers[0].state, WorkerState::kConnecting);
 }
@@ -100,21 +100,19 @@ TEST(Membership, AWildcardStandsForTheAddressThatTheJoinCameFrom) {
   EXPECT_EQ(rig.cluster->status().workers.at(0).address, address);
 }
 
-TEST(Membership, AWorkerThatCouldNotTakeItsShareForcesNoNewPlanUntilItRestarts) {
+TEST(Membership, AWorkerWithNoRoomForAShareForcesNoNewPlan) {
   const TempDir empty;
   Rig rig(model(), 1);
   rig.options.listen = "127.0.0.1:0";
-  rig.options.faults.backoff = 500ms;
   const std::string door = rig.ready().listen_address();
   rig.add_worker({.model_dir = empty.path(), .cache_size = 1000, .join = door});
-  ClusterStatus status;
   wait_until([&] {
-    status = rig.cluster->status();
-    return status.ready && status.epoch > 1 && status.workers.at(1).state == WorkerState::kSpare;
+    const std::vector<WorkerStatus> workers = rig.cluster->status().workers;
+    return workers.size() == 2 && workers[1].state == WorkerState::kSpare;
   });
   // No step runs until it has been measured and considered.
   EXPECT_EQ(ask(*rig.cluster, request(5, 3)).tokens.size(), 3U);
-  EXPECT_EQ(rig.cluster->status().epoch, status.epoch);
+  EXPECT_EQ(rig.cluster->status().epoch, 1U);
 
   rig.workers[1].reset();
   rig.add_worker({.join = door});

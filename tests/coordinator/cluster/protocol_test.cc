@@ -72,19 +72,20 @@ v1::Step step_of(uint64_t number) {
 class Driver {
  public:
   Driver(size_t count, const std::vector<Cut>& cuts) : rig(test_model("tiny-qwen35moe"), count) {
+    auto placement = std::make_shared<Placement>(Placement{.plan = plan_of(count, cuts)});
     for (const std::string& address : rig.options.workers) {
-      workers_.push_back(std::make_shared<cluster::RemoteWorker>(
+      placement->workers.push_back({.name = address});
+      workers_[address] = std::make_shared<cluster::RemoteWorker>(
           loop, kSession, rig.options.faults, WorkerStatus{.address = address},
           [this](cluster::RemoteWorker& worker, v1::Report& report) {
             if (!deployment_->running()) return deployment_->receive(worker, report);
             reports_.push_back(report);
-          }));
+          });
     }
-    deployment_.emplace(
-        cluster::Deployment::Context{loop, rig.options.security, layout_, sender_, picks_}, kEpoch,
-        std::make_shared<Placement>(Placement{.plan = plan_of(count, cuts)}), workers_);
-    run_until([&] { return deployment_->running() || deployment_->trouble(); });
-    if (deployment_->trouble()) fail(deployment_->trouble()->cause);
+    deployment_.emplace(cluster::Transfer::Context{loop, rig.options.security, layout_, sender_},
+                        picks_, director::Attempt{kEpoch, placement}, workers_);
+    run_until([&] { return deployment_->running() || deployment_->setback(); });
+    if (deployment_->setback()) fail(deployment_->setback()->cause);
   }
 
   void run_until(const std::function<bool()>& condition) {
@@ -95,7 +96,7 @@ class Driver {
     }
   }
 
-  void send(const v1::Command& command) { workers_[0]->send(command); }
+  void send(const v1::Command& command) { workers_.at(rig.options.workers[0])->send(command); }
 
   void send(const v1::Step& step, uint64_t epoch = kEpoch) {
     v1::Command command;
@@ -124,7 +125,7 @@ class Driver {
   const ModelLayout layout_ = read_layout(rig.file);
   const cluster::WeightSender sender_{rig.file, rig.cache.path()};
   ExpertPicks picks_;
-  cluster::RemoteWorkers workers_;
+  cluster::Sessions workers_;
   std::optional<cluster::Deployment> deployment_;
   std::deque<v1::Report> reports_;
 };

@@ -1,0 +1,151 @@
+#include "coordinator/director/chooser.h"
+
+#include <spdlog/fmt/fmt.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/base/error.h"
+
+namespace shoal::director {
+namespace {
+
+// A change costs a load and a replay, and smaller gains are within the noise of a measurement.
+constexpr double kClearGain = 1.1;
+constexpr double kClearGrowthOfContext = 1.25;
+
+std::vector<WorkerDescription> describe_now(std::span<const Candidate> candidates) {
+  std::vector<WorkerDescription> workers = describe_as_usual(candidates);
+  for (size_t index = 0; index < workers.size(); ++index) {
+    for (const auto rate : kPlannedRates) workers[index].speed.*rate /= candidates[index].slowdown;
+  }
+  return workers;
+}
+
+// What was asked for, and then with less and less of it insisted on.
+std::vector<PlanOptions> concessions(PlanOptions options) {
+  std::vector<PlanOptions> all = {options};
+  if (options.split != Split::kAuto) {
+    // Whoever asks for layers may want the very bits of one worker.
+    options.layers_only = std::exchange(options.split, Split::kAuto) == Split::kLayers;
+    all.push_back(options);
+  }
+  if (options.context_tokens != 0) {
+    options.most_context = std::exchange(options.context_tokens, 0);
+    all.push_back(options);
+  }
+  if (options.slots != 0 || options.step_tokens != 0) {
+    options.slots = options.step_tokens = 0;
+    all.push_back(options);
+  }
+  return all;
+}
+
+bool gives_same_work(const Placement& one, const Placement& other) {
+  // If these keep their shares, nothing is left for any other.
+  return one.plan.pipeline.capacity == other.plan.pipeline.capacity &&
+         std::ranges::all_of(one.addresses(), [&](const std::string& address) {
+           return one.share_of(address) == other.share_of(address);
+         });
+}
+
+double seconds_of(const Choice& choice) { return choice.best->placement->plan.prediction.seconds; }
+
+}  // namespace
+
+std::vector<WorkerDescription> describe_as_usual(std::span<const Candidate> candidates) {
+  std::vector<WorkerProfile> profiles;
+  for (const Candidate& candidate : candidates) profiles.push_back(candidate.profile);
+  return describe(profiles);
+}
+
+Choice Chooser::choose(std::span<const Candidate> candidates, uint32_t longest_sequence,
+                       bool may_shrink) const {
+  std::vector<Candidate> trusted(candidates.begin(), candidates.end());
+  std::erase_if(trusted, [](const Candidate& each) { return each.distrusted; });
+  std::vector<Candidate> quick = trusted;
+  std::erase_if(quick, [](const Candidate& each) { return each.slowdown > 1; });
+
+  Choice choice = fit(quick, longest_sequence, may_shrink);
+  const auto widen_if_too_small = [&](Choice wider) {
+    const uint32_t context = choice.context();
+    if (context > longest_sequence || (choice.best && wider.context() <= context)) return;
+    wider.put_off_context = std::max(choice.put_off_context, context);
+    choice = std::move(wider);
+  };
+  if (trusted.size() > quick.size()) {
+    Choice with_slow = fit(trusted, longest_sequence, may_shrink);
+    if (choice.best && with_slow.best && seconds_of(with_slow) < kClearGain * seconds_of(choice)) {
+      choice = std::move(with_slow);
+    } else {
+      widen_if_too_small(std::move(with_slow));
+    }
+  }
+  if (candidates.size() > trusted.size()) {
+    widen_if_too_small(fit(candidates, longest_sequence, may_shrink));
+  }
+  return choice;
+}
+
+Choice Chooser::fit(std::span<const Candidate> candidates, uint32_t longest_sequence,
+                    bool may_shrink) const {
+  Choice choice;
+  if (candidates.empty()) return choice;
+  const std::vector<WorkerDescription> workers = describe_now(candidates);
+  for (bool as_asked = true; PlanOptions & options : concessions(options_)) {
+    options.longest_sequence = longest_sequence;
+    try {
+      auto placement =
+          std::make_shared<Placement>(Placement{workers, make_plan(layout_, workers, options)});
+      return {.best = Proposal{std::move(placement), as_asked,
+                               std::ranges::any_of(candidates, &Candidate::limited)}};
+    } catch (const Error& error) {
+      choice.misfit = error.what();
+    }
+    if (!may_shrink) break;
+    as_asked = false;
+  }
+  return choice;
+}
+
+Verdict Chooser::compare(const Proposal& present, const Proposal& next,
+                         std::span<const Candidate> candidates, uint32_t wanted_context) const {
+  const Placement& before = *present.placement;
+  const Placement& after = *next.placement;
+  if (gives_same_work(before, after)) return {};
+  if (next.as_asked && !present.as_asked && after.context() >= before.context())
+    return {true, "there is room again for what was asked"};
+  if (after.context() > before.context() &&
+      (before.context() < wanted_context ||
+       after.context() >= kClearGrowthOfContext * before.context())) {
+    return {true, concat("the context grows from ", before.context(), " to ", after.context())};
+  }
+  for (const std::string& address : after.addresses()) {
+    if (options_.split == Split::kAuto || !next.as_asked || before.uses(address)) continue;
+    return {true, concat("--split ", split_name(options_.split), " uses worker ", address, " too")};
+  }
+
+  const Prediction now =
+      predict(layout_, before.workers_as_in(describe_now(candidates)), before.plan, {});
+  const Prediction& then = after.plan.prediction;
+  const double prefill = then.prefill_tokens_per_second / now.prefill_tokens_per_second;
+  const double decode = then.decode_tokens_per_second / now.decode_tokens_per_second;
+  const bool clear = then.seconds < now.seconds && std::max(prefill, decode) >= kClearGain;
+  return {
+      clear,
+      fmt::format(
+          "the new one should read prompts {:.2f} times as fast, and answer {:.2f} times as fast",
+          prefill, decode)};
+}
+
+bool Chooser::is_possible(const Placement& placement, std::span<const Candidate> candidates) {
+  const auto is_at_hand = [&](const std::string& address) {
+    return std::ranges::any_of(candidates, [&](const Candidate& candidate) {
+      return candidate.profile.own.name == address && !candidate.distrusted;
+    });
+  };
+  return std::ranges::all_of(placement.addresses(), is_at_hand) &&
+         has_room_for(placement.plan, placement.workers_as_in(describe_as_usual(candidates)));
+}
+
+}  // namespace shoal::director

@@ -1,0 +1,65 @@
+#include "coordinator/director/crew.h"
+
+#include <algorithm>
+
+namespace shoal::director {
+namespace {
+
+auto* find_present(auto& seats, const std::string& address) {
+  const auto seat = seats.find(address);
+  const bool here = seat != seats.end() && seat->second.member.state() != Member::State::kAway;
+  return here ? &seat->second.member : nullptr;
+}
+
+}  // namespace
+
+void Crew::connect(Time now, const std::string& address, uint64_t rank, uint64_t process) {
+  std::erase_if(seats_, [&](const auto& entry) { return entry.second.member.is_forgotten(now); });
+  Seat& seat = seats_.try_emplace(address, Seat{.member = Member(faults_)}).first->second;
+  seat.rank = rank;
+  seat.member.connect(now, process);
+}
+
+Member* Crew::find(const std::string& address) { return find_present(seats_, address); }
+
+const Member* Crew::find(const std::string& address) const { return find_present(seats_, address); }
+
+std::vector<std::string> Crew::all(Member::State state) const {
+  std::vector<std::string> addresses;
+  for (const auto& [address, seat] : seats_) {
+    if (seat.member.state() == state) addresses.push_back(address);
+  }
+  return addresses;
+}
+
+bool Crew::any(Member::State state) const {
+  return std::ranges::any_of(
+      seats_, [&](const auto& entry) { return entry.second.member.state() == state; });
+}
+
+bool Crew::any(bool (Member::*test)() const) const {
+  return std::ranges::any_of(seats_, [&](const auto& entry) {
+    const Member& member = entry.second.member;
+    return member.state() != Member::State::kAway && (member.*test)();
+  });
+}
+
+std::vector<Candidate> Crew::candidates(bool limits) const {
+  std::vector<std::string> addresses = all(Member::State::kAvailable);
+  std::ranges::stable_sort(addresses, {},
+                           [&](const std::string& address) { return seats_.at(address).rank; });
+  std::vector<Candidate> candidates;
+  for (const std::string& address : addresses)
+    candidates.push_back(find(address)->as_candidate(limits));
+  return candidates;
+}
+
+void Crew::forget_limits() {
+  for (auto& [address, seat] : seats_) seat.member.forget_limits();
+}
+
+void Crew::forgive(Time now) {
+  for (auto& [address, seat] : seats_) seat.member.forgive(now);
+}
+
+}  // namespace shoal::director

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "coordinator/director/member.h"
+
+namespace shoal::director {
+
+// Every worker that the director knows of. The options must outlive it.
+class Crew {
+ public:
+  explicit Crew(const FaultOptions& faults) : faults_(faults) {}
+
+  // Workers are offered to the planner by rank, and then by address.
+  void connect(Time now, const std::string& address, uint64_t rank, uint64_t process);
+  // Null if it has no session.
+  Member* find(const std::string& address);
+  const Member* find(const std::string& address) const;
+
+  // The addresses of those in a state.
+  std::vector<std::string> all(Member::State state) const;
+  bool any(Member::State state) const;
+  // Of those that have a session.
+  bool any(bool (Member::*test)() const) const;
+  // Those that are available, as `Member::as_candidate` gives them.
+  std::vector<Candidate> candidates(bool limits = true) const;
+
+  void forgive(Time now);
+  void forget_limits();
+
+ private:
+  struct Seat {
+    uint64_t rank = 0;
+    Member member;
+  };
+
+  const FaultOptions& faults_;
+  std::map<std::string, Seat> seats_;
+};
+
+}  // namespace shoal::director

@@ -1,0 +1,282 @@
+// The director's rules one by one, at the default timeouts.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "tests/coordinator/director/world.h"
+#include "tests/coordinator/planner/shapes.h"
+
+namespace shoal::testing {
+namespace {
+
+using director::Member;
+using director::Setback;
+using ::testing::HasSubstr;
+
+const ModelLayout& model() { return small_model(/*experts=*/false); }
+
+Box box_for(uint32_t context) { return {.memory = memory_for(model(), context)}; }
+
+Box half_box() { return {.memory = memory_for(model(), 1024) / 10 * 7}; }
+
+// A world whose first plan runs. The time is then 100.
+struct Serving : World {
+  explicit Serving(std::vector<Box> machines, PlanOptions plan = small_plan())
+      : World(model(), std::move(machines), std::move(plan)) {
+    run_until(100);
+    EXPECT_TRUE(outlook().ready) << outlook().detail;
+  }
+
+  director::Outlook outlook() const { return director().outlook(); }
+  uint32_t context() const { return director().served().placement->context(); }
+  const Member& member(size_t box) const { return *director().crew().find(address_of(box)); }
+
+  void expect_whole_answers() {
+    finish_requests();
+    for (const Outcome& outcome : outcomes) {
+      EXPECT_EQ(outcome.error, "");
+      EXPECT_EQ(outcome.answer, expected_answer(outcome.request, 1024));
+    }
+  }
+
+  // It lives for `life` seconds at a time.
+  void flap(size_t box, double life, double until) {
+    for (double time = now + life; time < until; time += life + 1) {
+      at(time, [this, box] { kill(box); });
+      at(time + 1, [this, box] { revive(box); });
+    }
+  }
+};
+
+TEST(Waiting, LastsThroughARebootAndALoadThatIsLongerThanTheTimeout) {
+  Serving world({half_box(), half_box()});
+  world.submit(request_of(20, 100));
+  world.run_until(110);
+  world.kill(1);
+  world.run_until(700);
+  EXPECT_FALSE(world.outlook().ready);
+  world.submit(request_of(20, 5));
+  world.load_seconds = 1000;
+  world.revive(1);
+  world.run_until(1500);
+  world.kill(0);
+  world.run_until(1505);
+  world.revive(0);
+  world.expect_whole_answers();
+}
+
+TEST(Waiting, EndsAfterTenMinutesWithAnErrorThatNamesTheWorker) {
+  Serving world({half_box(), half_box()});
+  world.kill(1);
+  world.submit(request_of(20, 5));
+  world.finish_requests();
+  EXPECT_NEAR(world.outcomes[0].end, 700, 1);
+  EXPECT_THAT(world.outcomes[0].error, HasSubstr("waiting for worker box 1"));
+  EXPECT_FALSE(world.outlook().accepting);
+
+  world.revive(1);
+  world.run_until(world.now + 30);
+  EXPECT_TRUE(world.outlook().ready);
+}
+
+TEST(Waiting, ForANeededWorkerThatFlapsForEverEndsInAnErrorThatBlamesNoRequest) {
+  for (const double life : {4.0, 20.0, 45.0}) {
+    Serving world({half_box(), half_box()});
+    world.submit(request_of(1000, 5));
+    world.flap(1, life, 10000);
+    world.finish_requests();
+    EXPECT_LT(world.outcomes[0].end, 1200) << life;
+    EXPECT_THAT(world.outcomes[0].error, HasSubstr("the cluster cannot serve")) << life;
+  }
+}
+
+TEST(Context, ShrinksToWhatFitsForShortRequestsWhileALongOneWaits) {
+  for (const uint32_t asked : {0U, 1024U}) {
+    Serving world({box_for(256), box_for(256)}, small_plan(asked));
+    world.submit(request_of(200, 200));
+    world.kill(1);
+    world.submit(request_of(20, 20));
+    world.run_until(400);
+    EXPECT_EQ(world.context(), 256);
+    EXPECT_THAT(world.outlook().detail, HasSubstr("256 tokens of context, of 1024"));
+    EXPECT_EQ(world.outcomes[0].answer.size(), 56);
+    EXPECT_FALSE(world.outcomes[0].finish);
+    EXPECT_TRUE(world.outcomes[1].finish);
+
+    world.revive(1);
+    world.expect_whole_answers();
+    EXPECT_EQ(world.context(), 1024);
+    EXPECT_EQ(world.outlook().detail, "");
+  }
+}
+
+TEST(Context, ThatNeverReturnsIsAnErrorAndThenLimitsPrompts) {
+  Serving world({box_for(256), box_for(256)});
+  world.kill(1);
+  world.submit(request_of(200, 200));
+  world.run_until(600);
+  EXPECT_EQ(world.outlook().accepted_context, 1024);
+  world.finish_requests();
+  EXPECT_EQ(world.outlook().accepted_context, 256);
+  world.submit(request_of(250, 20));
+  world.finish_requests();
+  for (const Outcome& outcome : world.outcomes) {
+    EXPECT_EQ(outcome.finish, FinishReason::kFailed);
+    EXPECT_THAT(outcome.error, HasSubstr("waiting for worker box 1"));
+  }
+}
+
+TEST(Disk, IsPlannedForOnceKnownAndBarsNoWorker) {
+  for (const bool told : {true, false}) {
+    const Box box{.disk = file_bytes(model()) / 10 * 6, .tells_disk = told};
+    Serving world({box, box});
+    world.submit(request_of(20, 100));
+    world.kill(1);
+    world.run_until(110);
+    EXPECT_THAT(world.outlook().detail, HasSubstr("does not fit on the workers' disks"));
+    world.revive(1);
+    world.run_until(126);
+    EXPECT_TRUE(world.outlook().ready);
+    EXPECT_EQ(world.setbacks[Setback::Kind::kNoRoom], told ? 0 : 1);
+    world.expect_whole_answers();
+  }
+}
+
+TEST(Change, GivesUpNoPlanForOneThatCannotBeDelivered) {
+  Serving world({Box(), {.up = false}});
+  world.model_changed = true;
+  world.submit(request_of(20, 500));
+  world.revive(1);
+  world.expect_whole_answers();
+  EXPECT_EQ(world.epochs_run, 1);
+
+  world.model_changed = false;
+  world.run_until(world.now + 60);
+  EXPECT_TRUE(world.uses(1));
+}
+
+TEST(Change, IsMadeOnlyForAClearGain) {
+  for (const double speed : {0.15, 1.0}) {
+    Serving world({Box(), {.speed = speed, .up = false}});
+    world.revive(1);
+    world.run_until(200);
+    EXPECT_EQ(world.epochs_run, speed == 1 ? 2 : 1);
+  }
+}
+
+TEST(Change, GivesATwinAnEqualShareWhateverItWasMeasuredAt) {
+  const Box busy{.misreading = 0.1, .machine = "one"};
+  Serving world({busy, busy, {.machine = "one", .up = false}});
+  world.revive(2);
+  world.run_until(200);
+  for (const Footprint& share : world.director().served().placement->plan.footprints) {
+    EXPECT_LT(share.weights, file_bytes(model()) * 6 / 10);
+  }
+}
+
+TEST(Change, KeepsTheSharesWhenAWorkerReturnsWithinItsGrace) {
+  World world(model(), {Box(), Box()}, small_plan(0, Split::kLayers),
+              {.grace_period = std::chrono::seconds(10)});
+  world.run_until(100);
+  const auto before = world.director().served().placement;
+  world.kill(1);
+  world.boxes[1].misreading = 0.75;
+  world.revive(1);
+  world.run_until(200);
+  EXPECT_EQ(world.epochs_run, 2);
+  EXPECT_EQ(world.director().served().placement, before);
+}
+
+TEST(Probation, DoublesWithEachFaultAndIsForgottenAfterGoodService) {
+  Serving world({Box(), Box()});
+  const auto wait_after_a_fault = [&] {
+    world.kill(1);
+    world.run_until(world.now + 1);
+    world.revive(1);
+    const double start = world.now;
+    do {
+      world.run_until(world.now + 1);
+    } while (world.member(1).state() == Member::State::kOnProbation);
+    const double waited = world.now - start - 1;
+    world.run_until(world.now + 60);
+    EXPECT_TRUE(world.uses(1));
+    return waited;
+  };
+  for (const double expected : {0, 30, 60, 120}) EXPECT_EQ(wait_after_a_fault(), expected);
+  world.run_until(world.now + 600);
+  EXPECT_EQ(wait_after_a_fault(), 0);
+}
+
+TEST(Probation, LetsTheOthersFinishALongPrompt) {
+  for (const double life : {4.0, 20.0, 45.0}) {
+    Serving world({Box(), Box()});
+    world.load_seconds = 0;
+    world.submit(request_of(1000, 5));
+    world.flap(1, life, 10000);
+    world.expect_whole_answers();
+  }
+}
+
+TEST(Probation, IsLiftedWhenARequestProvesToBeTheCause) {
+  Serving world({half_box(), half_box()});
+  world.step_kills = [](const Step& step) {
+    return std::ranges::any_of(step.samples, [](const SampleRequest& sample) {
+      return sample.params.seed == 13 && sample.position == 25;
+    });
+  };
+  world.submit(request_of(20, 20, 13));
+  world.submit(request_of(20, 100));
+  world.finish_requests();
+  EXPECT_THAT(world.outcomes[0].error, HasSubstr("while computing this request"));
+  EXPECT_EQ(world.outcomes[1].answer.size(), 100);
+  EXPECT_FALSE(world.member(0).is_flapping() || world.member(1).is_flapping());
+}
+
+TEST(Slowness, IsPlannedAroundUntilItPasses) {
+  for (const Split split : {Split::kAuto, Split::kLayers}) {
+    Serving world({Box(), Box()}, small_plan(0, split));
+    world.boxes[1].slowdown = 40;
+    world.submit(request_of(5, 100));
+    world.expect_whole_answers();
+    world.run_until(world.now + 1000);
+    EXPECT_NEAR(world.member(1).slowdown(), 40, 1);
+    EXPECT_FALSE(world.uses(1));
+    EXPECT_EQ(world.epochs_run, 2);
+
+    world.boxes[1].slowdown = 1;
+    world.run_until(world.now + 60);
+    EXPECT_TRUE(world.uses(1));
+  }
+}
+
+TEST(Slowness, OfANeededWorkerIsShownUntilItsStepsAreQuickAgain) {
+  Serving world({half_box(), half_box()});
+  for (const double slowdown : {40, 1}) {
+    world.boxes[1].slowdown = slowdown;
+    world.submit(request_of(5, 100));
+    world.expect_whole_answers();
+    EXPECT_NEAR(world.member(1).slowdown(), slowdown, 1);
+    EXPECT_TRUE(world.uses(1));
+  }
+}
+
+TEST(Slowness, IsNotSeenInOneStallNorInAForecastThatIsWrongForAll) {
+  Serving world({Box(), Box()});
+  world.submit(request_of(5, 300));
+  world.run_until(110);
+  world.boxes[1].slowdown = 1000;
+  world.run_until(111);
+  world.boxes[1].slowdown = 1;
+  world.expect_whole_answers();
+
+  world.boxes[0].slowdown = world.boxes[1].slowdown = 6;
+  world.submit(request_of(5, 300));
+  world.expect_whole_answers();
+  EXPECT_EQ(world.member(0).slowdown(), 1);
+  EXPECT_EQ(world.member(1).slowdown(), 1);
+  EXPECT_EQ(world.epochs_run, 1);
+}
+
+}  // namespace
+}  // namespace shoal::testing
