@@ -25,10 +25,31 @@ def scratch_shoal():
                 process.stop(signal.SIGKILL)
 
 
+@contextmanager
+def throttled(process, fraction, period=0.2):
+    """Lets it run for only that part of the time."""
+    done = threading.Event()
+
+    def throttle():
+        while not done.wait(period * fraction):
+            process.popen.send_signal(signal.SIGSTOP)
+            done.wait(period * (1 - fraction))
+            process.popen.send_signal(signal.SIGCONT)
+
+    thread = threading.Thread(target=throttle)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
 class Stream:
     """A streamed completion, read on a thread of its own. The client leaves after `most` pieces."""
 
-    def __init__(self, server, request, most=None):
+    def __init__(self, server, request, most=None, patience=PATIENCE):
+        self._patience = patience
         self.pieces = []
         self.times = []  # of each piece
         self.finish_reason = self.error = None
@@ -40,7 +61,7 @@ class Stream:
     def _read(self, server, request, most):
         body = json.dumps({**request, "ignore_eos": True, "stream": True})
         try:
-            with closing(server.connect()) as connection:
+            with closing(server.connect(self._patience)) as connection:
                 connection.request("POST", "/v1/completions", body)
                 with connection.getresponse() as response:
                     assert response.status == 200, response.read()
@@ -62,7 +83,7 @@ class Stream:
                 self.pieces.append(choice["text"])
 
     def wait(self):
-        self._thread.join(PATIENCE)
+        self._thread.join(self._patience)
         assert not self._thread.is_alive(), "the stream hangs"
         return self
 
@@ -75,9 +96,10 @@ class Stream:
 class Fleet:
     """A server whose workers can be killed or frozen, and brought back at the same address."""
 
-    def __init__(self, shoal, count, *flags):
+    def __init__(self, shoal, count, *flags, worker_flags=lambda index: ()):
         self.shoal = shoal
-        self.workers = [shoal.worker() for _ in range(count)]
+        self.worker_flags = worker_flags
+        self.workers = [shoal.worker(*worker_flags(index)) for index in range(count)]
         self.addresses = [worker.address for worker in self.workers]
         self.server = shoal.serve(*flags, "--workers", ",".join(self.addresses))
 
@@ -93,7 +115,8 @@ class Fleet:
         if self.workers[index].popen.poll() is None:
             self.signal(index, signal.SIGCONT)
         else:
-            self.workers[index] = self.shoal.worker("--listen", self.addresses[index])
+            flags = ("--listen", self.addresses[index], *self.worker_flags(index))
+            self.workers[index] = self.shoal.worker(*flags)
 
     def is_whole(self):
         return set(self.states()) == {"ready"}

@@ -136,8 +136,8 @@ class Server(Process):
     def wait_until_ready(self, timeout: float = PATIENCE) -> None:
         self.wait_for_log(r"is ready; try:", timeout)
 
-    def connect(self) -> http.client.HTTPConnection:
-        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+    def connect(self, timeout: float = PATIENCE) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=timeout)
 
     def request(self, method: str, path: str, body: Any = None, headers: Env = None) -> Response:
         """`body` is sent as JSON, unless it is bytes."""

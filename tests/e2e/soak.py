@@ -1,19 +1,22 @@
-"""Ten minutes of 32 clients, some of whom leave early, while a worker is killed every 30 s.
+"""Ten minutes of 32 clients, some of whom leave early, with a fault every 30 s.
 
 python -m tests.e2e.soak [--minutes 10]
 
-The clients come in waves. Every answer must equal an undisturbed server's, and the memory and
-descriptors of the coordinator, and of the one worker that is never killed, must stay level.
+The clients come in waves. In turn, a worker is killed; two reboot, without which the model does not
+fit; and one flaps. Every answer must equal an undisturbed server's, and the memory and descriptors
+of the coordinator, and of the one worker that is never killed, must stay level.
 """
 
 import argparse
 import itertools
+import json
 import random
 import signal
 import statistics
 import sys
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.models import model_path
@@ -24,6 +27,8 @@ from .harness import wait_for
 CLIENTS = 32
 LEAVERS = 0.15
 SPARED = 1
+VICTIMS = (0, 2)
+BACKOFF = 0.5
 MORE_MEMORY = 1.10
 
 
@@ -44,7 +49,13 @@ class Soak:
         requests = [random_request(self.dice) for _ in range(2 * CLIENTS)]
         self.cases = [(request, Stream(undisturbed, request).text()) for request in requests]
         undisturbed.stop()
-        self.fleet = Fleet(shoal, 3, *model, "--split", "layers", "--heartbeat-timeout", 5)
+        whole = json.loads(shoal.run("plan", *model, "--json").stdout)["workers"][0][
+            "planned_bytes"
+        ]
+        # Any two workers hold the model, and none alone holds even its weights.
+        memory = whole["scratch"] + whole["weights"] * 9 // 10
+        flags = ("--split", "layers", "--heartbeat-timeout", 5, "--fault-backoff", BACKOFF)
+        self.fleet = Fleet(shoal, 3, *model, *flags, worker_flags=lambda _: ("--memory", memory))
         self.counts = Counter()
 
     def ask(self, clients):
@@ -63,19 +74,50 @@ class Soak:
     def wave(self):
         self.check(self.ask(CLIENTS))
 
-    def wave_with_a_kill(self):
-        """Some clients come just after it. Every other time, the worker outstays its grace."""
-        victim = self.dice.choice([index for index in range(3) if index != SPARED])
+    def wave_with_a_fault(self):
+        """Some clients come in the middle of it."""
+        faults = (self.kill, self.reboot, self.kill, self.flap)
+        fault = faults[self.counts["faults"] % len(faults)]
         asked = self.ask(CLIENTS - 8)
         time.sleep(self.dice.uniform(0.02, 0.1))
-        self.counts["requests open at a kill"] += self.fleet.server.live_requests()
-        self.fleet.signal(victim, signal.SIGKILL)
-        self.counts["kills"] += 1
-        asked += self.ask(8)
-        time.sleep(2 * (self.counts["kills"] % 2))
-        self.fleet.revive(victim)
+        self.counts["requests open at a fault"] += self.fleet.server.live_requests()
+        self.counts.update(["faults", f"{fault.__name__}s"])
+        with fault():
+            asked += self.ask(8)
         self.check(asked)
         self.fleet.wait_until_whole()
+
+    @contextmanager
+    def kill(self):
+        """Every other time, the worker outstays its grace."""
+        victim = self.dice.choice(VICTIMS)
+        self.fleet.signal(victim, signal.SIGKILL)
+        yield
+        time.sleep(2 * (self.counts["kills"] % 2))
+        self.fleet.revive(victim)
+
+    @contextmanager
+    def reboot(self):
+        """One is shut down, and the other loses its power."""
+        orderly, sudden = self.dice.sample(VICTIMS, 2)
+        self.fleet.signal(sudden, signal.SIGKILL)
+        self.fleet.workers[orderly].stop()
+        wait_for(lambda: self.fleet.server.get("/health").status == 503, "no plan to fit")
+        yield
+        for victim in VICTIMS:
+            time.sleep(self.dice.uniform(2, 6))
+            self.fleet.revive(victim)
+
+    @contextmanager
+    def flap(self):
+        victim = self.dice.choice(VICTIMS)
+        self.fleet.signal(victim, signal.SIGKILL)
+        yield
+        for _ in range(5):
+            self.fleet.revive(victim)
+            time.sleep(self.dice.uniform(0.2, 2))
+            self.fleet.signal(victim, signal.SIGKILL)
+        self.fleet.revive(victim)
 
     def levels(self):
         """The resident KiB and the descriptors of the processes that last, at rest."""
@@ -91,16 +133,16 @@ class Soak:
             found[f"{name} descriptors"] = len(list((folder / "fd").iterdir()))
         return found
 
-    def run(self, seconds, kill_every, wave_every):
-        """The levels after each kill."""
+    def run(self, seconds, fault_every, wave_every):
+        """The levels after each fault."""
         began, history = time.monotonic(), []
         for number in itertools.count(1):
             if (now := time.monotonic() - began) >= seconds:
                 return history
-            if now < (self.counts["kills"] + 0.5) * kill_every:
+            if now < (self.counts["faults"] + 0.5) * fault_every:
                 self.wave()
             else:
-                self.wave_with_a_kill()
+                self.wave_with_a_fault()
                 history.append(self.levels())
                 print(f"{now:4.0f} s: {history[-1]}", flush=True)
             time.sleep(max(0, began + number * wave_every - time.monotonic()))
@@ -109,7 +151,7 @@ class Soak:
 def check_level(history):
     """By means, since single readings swing by megabytes with a worker's share and the heap."""
     quarter = len(history) // 4
-    assert quarter > 0, "too few kills to tell a trend"
+    assert quarter > 0, "too few faults to tell a trend"
     for name in history[0]:
         early, late = (
             statistics.fmean(levels[name] for levels in part)
@@ -122,7 +164,7 @@ def check_level(history):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--minutes", type=float, default=10)
-    parser.add_argument("--kill-every", type=float, default=30, metavar="SECONDS")
+    parser.add_argument("--fault-every", type=float, default=30, metavar="SECONDS")
     parser.add_argument(
         "--wave-every", type=float, default=5, metavar="SECONDS", help="0 for no rest"
     )
@@ -132,7 +174,7 @@ def main():
     with scratch_shoal() as shoal:
         soak = Soak(shoal, options.seed)
         try:
-            history = soak.run(60 * options.minutes, options.kill_every, options.wave_every)
+            history = soak.run(60 * options.minutes, options.fault_every, options.wave_every)
         except AssertionError:
             print(soak.fleet.server.log[-8000:], file=sys.stderr)
             raise

@@ -16,7 +16,7 @@ from .harness import PATIENCE, SANITIZED, Shoal, is_running, wait_for
 from .partition import partition, skip_unless_possible, switched_hosts
 
 BEATING = ("--heartbeat-timeout", 5 if SANITIZED else 0.9)
-QUICK = (*BEATING, "--grace-period", 0)
+QUICK = (*BEATING, "--grace-period", 0, "--fault-backoff", 0)
 # A cached prompt would leave no prefill to interrupt.
 GREEDY = {
     "prompt": list(range(300, 500)),
@@ -254,8 +254,10 @@ def test_a_worker_drains_on_sigterm(shoal, model, expected):
     leaver = shoal.worker("--join", door, "--drain-timeout", 60)
     wait_for(lambda: fleet.states() == ["ready", "ready"], "the join")
     streams = freeze_in("decode", fleet.server, fleet.workers[0])
-    assert leaver.stop() == 0
+    leaver.popen.send_signal(signal.SIGTERM)
+    fleet.server.wait_for_log("is stopping")
     fleet.revive(0)
+    assert leaver.popen.wait(PATIENCE) == 0
     assert texts(streams) == expected
     assert fleet.server.cluster()["recoveries"] == 0
 

@@ -124,6 +124,8 @@ PRESETS = {
     "tiny-q4_k_m": replace(_WIDE_MOE, types="Q4_K_M", tied=True),
     "tiny-llama-q8_0": replace(_LLAMA, types="Q8_0"),
     "micro": _MICRO,
+    # About 100 MiB, so that its steps take longer than the messages between them.
+    "small-moe": replace(_WIDE_MOE, layers=8, hidden=512, experts=24, experts_used=8, types="Q8_0"),
     "wide-moe": _WIDE_MOE,  # for llama-quantize to start from
     **_BENCH,
     **{f"{name}-{types.lower()}": replace(preset, types=types)
