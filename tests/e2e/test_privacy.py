@@ -102,7 +102,12 @@ def test_a_keyless_answer_names_no_path(shoal, tmp_path):
         secret.rename(tmp_path / "moved")
     secret.write_text("a file, where the cache's folder should be")
     server.popen.send_signal(signal.SIGCONT)
-    wait_for(lambda: secret.name in server.cluster()["detail"], "the cause to name the folder")
+
+    def has_given_up():
+        cluster = server.cluster()
+        return not cluster["accepting"] and secret.name in cluster["detail"]
+
+    wait_for(has_given_up, "the cause to name the folder")
     for answer in [*map(server.get, ("/health", "/ready")), server.post(COMPLETIONS, {})]:
         assert answer.status == 503
         assert "private" not in answer.text and "folder" not in answer.text
