@@ -99,6 +99,26 @@ def test_bad_values_are_refused(setting, cause):
     assert result.returncode != 0 and cause in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("api_key", "scraped", "monitors"),
+    [
+        ({}, True, True),
+        ({"value": "one"}, True, True),
+        ({"existingSecret": "keys"}, True, False),
+        ({"enabled": False}, True, False),
+        ({}, False, False),
+    ],
+)
+def test_only_the_one_key_that_prometheus_sends_is_made_a_monitor_key(api_key, scraped, monitors):
+    values = {"apiKey": api_key, "monitoring": {"serviceMonitor": {"enabled": scraped}}}
+    only = ("--show-only", "templates/coordinator.yaml")
+    text = run("helm", "template", CHART, *only, "-f", "-", input=json.dumps(values))
+    (deployment,) = (m for m in yaml.safe_load_all(text) if m["kind"] == "Deployment")
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    assert_flags_exist("serve", container["args"])
+    assert ("--monitor-key-file=/etc/shoal/access/api-key" in container["args"]) == monitors
+
+
 def test_the_defaults_install_under_the_restricted_level(plane):
     namespace = plane.namespace("defaults")
     namespace.deploy()

@@ -38,6 +38,11 @@ spec:
             {{- end }}
             {{- if .Values.apiKey.enabled }}
             - --api-key-file=/etc/shoal/access/api-key
+            {{- /* The alerts need usage, which of several keys only a monitor key sees. The chart's
+                   own Secret holds one key, but an existing one may hold everybody's. */}}
+            {{- if and .Values.monitoring.serviceMonitor.enabled (not .Values.apiKey.existingSecret) }}
+            - --monitor-key-file=/etc/shoal/access/api-key
+            {{- end }}
             {{- end }}
             {{- if $own.httpsSecret }}
             - --ssl-cert-file=/etc/shoal/https/tls.crt
