@@ -14,7 +14,7 @@ namespace shoal::gateway {
 using RequestReader = ReplyRequest (*)(std::string body, const ServedModel& model,
                                        const MemoryMeter& meter);
 // A question that the tokenizer and the template can answer. Returns JSON, which the model must
-// outlive.
+// outlive, and which knows all that it holds.
 using TextTask = LazyText (*)(std::string body, const ServedModel& model, const MemoryMeter& meter);
 
 // OpenAI's, in openai/.

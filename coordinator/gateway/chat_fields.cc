@@ -21,11 +21,13 @@ Fields thinking_options(const Fields& fields, const char* name, ChatRequest& cha
 }
 
 // vLLM also takes a schema as JSON in a string.
-std::optional<OutputFormat> read_bare_schema(const Fields& fields, const std::string& name) {
+std::optional<OutputFormat> read_bare_schema(const Fields& fields, const std::string& name,
+                                             const MemoryMeter& meter) {
   const Json* given = fields.find(name);
   if (given == nullptr) return std::nullopt;
   if (!given->is_string())
     return OutputFormat{.schema = *read_schema(fields, name), .field = fields.path(name)};
+  meter.take(cost_of_values(given->get_ref<const std::string&>()));
   try {
     return OutputFormat{.schema = parse_body(given->get<std::string>()),
                         .field = fields.path(name)};
@@ -132,7 +134,7 @@ std::optional<OutputFormat> read_output_format(const Fields& fields, const std::
       .field = fields.path(name)};
 }
 
-std::optional<OutputFormat> read_response_format(const Fields& fields) {
+std::optional<OutputFormat> read_response_format(const Fields& fields, const MemoryMeter& meter) {
   const Fields structured = fields.object("structured_outputs");
   for (const char* name : {"choice", "regex", "grammar", "structural_tag", "whitespace_pattern",
                            "disable_any_whitespace", "disable_additional_properties"}) {
@@ -141,7 +143,7 @@ std::optional<OutputFormat> read_response_format(const Fields& fields) {
   for (const auto& [owner, name] :
        {std::pair(&fields, "json_schema"), std::pair(&fields, "guided_json"),
         std::pair(&structured, "json")}) {
-    if (auto format = read_bare_schema(*owner, name)) return format;
+    if (auto format = read_bare_schema(*owner, name, meter)) return format;
   }
   if (structured.boolean("json_object") == true) {
     return OutputFormat{.field = structured.path("json_object")};

@@ -32,6 +32,6 @@ const Json* read_schema(const Fields& fields, const std::string& name);
 // `json_schema`.
 std::optional<OutputFormat> read_output_format(const Fields& fields, const std::string& name);
 // `response_format`, llama-server's `json_schema`, or vLLM's `structured_outputs` or `guided_json`.
-std::optional<OutputFormat> read_response_format(const Fields& fields);
+std::optional<OutputFormat> read_response_format(const Fields& fields, const MemoryMeter& meter);
 
 }  // namespace shoal::gateway

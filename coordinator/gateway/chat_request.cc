@@ -67,6 +67,21 @@ bool continues_last(const ChatRequest& chat, const ServedModel& model) {
   return can && chat.continue_last.value_or(model.chat.continues_assistant);
 }
 
+// A call's arguments come as JSON in a string, which is parsed for the template. The messages are
+// not yet checked, and `contains` is false for whatever is not an object.
+size_t cost_of_arguments(const Json& messages) {
+  size_t cost = 0;
+  for (const Json& message : messages) {
+    if (!message.contains("tool_calls")) continue;
+    for (const Json& call : message["tool_calls"]) {
+      if (!call.contains("function") || !call["function"].contains("arguments")) continue;
+      const Json& arguments = call["function"]["arguments"];
+      if (arguments.is_string()) cost += cost_of_values(arguments.get_ref<const std::string&>());
+    }
+  }
+  return cost;
+}
+
 // Only with its tools does a template say how to call one.
 const Json* shown_tools(const ChatRequest& chat) {
   if (chat.tool_choice.mode == Mode::kNone) return nullptr;
@@ -198,7 +213,8 @@ Json make_tool(std::string name, std::string description, const Json* parameters
   return tool;
 }
 
-ChatPrompt prompt_of(const ChatRequest& chat, const ServedModel& model) {
+ChatPrompt prompt_of(const ChatRequest& chat, const ServedModel& model, const MemoryMeter& meter) {
+  meter.take(cost_of_arguments(chat.messages));
   const Json kwargs = template_kwargs(chat, model);
   const bool continues = continues_last(chat, model);
   Conversation conversation = {.messages = &chat.messages,
@@ -215,7 +231,7 @@ ChatPrompt prompt_of(const ChatRequest& chat, const ServedModel& model) {
 void prepare_chat(const ChatRequest& chat, const ServedModel& model, const MemoryMeter& meter,
                   ReplyRequest& request) {
   const std::vector<grammar::Tool> tools = callable_tools(chat);
-  const ChatPrompt prompt = prompt_of(chat, model);
+  const ChatPrompt prompt = prompt_of(chat, model, meter);
   request.prompt_field = chat.messages_field;
   request.generation.prompt = model.chat_template.tokens_of(prompt, meter);
 

@@ -65,7 +65,7 @@ Json make_tool(std::string name, std::string description, const Json* parameters
 
 // All that follow throw an ApiError.
 
-ChatPrompt prompt_of(const ChatRequest& chat, const ServedModel& model);
+ChatPrompt prompt_of(const ChatRequest& chat, const ServedModel& model, const MemoryMeter& meter);
 
 // Sets the prompt, how its reply is parsed, and what constrains that.
 void prepare_chat(const ChatRequest& chat, const ServedModel& model, const MemoryMeter& meter,

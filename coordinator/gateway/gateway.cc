@@ -297,7 +297,7 @@ class Gateway::Impl final : public HttpHandler {
   template <typename Work>
   void offload(const Route& route, std::string body, const ExchangePtr& exchange, Work work) {
     require_queue_room(drain_.open_replies(), accepting_status().slots, max_queue_);
-    const auto claim = std::make_shared<MemoryClaim>(server_.memory());
+    const auto claim = std::make_shared<MemoryClaim>(server_.memory(), MemoryUse::kInput);
     require_memory(*claim, body.capacity());
     drain_.watch(exchange);
     server_.offload(exchange,
@@ -320,6 +320,7 @@ class Gateway::Impl final : public HttpHandler {
                                            const MemoryMeter& meter) {
       const auto reply =
           std::make_shared<LazyText>(route.task(std::move(text), service_->model, meter));
+      require_memory(*claim, reply->held_bytes());
       return [exchange, reply, claim] {
         exchange->respond_in_parts([reply, claim](size_t enough) { return reply->take(enough); });
       };

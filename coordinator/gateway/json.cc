@@ -48,17 +48,12 @@ size_t skip_string(std::string& text, size_t at) {
   return at;
 }
 
-// Runs before the parser, since copying a value recurses, adding a key searches, and two bytes of
-// text can take thirty times that in memory. Returns what reading the request will take.
-size_t screen(std::string& text) {
+// Runs before the parser, since copying a value recurses, and adding a key searches.
+void screen(std::string& text) {
   std::vector<size_t> keys;  // of each open array or object
   size_t values = 0;
-  size_t cost = kCostOfByte * text.size();
   for (size_t at = 0; at < text.size(); ++at) {
     const char symbol = text[at];
-    if (symbol == '"' || symbol == '[' || symbol == '{') cost += kCostOfAllocation;
-    if (symbol == ',' || symbol == '[' || symbol == '{')
-      cost += kCostOfValue + kCostOfLevel * keys.size();
     if (symbol == '"') {
       at = skip_string(text, at);
     } else if (symbol == '[' || symbol == '{') {
@@ -76,7 +71,6 @@ size_t screen(std::string& text) {
     }
     if (values > kMaxJsonValues) refuse_body(concat("has more than ", kMaxJsonValues, " values"));
   }
-  return cost;
 }
 
 // Without the library's tag in front, or its quotation of the input behind.
@@ -88,12 +82,33 @@ std::string cause_of(const Json::exception& error) {
 
 }  // namespace
 
+size_t cost_of_values(std::string_view json) {
+  size_t cost = 0;
+  size_t depth = 0;
+  for (size_t at = 0; at < json.size(); ++at) {
+    const char symbol = json[at];
+    const bool opens = symbol == '[' || symbol == '{';
+    if (opens || symbol == '"') cost += kCostOfAllocation;
+    if (opens || symbol == ',')
+      cost += kCostOfValue + kCostOfLevel * std::min(depth, kMaxJsonDepth);
+    if (opens) {
+      ++depth;
+    } else if (depth > 0 && (symbol == ']' || symbol == '}')) {
+      --depth;
+    } else if (symbol == '"') {
+      while (++at < json.size() && json[at] != '"') at += json[at] == '\\' ? 1 : 0;
+    }
+  }
+  return cost;
+}
+
 Json parse_body(std::string body, const MemoryMeter& meter) {
   if (body.empty()) refuse_body("is empty; send a JSON object");
   if (body.starts_with("\xff\xfe") || body.starts_with("\xfe\xff")) {
     refuse_body("is in UTF-16; send UTF-8");
   }
-  meter.take(screen(body));
+  screen(body);
+  meter.take(kCostOfByte * body.size() + cost_of_values(body));
   try {
     Json value = Json::parse(body);
     if (!value.is_object()) refuse_body(concat("is a JSON ", value.type_name(), ", not an object"));

@@ -23,6 +23,10 @@ inline constexpr size_t kMaxJsonValues = 2'000'000;  // a prompt may be a millio
 // the tree will take, with the copies that making a prompt of it needs.
 Json parse_body(std::string body, const MemoryMeter& meter = {});
 
+// What reading JSON takes beyond the cost of its bytes, which can be a hundred times their number.
+// `parse_body` counts it, but not for JSON inside a string: whoever has that parsed must.
+size_t cost_of_values(std::string_view json);
+
 // About the memory that a tree takes.
 size_t bytes_of(const Json& value);
 

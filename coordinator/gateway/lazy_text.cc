@@ -10,6 +10,7 @@ namespace shoal::gateway {
 void LazyText::add(std::string text) {
   constexpr size_t kSlice = 16 << 10;
   const size_t slices = ceil_div(text.size(), kSlice);
+  count_held(text.capacity());
   add_each(slices,
            [text = std::move(text)](size_t index) { return text.substr(index * kSlice, kSlice); });
 }

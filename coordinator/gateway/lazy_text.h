@@ -23,6 +23,10 @@ class LazyText {
   void add_each(size_t count, std::function<std::string(size_t index)> piece);
   void add_array(size_t count, std::function<Json(size_t index)> item);
 
+  // The text that was added, and whatever its functions are said to hold.
+  size_t held_bytes() const { return held_bytes_; }
+  void count_held(size_t bytes) { held_bytes_ += bytes; }
+
   // The next pieces, until they come to `enough` bytes. Empty once all has been taken.
   std::string take(size_t enough = SIZE_MAX);
 
@@ -34,6 +38,7 @@ class LazyText {
   };
 
   std::deque<Run> runs_;
+  size_t held_bytes_ = 0;
 };
 
 // The text of an object that has some fields, up to where the value of one more begins.

@@ -3,26 +3,38 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <utility>
 
 namespace shoal::gateway {
 
-// The memory that all requests share. A claim may grow only while it leaves sixteen times its own
-// size free, or an eighth of the whole. So large claims never take the room of far smaller ones.
-// Copies are the same budget, and any thread may call.
+enum class MemoryUse : uint8_t {
+  kInput,   // to refuse it loses nothing: the client tries again
+  kOutput,  // to refuse it loses an answer
+};
+
+// The memory that all requests share. A quarter is a reserve that only output may take, so no queue
+// can starve the replies that run. A claim must also leave a multiple of its own size free, so that
+// large claims never take the room of far smaller ones, and the largest output is the first to
+// fail. Copies are the same budget, and any thread may call.
 class MemoryBudget {
  public:
   explicit MemoryBudget(size_t limit) : limit_(limit) {}
 
   size_t limit() const { return limit_; }
-  size_t largest_claim() const { return limit_ - limit_ / 8; }
+  size_t largest_claim() const { return limit_ - reserve() - limit_ / 16; }
   size_t claimed() const { return *claimed_; }
 
  private:
   friend class MemoryClaim;
 
-  size_t room_for(size_t claim) const { return limit_ - std::min(16 * claim, limit_ / 8); }
+  size_t reserve() const { return limit_ / 4; }
+  // What all claims may come to, if one grows to this size.
+  size_t room_for(size_t claim, MemoryUse use) const {
+    const size_t left_free = use == MemoryUse::kInput ? reserve() + 16 * claim : 2 * claim;
+    return limit_ - std::min(left_free, limit_ - largest_claim());
+  }
 
   size_t limit_;
   std::shared_ptr<std::atomic<size_t>> claimed_ = std::make_shared<std::atomic<size_t>>(0);
@@ -31,7 +43,7 @@ class MemoryBudget {
 // A part of a budget, which it gives back when destroyed. One thread at a time may call.
 class MemoryClaim {
  public:
-  explicit MemoryClaim(MemoryBudget budget) : budget_(std::move(budget)) {}
+  MemoryClaim(MemoryBudget budget, MemoryUse use) : budget_(std::move(budget)), use_(use) {}
   ~MemoryClaim() { release(); }
   MemoryClaim(const MemoryClaim&) = delete;
   MemoryClaim& operator=(const MemoryClaim&) = delete;
@@ -44,7 +56,7 @@ class MemoryClaim {
     std::atomic<size_t>& claimed = *budget_.claimed_;
     size_t before = claimed;
     do {
-      if (bytes > bytes_ && before - bytes_ + bytes > budget_.room_for(bytes)) return false;
+      if (bytes > bytes_ && before - bytes_ + bytes > budget_.room_for(bytes, use_)) return false;
     } while (!claimed.compare_exchange_weak(before, before - bytes_ + bytes));
     bytes_ = bytes;
     return true;
@@ -54,6 +66,7 @@ class MemoryClaim {
 
  private:
   MemoryBudget budget_;
+  MemoryUse use_;
   size_t bytes_ = 0;
 };
 

@@ -27,8 +27,9 @@ class Replier : public std::enable_shared_from_this<Replier> {
         exchange_(std::move(exchange)),
         claim_(std::move(claim)),
         bytes_of_choice_(bytes_of_choice(request_)),
-        further_choices_(claim_->budget()),
-        output_(claim_->budget()),
+        further_choices_(claim_->budget(), MemoryUse::kInput),
+        matchers_(claim_->budget(), MemoryUse::kOutput),
+        output_(claim_->budget(), MemoryUse::kOutput),
         usage_{.prompt_tokens = static_cast<uint32_t>(request_.generation.prompt.size())},
         arrival_(arrival),
         started_(arrival) {}
@@ -55,12 +56,13 @@ class Replier : public std::enable_shared_from_this<Replier> {
     Clock::time_point last_token;
   };
 
-  // Each choice in the queue is a copy of the prompt, so large ones join only as others leave. If
-  // there is no memory for another beside the live ones, it follows one of them.
+  // Each choice in the queue is a copy of the prompt, so large ones wait for the first to start,
+  // and then join together. If there is no memory for another beside the live ones, it follows one
+  // of them.
   void submit_choices() {
     constexpr size_t kMostQueuedBytes = 256 << 10;
     while (choices_.size() < request_.choices &&
-           queued_choices_ * bytes_of_choice_ < kMostQueuedBytes &&
+           (started_choices_ > 0 || choices_.size() * bytes_of_choice_ < kMostQueuedBytes) &&
            further_choices_.resize((choices_.size() - ended_choices_) * bytes_of_choice_)) {
       submit_next_choice();
     }
@@ -74,7 +76,6 @@ class Replier : public std::enable_shared_from_this<Replier> {
                         .line_limits = request_.line_limits,
                         .unsent = {.choice = index}});
     choices_.back().id = services_.generator.submit(std::move(generation), listener_for(index));
-    ++queued_choices_;
   }
 
   // The cluster's thread only notes the time and hands the event over.
@@ -107,13 +108,13 @@ class Replier : public std::enable_shared_from_this<Replier> {
   void advance(Choice& choice, GenerationEvent event, Clock::time_point time) {
     if (ended_ || !choice.parser) return;
     if (event.started) {
-      if (started_ == arrival_) {
+      if (started_choices_++ == 0) {
         started_ = time;
         usage_.cached_tokens = event.cached_tokens;
       }
       choice.cached_tokens = event.cached_tokens;
       services_.metrics.left_queue(seconds_between(arrival_, time));
-      --queued_choices_;
+      claim_matchers();
     }
     count_drafts(event);
     const bool is_end_token = event.finish == FinishReason::kEndToken;
@@ -137,6 +138,10 @@ class Replier : public std::enable_shared_from_this<Replier> {
       send_unsent(choice);
     }
     if (!ended_ && (event.started || !choice.parser)) submit_choices();
+  }
+
+  void claim_matchers() {
+    require_memory(matchers_, (started_choices_ - ended_choices_) * bytes_of_matcher(request_));
   }
 
   void count_drafts(const GenerationEvent& event) {
@@ -202,6 +207,7 @@ class Replier : public std::enable_shared_from_this<Replier> {
                          .stop_string = choice.parser->stop_string()};
     choice.parser.reset();
     const bool is_last = ++ended_choices_ == request_.choices;
+    claim_matchers();
     if (is_last) record(outcome);
     if (request_.stream) {
       if (is_last) choice.unsent.usage = usage_;
@@ -264,10 +270,11 @@ class Replier : public std::enable_shared_from_this<Replier> {
   std::shared_ptr<MemoryClaim> claim_;  // with room for one live choice
   size_t bytes_of_choice_;
   MemoryClaim further_choices_;
+  MemoryClaim matchers_;
   MemoryClaim output_;
   std::deque<Choice> choices_;  // that have been submitted
+  uint32_t started_choices_ = 0;
   uint32_t ended_choices_ = 0;
-  uint32_t queued_choices_ = 0;
   std::vector<ReplyEvent> sums_;  // of a reply that is not streamed, once it has ended
   Usage usage_;
   Clock::time_point arrival_;

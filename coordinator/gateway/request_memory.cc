@@ -40,7 +40,12 @@ size_t bytes_of_kept_sample(const ReplyRequest& request) {
   return kSlack * sizeof(Sample) + (request.generation.top_logprobs + 2) * sizeof(TokenLogprob);
 }
 
-bool is_bounded(const ReplyRequest& request) { return request.generation.max_tokens != UINT32_MAX; }
+// For most requests `max_tokens` is only a ceiling, which says nothing of what they will need.
+bool has_known_length(const ReplyRequest& request) {
+  const GenerationRequest& generation = request.generation;
+  return generation.max_tokens != UINT32_MAX && generation.end_tokens.empty() &&
+         request.parsing.stop.empty();
+}
 
 // Destroying a JSON tree allocates, so to run out while one is half built would end the process.
 // Asking the system first, for pages that are never touched, fails while that is still harmless.
@@ -88,14 +93,18 @@ ReadingMemory::~ReadingMemory() {
 size_t bytes_of_choice(const ReplyRequest& request) {
   // Each byte of a stop string has an entry in a table.
   return kChoiceBytes + bytes_of_generation(request.generation) +
-         (1 + sizeof(size_t)) * bytes_of_stops(request.parsing) +
-         (request.generation.constraint ? kMatcherBytes : 0);
+         (1 + sizeof(size_t)) * bytes_of_stops(request.parsing);
+}
+
+size_t bytes_of_matcher(const ReplyRequest& request) {
+  return request.generation.constraint ? kMatcherBytes : 0;
 }
 
 size_t bytes_to_start(const ReplyRequest& request, uint32_t context_tokens) {
   const GenerationRequest& generation = request.generation;
   const size_t room = context_tokens - generation.prompt.size();
-  const size_t samples = is_bounded(request) ? std::min<size_t>(generation.max_tokens, room) : 0;
+  const size_t samples =
+      has_known_length(request) ? std::min<size_t>(generation.max_tokens, room) : 0;
   const size_t biases = kSlack * generation.sampling.logit_bias.size() * sizeof(LogitBias);
   return kRequestBytes + request.other_bytes + biases + bytes_of_generation(generation) +
          bytes_of_stops(request.parsing) + bytes_of_choice(request) +
@@ -105,7 +114,7 @@ size_t bytes_to_start(const ReplyRequest& request, uint32_t context_tokens) {
 // The scheduler keeps the token, and the parser, the sum and the format may each keep its text.
 size_t bytes_of_token(const ReplyRequest& request, size_t text_bytes) {
   return kSlack * (sizeof(Token) + 3 * text_bytes) +
-         (is_bounded(request) ? 0 : bytes_of_kept_sample(request));
+         (has_known_length(request) ? 0 : bytes_of_kept_sample(request));
 }
 
 }  // namespace shoal::gateway

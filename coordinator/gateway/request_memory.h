@@ -32,12 +32,15 @@ class ReadingMemory {
   MemoryMeter meter_;
 };
 
-// What one choice holds from being submitted to its end, but for its output.
+// What one choice holds from being submitted to its end, but for its matcher and its output.
 size_t bytes_of_choice(const ReplyRequest& request);
 
+// What a choice's grammar adds once it has left the queue.
+size_t bytes_of_matcher(const ReplyRequest& request);
+
 // What a request is promised before it starts: all that it needs to run a choice at a time, and
-// any log-probabilities that it has set a bound to. Its other output is claimed as it comes, since
-// few replies come near the context's end.
+// its log-probabilities if nothing can end it before `max_tokens`. Other output is claimed as it
+// comes, since few replies come near their limit.
 size_t bytes_to_start(const ReplyRequest& request, uint32_t context_tokens);
 
 // What a token adds beyond that promise, if it spells so many bytes.

@@ -13,7 +13,7 @@ class CompiledReply final : public ReplyConstraint {
  public:
   CompiledReply(const ReplyShape& shape, std::shared_ptr<const TokenIndex> tokens,
                 const MemoryMeter& meter)
-      : rules_(shape, meter), bytes_(rules_.rules.budget().bytes()), tokens_(std::move(tokens)) {
+      : rules_(shape, meter), tokens_(std::move(tokens)) {
     rules_.rules.budget().report_to({});
     if (!shape.thinking_budget) return;
     limit_ = {*shape.thinking_budget, tokens_->tokenizer().encode(shape.dialect->thinking.close)};
@@ -31,11 +31,10 @@ class CompiledReply final : public ReplyConstraint {
     return std::ranges::count(automaton.frames(state), Rules::kEnd, &Frame::rule) != 0;
   }
 
-  size_t bytes() const override { return bytes_; }
+  size_t bytes() const override { return rules_.rules.bytes(); }
 
  private:
   ReplyRules rules_;
-  size_t bytes_;
   std::shared_ptr<const TokenIndex> tokens_;
   ThinkingLimit limit_;
 };

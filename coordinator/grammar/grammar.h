@@ -60,7 +60,7 @@ class ReplyConstraint : public Constraint {
   // Whether the shape has that tool, and the JSON fits its schema. For a call that was written
   // where the text is free.
   virtual bool admits(const std::string& tool, std::string_view arguments) const = 0;
-  // At most the memory that it holds, without its matchers.
+  // About the memory that it holds, without its matchers.
   virtual size_t bytes() const = 0;
 };
 

@@ -116,6 +116,12 @@ Language::Ptr Language::intersection(const Language& other, Budget& budget) cons
   return std::make_shared<Language>(std::move(states));
 }
 
+size_t Language::bytes() const {
+  size_t bytes = sizeof(Language) + held_bytes(states_);
+  for (const State& state : states_) bytes += held_bytes(state.edges);
+  return bytes;
+}
+
 Graph Language::sources() const {
   Graph graph(states_.size());
   for (uint32_t state = 0; state < states_.size(); ++state) {

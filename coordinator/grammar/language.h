@@ -56,6 +56,7 @@ class Language {
   Ptr intersection(const Language& other, Budget& budget) const;
 
   const std::vector<State>& states() const { return states_; }
+  size_t bytes() const;
   // Its edges, reversed.
   Graph sources() const;
   bool empty() const { return !states_[0].accepting && states_[0].edges.empty(); }

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "coordinator/text/memory_meter.h"
 #include "engine/base/error.h"
@@ -31,8 +32,6 @@ class Budget {
     meter_.take(units * kBytesPerUnit);
   }
   size_t left() const { return left_; }
-  // At most what the work so far has taken.
-  size_t bytes() const { return (kUnits - left_) * kBytesPerUnit; }
   void report_to(MemoryMeter meter) { meter_ = std::move(meter); }
 
  private:
@@ -42,6 +41,13 @@ class Budget {
   size_t left_ = kUnits;
   MemoryMeter meter_;
 };
+
+// The memory that a vector holds, with what the allocator keeps beside it.
+template <typename Item>
+size_t held_bytes(const std::vector<Item>& items) {
+  constexpr size_t kOverhead = 24;
+  return items.capacity() == 0 ? 0 : kOverhead + items.capacity() * sizeof(Item);
+}
 
 // How many characters, items or keys there may be.
 struct Count {

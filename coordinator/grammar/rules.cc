@@ -1,6 +1,7 @@
 #include "coordinator/grammar/rules.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 namespace shoal::grammar {
@@ -8,6 +9,26 @@ namespace shoal::grammar {
 std::vector<RuleId> Rules::options(RuleId id) const {
   const auto* choice = std::get_if<ChoiceRule>(&rules_[id]);
   return choice != nullptr ? choice->options : std::vector{id};
+}
+
+size_t Rules::bytes() const {
+  constexpr size_t kMapNode = 96;
+  size_t bytes = rules_.size() * sizeof(Rule);
+  for (const auto& [text, id] : literals_) bytes += kMapNode + text.size();
+  std::set<const Language*> languages;
+  for (const Rule& rule : rules_) {
+    if (const auto* choice = std::get_if<ChoiceRule>(&rule)) bytes += held_bytes(choice->options);
+    if (const auto* sequence = std::get_if<SequenceRule>(&rule))
+      bytes += held_bytes(sequence->parts);
+    if (const auto* array = std::get_if<ArrayRule>(&rule)) bytes += held_bytes(array->items);
+    if (const auto* object = std::get_if<ObjectRule>(&rule)) bytes += held_bytes(object->members);
+    if (const auto* text = std::get_if<TextRule>(&rule)) {
+      bytes += text->bytes();
+      languages.insert(text->language().get());
+    }
+  }
+  for (const Language* language : languages) bytes += language->bytes();
+  return bytes;
 }
 
 RuleId Rules::add(Rule rule) {

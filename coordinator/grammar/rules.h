@@ -65,6 +65,8 @@ class Rules {
   // A choice's options, or else the rule itself.
   std::vector<RuleId> options(RuleId id) const;
   Budget& budget() { return budget_; }
+  // About the memory that it holds, which can be far less than making it took.
+  size_t bytes() const;
 
   RuleId add(Rule rule);
   RuleId literal(const std::string& text);

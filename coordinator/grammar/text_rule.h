@@ -31,6 +31,8 @@ class TextRule {
   Count length() const { return length_; }
   bool quoted() const { return quoted_; }
   bool satisfiable() const { return viable(0, 0); }
+  // Of its tables. Other rules may share its language.
+  size_t bytes() const { return held_bytes(distances_) + open_.capacity() / 8; }
 
   // For the bytes between the quotes, if there are any.
   std::optional<TextPosition> after(TextPosition position, uint8_t byte) const;

@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import resource
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -62,8 +61,7 @@ def measure(shoal, model, kind, tokens):
         wait_for(lambda: server.cluster()["running_requests"] == SLOTS, "every slot to be taken")
         idle = microseconds_a_token(server, streams, tokens)
         with paused(worker):
-            fill_queue(server, links, kind)
-            time.sleep(1)  # for the grammars' first masks
+            fill_queue(server, links, *HEAVY[kind]())
         queued = server.cluster()["waiting_requests"]
         loaded = microseconds_a_token(server, streams, tokens)
         peak = status_bytes(server, "VmHWM") >> 20

@@ -58,9 +58,9 @@ def request_bytes(path, body):
     return f"POST {path} HTTP/1.1\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
 
 
-def fill_queue(server, links, kind):
-    """Sends that kind until one is refused, and returns the refusal. The worker must be paused."""
-    request = request_bytes(*HEAVY[kind]())
+def fill_queue(server, links, path, body):
+    """Sends that until it is refused, and returns the refusal. The worker must be paused."""
+    request = request_bytes(path, body)
     live = server.live_requests()
     for _ in range(2000):
         link = links.enter_context(dial(server))

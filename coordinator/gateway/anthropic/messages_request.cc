@@ -168,14 +168,14 @@ class MessagesReader {
   std::set<std::string> announced_;
 };
 
-ChatRequest read_chat(const Fields& fields) {
+ChatRequest read_chat(const Fields& fields, const MemoryMeter& meter) {
   ChatRequest chat;
   chat.tool_choice = read_choice(fields);
   const Fields output = fields.object("output_config");
   chat.format = read_output_format(output, "format");
   if (!chat.format) chat.format = read_output_format(fields, "output_format");
   if (chat.format) chat.format->strict = true;
-  if (!chat.format) chat.format = read_response_format(fields);
+  if (!chat.format) chat.format = read_response_format(fields, meter);
   chat.think_unless_set = false;  // this API thinks only when it is asked to
   const Json* effort = output.find("effort");
   if (effort != nullptr && effort->is_string())
@@ -194,14 +194,14 @@ ReplyRequest read_messages_request(std::string body, const ServedModel& model,
   const Fields fields(&object);
   ReplyRequest request = read_common_fields(fields, model, meter);
   request.format = make_messages_format(model.name);
-  prepare_chat(read_chat(fields), model, meter, request);
+  prepare_chat(read_chat(fields, meter), model, meter, request);
   return request;
 }
 
 LazyText count_message_tokens(std::string body, const ServedModel& model,
                               const MemoryMeter& meter) {
   const Json object = parse_body(std::move(body), meter);
-  const ChatPrompt prompt = prompt_of(read_chat(Fields(&object)), model);
+  const ChatPrompt prompt = prompt_of(read_chat(Fields(&object), meter), model, meter);
   return LazyText(
       serialize({{"input_tokens", model.chat_template.tokens_of(prompt, meter).size()}}));
 }

@@ -24,9 +24,9 @@ Connection::Connection(std::shared_ptr<ClientSocket> socket, Commons& commons)
       commons_(commons),
       busy_(commons.busy),
       body_(commons.bodies),
-      body_memory_(commons.memory),
+      body_memory_(commons.memory, MemoryUse::kInput),
       output_(commons.output),
-      output_memory_(commons.memory) {}
+      output_memory_(commons.memory, MemoryUse::kOutput) {}
 
 template <typename Step>
 auto Connection::guarded(Step step) {

@@ -59,7 +59,7 @@ ReplyRequest read_native_fields(const Fields& fields, const ServedModel& model,
                                 const MemoryMeter& meter) {
   ReplyRequest request = read_common_fields(fields, model, meter);
   read_logprobs(fields, request.generation);
-  constrain(read_response_format(fields), model, meter, request);
+  constrain(read_response_format(fields, meter), model, meter, request);
   for (const char* name : {"n", "n_cmpl"}) {
     if (fields.integer(name, 1, INT32_MAX) > 1) {
       refuse_unsupported(fields, name, "several choices outside OpenAI's routes");

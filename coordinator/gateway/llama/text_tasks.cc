@@ -30,6 +30,7 @@ LazyText tokenize(std::string body, const ServedModel& model, const MemoryMeter&
   const bool with_pieces = fields.boolean("with_pieces") == true;
   const size_t count = tokens.size();
   LazyText reply(R"({"tokens":)");
+  reply.count_held(tokens.capacity() * sizeof(Token));
   reply.add_array(count, [tokens = std::move(tokens), with_pieces, &tokenizer](size_t index) {
     return with_pieces ? with_piece(tokens[index], tokenizer) : Json(tokens[index]);
   });
@@ -49,7 +50,8 @@ LazyText detokenize(std::string body, const ServedModel& model, const MemoryMete
 
 LazyText apply_template(std::string body, const ServedModel& model, const MemoryMeter& meter) {
   Json object = parse_body(std::move(body), meter);
-  return LazyText(serialize({{"prompt", prompt_of(take_chat(object), model).text.str()}}));
+  return LazyText(
+      serialize({{"prompt", prompt_of(take_chat(object, meter), model, meter).text.str()}}));
 }
 
 }  // namespace shoal::gateway

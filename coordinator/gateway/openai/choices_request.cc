@@ -80,13 +80,13 @@ std::string prompt_text(const Fields& fields, const Tokenizer& tokenizer,
 
 }  // namespace
 
-ChatRequest take_chat(Json& body) {
+ChatRequest take_chat(Json& body, const MemoryMeter& meter) {
   const Fields fields(&body);
   ChatRequest chat;
   read_tools(fields, chat);
   chat.tool_choice = read_tool_choice(
       fields, [](const Fields& tool) { return tool.object("function").required_text("name"); });
-  chat.format = read_response_format(fields);
+  chat.format = read_response_format(fields, meter);
   read_thinking(fields, chat);
   read_continuation(fields, chat);
   const Json* messages = fields.find("messages");
@@ -106,7 +106,7 @@ ReplyRequest read_chat_request(std::string body, const ServedModel& model,
   ReplyRequest request = read_choices(fields, model, meter);
   request.format =
       make_chat_format(model, format_options(fields, request), read_reasoning_place(fields, model));
-  prepare_chat(take_chat(object), model, meter, request);
+  prepare_chat(take_chat(object, meter), model, meter, request);
   return request;
 }
 
@@ -120,7 +120,7 @@ ReplyRequest read_completion_request(std::string body, const ServedModel& model,
     refuse_unsupported(fields, "echo", "the prompt's log-probabilities");
   }
   request.prompt_field = "prompt";
-  constrain(read_response_format(fields), model, meter, request);
+  constrain(read_response_format(fields, meter), model, meter, request);
   request.generation.prompt = read_prompt(fields, model.tokenizer, meter);
   if (std::string suffix = fields.text("suffix").value_or(""); !suffix.empty()) {
     const Gap gap = {.before = prompt_text(fields, model.tokenizer, meter),

@@ -8,6 +8,6 @@ namespace shoal::gateway {
 
 // The conversation in the body of a Chat Completions request, which gives up its messages. Throws
 // an ApiError.
-ChatRequest take_chat(Json& body);
+ChatRequest take_chat(Json& body, const MemoryMeter& meter);
 
 }  // namespace shoal::gateway

@@ -177,7 +177,7 @@ ReplyRequest read_responses_request(std::string body, const ServedModel& model,
   ChatRequest chat;
   chat.tool_choice = read_tool_choice(fields, referenced_name);
   chat.format = read_output_format(fields.object("text"), "format");
-  if (!chat.format) chat.format = read_response_format(fields);
+  if (!chat.format) chat.format = read_response_format(fields, meter);
   read_thinking(fields, chat);
   read_continuation(fields, chat);
   InputReader input(chat);
