@@ -273,9 +273,10 @@ def test_unread_tokens_claim_only_their_own_size(shoal, model):
     [({"json_schema": {"enum": ["a", "b"]}}, 1), ({"stop": HEAVY["stops"]()[1]["stop"]}, 2)],
     ids=["grammar", "large"],
 )
-def test_choices_do_not_each_wait_through_the_queue(shoal, model, fields, passes):
+def test_choices_do_not_each_wait_through_the_queue(shoal, fields, passes):
     worker = shoal.worker()
-    server = shoal.serve("-m", model, "--workers", worker.address, "-c", 40_000, "-np", 1)
+    model = scripted_model_path(SCRIPT, context=32768)
+    server = shoal.serve("-m", model, "--workers", worker.address, "-c", 32768, "-np", 1)
     with ExitStack() as links:
         with paused(worker):
             begin(server, links, BYSTANDER)
