@@ -60,6 +60,17 @@ void refuse_to_replace(const fs::path& input, const fs::path& output) {
   }
 }
 
+// The folders on the way to `input` that are not also on the way to `output`.
+std::vector<fs::path> own_folders_of(const fs::path& input, const fs::path& output) {
+  const fs::path shared = fs::weakly_canonical(fs::absolute(output));
+  std::vector<fs::path> folders;
+  for (fs::path folder = fs::weakly_canonical(fs::absolute(input)).parent_path();
+       std::ranges::mismatch(folder, shared).in1 != folder.end(); folder = folder.parent_path()) {
+    folders.push_back(folder);
+  }
+  return folders;
+}
+
 // Whoever may not read one of `inputs` may not read what is made from them. A group's right carries
 // over only if the output will belong to that same group.
 mode_t permissions_after(std::span<const fs::path> inputs, const fs::path& output) {
@@ -68,11 +79,14 @@ mode_t permissions_after(std::span<const fs::path> inputs, const fs::path& outpu
   const bool inherits = stat(folder.c_str(), &status) == 0 && (status.st_mode & S_ISGID) != 0;
   const gid_t group = inherits ? status.st_gid : getegid();
   mode_t permissions = kForAnyone;
+  const auto narrow_to = [&](const fs::path& path, mode_t groups_right, mode_t others_right) {
+    const bool group_may = stat(path.c_str(), &status) == 0 && (status.st_mode & groups_right) != 0;
+    if (group_may && (status.st_mode & others_right) != 0) return;
+    permissions &= group_may && status.st_gid == group ? ~S_IRWXO : kForOwner;
+  };
   for (const fs::path& input : inputs) {
-    if (stat(input.c_str(), &status) != 0 || (status.st_mode & S_IRGRP) == 0) return kForOwner;
-    if ((status.st_mode & S_IROTH) != 0) continue;
-    if (status.st_gid != group) return kForOwner;
-    permissions &= ~S_IRWXO;
+    narrow_to(input, S_IRGRP, S_IROTH);
+    for (const fs::path& above : own_folders_of(input, output)) narrow_to(above, S_IXGRP, S_IXOTH);
   }
   return permissions;
 }
