@@ -364,9 +364,13 @@ EventLoop::Timer EventLoop::at(Clock::time_point time, std::function<void()> tas
 void EventLoop::wait(Clock::time_point deadline) { impl_->run_next(deadline); }
 
 bool EventLoop::spin(Clock::time_point end) {
-  while (Clock::now() < end) {
+  // Longer than the system lets another thread have a core that this one wants.
+  constexpr std::chrono::milliseconds kLeastStall{20};
+  for (Clock::time_point now = Clock::now(); now < end;) {
     if (impl_->run_next(Clock::time_point::min())) return true;
     std::this_thread::yield();
+    const Clock::time_point before = std::exchange(now, Clock::now());
+    if (now - before >= kLeastStall) stalled_ += now - before;
   }
   return false;
 }
@@ -377,6 +381,8 @@ void EventLoop::poll() {
 }
 
 Traffic EventLoop::take_traffic() { return impl_->take_traffic(); }
+
+Clock::duration EventLoop::take_stalls() { return std::exchange(stalled_, {}); }
 
 void EventLoop::post(std::function<void()> task) { impl_->post(std::move(task)); }
 

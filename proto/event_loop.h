@@ -65,6 +65,8 @@ class EventLoop {
 
   // On all of its streams, since the last call.
   Traffic take_traffic();
+  // How long the thread was kept from running in `spin`, since the last call.
+  Clock::duration take_stalls();
 
   // Runs `task` as a handler, after those posted before it. Any thread may call.
   void post(std::function<void()> task);
@@ -72,6 +74,7 @@ class EventLoop {
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;
+  Clock::duration stalled_{};
 };
 
 }  // namespace shoal

@@ -7,7 +7,7 @@
 
 namespace shoal::worker {
 
-std::shared_ptr<Weights> ResidentWeights::lend(uint64_t model, uint64_t bytes) {
+std::shared_ptr<Weights> ResidentWeights::lend(const std::string& model, uint64_t bytes) {
   if (!weights_) weights_ = std::make_shared<Weights>();
   model_ = model;
   bytes_ = bytes;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "engine/model/shard.h"
@@ -14,13 +15,13 @@ namespace shoal::worker {
 // outlive this. Only the loop's thread may call.
 class ResidentWeights {
  public:
-  // `model` is a HeldWeights::model_number.
-  bool are_of(uint64_t model) const { return model_ == model; }
+  // `model` is a HeldWeights::fingerprint.
+  bool are_of(const std::string& model) const { return model_ == model; }
   // At most.
   uint64_t bytes() const { return bytes_; }
 
   // For a shard of `model`, which loads them up to `bytes`. They must be of that model, or freed.
-  std::shared_ptr<Weights> lend(uint64_t model, uint64_t bytes);
+  std::shared_ptr<Weights> lend(const std::string& model, uint64_t bytes);
   // These two are for when no shard has them.
   void keep_only(const Share& share, bool with_mtp);
   void free(std::string_view reason);
@@ -29,7 +30,7 @@ class ResidentWeights {
 
  private:
   std::shared_ptr<Weights> weights_;
-  std::optional<uint64_t> model_;
+  std::optional<std::string> model_;
   uint64_t bytes_ = 0;
 };
 

@@ -143,6 +143,9 @@ class WorkerServer::Impl {
       // The caller tries again, by when the work for the last has been unwound.
       if (session_->forsaken()) session_->end();
     }
+    if (welcome.refusal().empty() && resources_.on_device.bytes() > 0) {
+      welcome.set_plan_basis(resources_.plan_basis);
+    }
     (*caller)->send(report);
     if (!welcome.refusal().empty()) return;
     log_info("serving the coordinator at ", (*caller)->peer_host());

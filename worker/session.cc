@@ -203,6 +203,7 @@ void Session::prepare(const v1::Prepare& request) {
   const Capacity capacity = from_wire(request.capacity());
   if (share != share_ || capacity != capacity_) held_.reset();
   resources_.on_device.keep_only(share, capacity.mtp);
+  resources_.plan_basis = share == Share{} ? "" : request.plan_basis();
   share_ = std::move(share);
   capacity_ = capacity;
 
@@ -248,7 +249,7 @@ uint64_t Session::load_shard(const std::string& ticket) {
   }
   delivered->require(slices_of(held->layout, share_, capacity_.mtp));
   ResidentWeights& on_device = resources_.on_device;
-  if (!on_device.are_of(delivered->model_number())) {
+  if (!on_device.are_of(delivered->fingerprint())) {
     on_device.free("another model needs the memory");
     check_kernels(held->layout);
   }
@@ -267,7 +268,7 @@ uint64_t Session::load_shard(const std::string& ticket) {
   };
   held->shard = std::make_unique<Shard>(*resources_.backend, delivered->reader(), held->layout,
                                         share_, capacity_, on_progress,
-                                        on_device.lend(delivered->model_number(), parts.weights));
+                                        on_device.lend(delivered->fingerprint(), parts.weights));
   held_ = std::move(held);
   log_info("loaded a share of ", needed >> 20, " MiB, reading ", read_bytes >> 20, " MiB");
   return read_bytes;
@@ -332,6 +333,7 @@ void Session::report_usage() {
   usage.set_sent_bytes(traffic.sent);
   usage.set_received_bytes(traffic.received);
   usage.set_busy_seconds(std::chrono::duration<double>(std::exchange(busy_, {})).count());
+  usage.set_stalled_seconds(std::chrono::duration<double>(waiter_.loop().take_stalls()).count());
   usage.set_peak_resident_bytes(peak_resident_memory());
   if (stage_ && stage_->is_owner() && held_->layout.config.moe.experts > 0) {
     for (uint32_t layer = share_.first_layer; layer < share_.end_layer; ++layer) {

@@ -28,6 +28,7 @@ struct Resources {
   std::function<std::unique_ptr<Backend>(const ModelLayout&)> open_checked;  // may be empty
   Clock::duration keep_weights{};
   ResidentWeights on_device;
+  std::string plan_basis;  // of the plan that those are for
   Pulse pulse;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "coordinator/cluster/plan_basis.h"
 #include "proto/wire.h"
 
 namespace shoal::cluster {
@@ -16,6 +17,7 @@ Deployment::Deployment(const Transfer::Context& context, ExpertPicks& expert_pic
       epoch_(attempt.epoch),
       placement_(attempt.placement),
       first_stage_(sessions.at(address_of(plan().stages.front().owner))) {
+  const std::string basis = encode_basis(*placement_);
   for (const auto& [address, worker] : sessions) {
     const std::optional<size_t> place = placement_->place_of(address);
     WorkerStatus& status = worker->status;
@@ -30,6 +32,7 @@ Deployment::Deployment(const Transfer::Context& context, ExpertPicks& expert_pic
     v1::Command prepare = command();
     *prepare.mutable_prepare()->mutable_share() = to_wire(status.share);
     *prepare.mutable_prepare()->mutable_capacity() = to_wire(plan().pipeline.capacity);
+    prepare.mutable_prepare()->set_plan_basis(basis);
     worker->send(prepare);
   }
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "coordinator/cluster/plan_basis.h"
 #include "proto/log.h"
 
 namespace shoal::cluster {
@@ -57,7 +58,9 @@ void Fleet::receive(RemoteWorker& worker, v1::Report& report) {
   }
   if (report.has_pace()) return director_.paced(worker.address(), report.pace().fraction());
   if (report.has_usage() && running && report.epoch() == deployment_->epoch()) {
-    director_.worked(worker.address(), report.usage().last_step(), report.usage().busy_seconds());
+    const v1::Usage& usage = report.usage();
+    director_.worked(worker.address(), usage.last_step(),
+                     usage.busy_seconds() + usage.stalled_seconds());
   }
   survey_.receive(worker, report);
   if (deployment_) deployment_->receive(worker, report);
@@ -94,6 +97,8 @@ bool Fleet::report_sessions() {
     const bool held_back = worker->doubted() && !worker->leaving() && deployment_;
     if (!held_back && sessions_.try_emplace(address, worker).second) {
       director_.connected(address, worker->rank, worker->welcome().worker_id());
+      if (auto basis = decode_basis(worker->welcome().plan_basis()))
+        director_.recall(std::move(*basis));
       reported = true;
     }
     if (worker->leaving()) {

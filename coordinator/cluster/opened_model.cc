@@ -19,8 +19,6 @@ namespace {
 using namespace std::chrono_literals;
 using weights::Digest;
 
-// The first load has the disk to itself for as long as it would take at this rate.
-constexpr double kSlowLoadBytesPerSecond = 500e6;
 constexpr auto kWatchInterval = 5s;
 // How often to read again what changes while it is read.
 constexpr int kMostTries = 3;
@@ -70,9 +68,8 @@ OpenedModel::OpenedModel(const gguf::File& file, std::filesystem::path cache_dir
     const Digest identity = weights::identity_of(opened);
     const struct stat status = opened.status();
     knowledge_.push_back({weights::remembered_digest(identity, cache_dir_), identity});
-    if (!knowledge_.back().digest) writes_.add(opened);
     parts_.push_back({std::move(opened), static_cast<uint64_t>(status.st_size),
-                      file.parts()[parts_.size()].data_offset, identity, status.st_mtim});
+                      file.parts()[parts_.size()].data_offset, status.st_mtim});
   }
   watcher_ = std::jthread([this](const std::stop_token& stop) { watch_over(stop); });
 }
@@ -134,15 +131,13 @@ bool OpenedModel::judge_unread(uint32_t part, const Digest& identity) {
     }
     return identity == known.confirmed;
   }
-  const WriteWatch::Seen seen = writes_.seen(opened.file);
-  const bool has_new_time = now.st_mtim.tv_sec != opened.first_modified.tv_sec ||
-                            now.st_mtim.tv_nsec != opened.first_modified.tv_nsec;
-  if (seen.write || (has_new_time && !seen.touch)) {
-    throw ModelChanged(concat(opened.file.path().string(), " has changed since it was opened, ",
-                              "before its fingerprint was taken; start the server again"));
+  // With no digest to compare, a touch cannot be told from a write.
+  if (now.st_mtim.tv_sec != opened.first_modified.tv_sec ||
+      now.st_mtim.tv_nsec != opened.first_modified.tv_nsec) {
+    throw ModelChanged(concat(opened.file.path().string(), " changed while it was first being ",
+                              "read; start the server again"));
   }
-  known.confirmed = identity;
-  return true;
+  return false;
 }
 
 // On return the part has a digest, and has been confirmed.
@@ -151,10 +146,13 @@ void OpenedModel::read_through(uint32_t part, const weights::StopCheck& check_st
   for (int attempt = 0; attempt < kMostTries; ++attempt) {
     check_stop();
     const Digest identity = weights::identity_of(file);
-    if (judge_unread(part, identity) && knowledge(part).digest) return;
+    if (judge_unread(part, identity)) return;
     Digest digest;
     try {
-      digest = weights::content_digest(file, cache_dir_, check_stop);
+      digest = weights::content_digest(file, cache_dir_, [&] {
+        check_stop();
+        if (weights::identity_of(file) != identity) fail("the rest is not worth reading");
+      });
     } catch (const Error&) {
       if (weights::identity_of(file) == identity) throw;
     }
@@ -184,17 +182,18 @@ void OpenedModel::read_through_at_once(uint32_t part, const std::stop_token& sto
 }
 
 void OpenedModel::watch_over(const std::stop_token& stop) {
+  try {
+    for (uint32_t part = 0; part < parts_.size(); ++part) digest(part, stop);
+  } catch (const Error&) {
+    return;  // the first delivery will meet the same error, and report it
+  }
   // This also puts the thread's reads behind all others.
   const sched_param no_priority{};
   sched_setscheduler(0, SCHED_IDLE, &no_priority);
   const auto give_way = [&] {
     if (stop.stop_requested() || caller_is_reading_) throw DeliveryInterrupted("giving way");
   };
-  std::chrono::duration<double> pause{};
-  for (const Part& part : parts_) {
-    pause += 1s * (static_cast<double>(part.size) / kSlowLoadBytesPerSecond);
-  }
-  for (bool changed = false; sleep_for(pause, stop); pause = kWatchInterval) {
+  for (bool changed = false; sleep_for(kWatchInterval, stop);) {
     try {
       for (uint32_t part = 0; part < parts_.size(); ++part) read_through(part, give_way);
       if (std::exchange(changed, false)) log_info(path().string(), " has its old bytes again");

@@ -10,7 +10,6 @@
 #include <thread>
 #include <vector>
 
-#include "coordinator/cluster/write_watch.h"
 #include "engine/gguf/file.h"
 #include "proto/weights/digest.h"
 
@@ -19,9 +18,9 @@ namespace shoal::cluster {
 // The bytes that a model's files had when they were opened, for as long as the files still have
 // them, whatever becomes of their times, names and permissions.
 //
-// A part whose identity changes is read through, and compared with its digest. A thread of idle
-// priority takes the digests soon after the start, and makes those comparisons before a delivery
-// has to wait for them. Until a part has a digest, only the kernel can say that it was not written.
+// Each part's digest is taken at the start, before anything is delivered. If its identity changes
+// later, it is read through and compared with that, where possible by a thread of idle priority
+// before a delivery has to wait for it.
 //
 // Any thread may call. Methods throw ModelChanged, or DeliveryInterrupted once `stop` is requested.
 class OpenedModel {
@@ -30,7 +29,6 @@ class OpenedModel {
     DiskFile file;
     uint64_t size;
     uint64_t header_size;
-    weights::Digest first_identity;
     timespec first_modified;
   };
 
@@ -65,7 +63,6 @@ class OpenedModel {
 
   mutable std::mutex mutex_;  // never held while a file is read
   std::vector<Knowledge> knowledge_;
-  WriteWatch writes_;
 
   // One caller reads a part through while the others wait, and the idle thread gives way to it.
   std::timed_mutex turn_to_read_;

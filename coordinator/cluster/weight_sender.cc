@@ -67,9 +67,7 @@ class Offering {
     Delivery delivery;
     bool ready = false;
     for (v1::DeliverResponse response; stream->Read(&response);) {
-      if (response.has_want_fingerprint()) {
-        stream->Write(fingerprint());
-      } else if (response.has_want_ranges()) {
+      if (response.has_want_ranges()) {
         delivery.bytes_sent += send(response.want_ranges(), *stream);
       } else if (response.has_no_room()) {
         throw NoRoomForShare(response.no_room().cause(), response.no_room().room_bytes());
@@ -99,7 +97,7 @@ class Offering {
       v1::WeightOffer::Part& part = *offer.add_parts();
       part.set_size(opened.size);
       part.set_header_size(opened.header_size);
-      part.set_first_identity(std::string(opened.first_identity.view()));
+      part.set_digest(std::string(model_.digest(index, stop_).view()));
       try {
         part.set_identity(std::string(model_.confirm(index, stop_).view()));
       } catch (const ModelChanged&) {
@@ -109,15 +107,6 @@ class Offering {
     }
     offer.set_local_path(model_.path().string());
     *offer.mutable_ranges() = weights::to_messages(weights::ByteRanges::of(slices));
-    return request;
-  }
-
-  v1::DeliverRequest fingerprint() {
-    v1::DeliverRequest request;
-    for (uint32_t index = 0; index < model_.parts().size(); ++index) {
-      request.mutable_fingerprint()->add_part_digests(
-          std::string(model_.digest(index, stop_).view()));
-    }
     return request;
   }
 

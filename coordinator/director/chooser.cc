@@ -12,6 +12,10 @@ namespace {
 
 // A change costs a load and a replay, and smaller gains are within the noise of a measurement.
 constexpr double kClearGain = 1.1;
+// Quicker prompts must not be paid for by slower answers, nor the other way round.
+constexpr double kLeastOverallGain = 1.03;
+// A slow worker also answers late, which no prediction counts, so even a small share may cost much.
+constexpr double kGainWorthASlowWorker = 1.5;
 constexpr double kClearGrowthOfContext = 1.25;
 
 std::vector<WorkerDescription> describe_now(std::span<const Candidate> candidates) {
@@ -75,7 +79,8 @@ Choice Chooser::choose(std::span<const Candidate> candidates, uint32_t longest_s
   };
   if (trusted.size() > quick.size()) {
     Choice with_slow = fit(trusted, longest_sequence, may_shrink);
-    if (choice.best && with_slow.best && seconds_of(with_slow) < kClearGain * seconds_of(choice)) {
+    if (choice.best && with_slow.best &&
+        kGainWorthASlowWorker * seconds_of(with_slow) < seconds_of(choice)) {
       choice = std::move(with_slow);
     } else {
       widen_if_too_small(std::move(with_slow));
@@ -95,8 +100,8 @@ Choice Chooser::fit(std::span<const Candidate> candidates, uint32_t longest_sequ
   for (bool as_asked = true; PlanOptions & options : concessions(options_)) {
     options.longest_sequence = longest_sequence;
     try {
-      auto placement =
-          std::make_shared<Placement>(Placement{workers, make_plan(layout_, workers, options)});
+      auto placement = std::make_shared<Placement>(
+          Placement{workers, make_plan(layout_, workers, options), options.expert_picks});
       return {.best = Proposal{std::move(placement), as_asked,
                                std::ranges::any_of(candidates, &Candidate::limited)}};
     } catch (const Error& error) {
@@ -106,6 +111,28 @@ Choice Chooser::fit(std::span<const Candidate> candidates, uint32_t longest_sequ
     as_asked = false;
   }
   return choice;
+}
+
+std::optional<Proposal> Chooser::remake(const PlanBasis& basis,
+                                        std::span<const Candidate> candidates) const {
+  const std::vector<WorkerDescription> present = describe_as_usual(candidates);
+  std::vector<WorkerDescription> workers;
+  for (const WorkerDescription& earlier : basis.workers) {
+    const auto namesake = std::ranges::find(present, earlier.name, &WorkerDescription::name);
+    if (namesake == present.end()) return std::nullopt;
+    WorkerDescription& worker = workers.emplace_back(*namesake);
+    worker.speed = earlier.speed;
+    worker.link = earlier.link;
+    worker.peers = earlier.peers;
+  }
+  PlanOptions options = options_;
+  options.expert_picks = basis.expert_picks;
+  try {
+    return Proposal{std::make_shared<Placement>(
+        Placement{workers, make_plan(layout_, workers, options), basis.expert_picks})};
+  } catch (const Error&) {
+    return std::nullopt;  // it was for another model, or other options
+  }
 }
 
 Verdict Chooser::compare(const Proposal& present, const Proposal& next,
@@ -125,12 +152,19 @@ Verdict Chooser::compare(const Proposal& present, const Proposal& next,
     return {true, concat("--split ", split_name(options_.split), " uses worker ", address, " too")};
   }
 
+  for (const Candidate& candidate : candidates) {
+    const std::string& address = candidate.profile.own.name;
+    if (candidate.slowdown == 1 || !before.uses(address) || after.uses(address)) continue;
+    return {true, concat("worker ", address, " is slow")};
+  }
+
   const Prediction now =
       predict(layout_, before.workers_as_in(describe_now(candidates)), before.plan, {});
   const Prediction& then = after.plan.prediction;
   const double prefill = then.prefill_tokens_per_second / now.prefill_tokens_per_second;
   const double decode = then.decode_tokens_per_second / now.decode_tokens_per_second;
-  const bool clear = then.seconds < now.seconds && std::max(prefill, decode) >= kClearGain;
+  const bool clear =
+      now.seconds >= kLeastOverallGain * then.seconds && std::max(prefill, decode) >= kClearGain;
   return {
       clear,
       fmt::format(

@@ -47,11 +47,15 @@ class Chooser {
   Chooser(const ModelLayout& layout, const PlanOptions& options)
       : layout_(layout), options_(options) {}
 
-  // Slow workers are left out where that is quicker, and distrusted ones always, unless no plan
-  // without them has room for `longest_sequence`. If `may_shrink`, what was asked for gives
-  // way to what fits.
+  // Slow workers are left out unless even so they are worth much, and distrusted ones always,
+  // unless no plan without them has room for `longest_sequence`. If `may_shrink`, what was asked
+  // for gives way to what fits.
   Choice choose(std::span<const Candidate> candidates, uint32_t longest_sequence,
                 bool may_shrink) const;
+
+  // The plan that `basis` gives with today's options and room, if its workers are all candidates.
+  std::optional<Proposal> remake(const PlanBasis& basis,
+                                 std::span<const Candidate> candidates) const;
 
   // Whether `next` is clearly better than `present`, judged by the candidates' speeds now. Any
   // growth of a context that is below `wanted_context` counts.

@@ -16,27 +16,28 @@ class ContextPromise {
   // Zero until a plan has run.
   uint32_t tokens() const { return tokens_; }
 
-  // The promise shrinks only with a plan that lacks nothing, as when a worker has come back with a
-  // little less memory.
+  // Of the plan that it rests on.
+  const std::vector<std::string>& workers() const { return workers_; }
+
+  // The promise shrinks only with a plan that lacks nothing: each worker is back, though with less
+  // room, or as many others give nearly as much.
   void note_plan(const Proposal& proposal) {
+    constexpr double kNearlyAsMuch = 0.9;
     const Placement& placement = *proposal.placement;
-    const auto was_offered = [&](const std::string& address) {
+    const bool all_are_back = std::ranges::all_of(workers_, [&](const std::string& address) {
       return std::ranges::count(placement.workers, address, &WorkerDescription::name) != 0;
-    };
-    const bool nobody_is_missing =
-        placement.workers.size() >= offered_ || std::ranges::all_of(used_, was_offered);
-    const bool lacks_nothing = proposal.as_asked && !proposal.limited && nobody_is_missing;
+    });
+    const bool replaced = placement.addresses().size() >= workers_.size() &&
+                          placement.context() >= kNearlyAsMuch * tokens_;
+    const bool lacks_nothing = proposal.as_asked && !proposal.limited && (all_are_back || replaced);
     if (placement.context() <= tokens_ && !lacks_nothing) return;
     tokens_ = placement.context();
-    used_ = placement.addresses();
-    offered_ = placement.workers.size();
+    workers_ = placement.addresses();
   }
 
  private:
   uint32_t tokens_ = 0;
-  // The workers of the plan that set it.
-  std::vector<std::string> used_;
-  size_t offered_ = 0;
+  std::vector<std::string> workers_;
 };
 
 }  // namespace shoal::director

@@ -34,12 +34,6 @@ void log_shares(uint64_t epoch, const Placement& placement) {
   }
 }
 
-// Empty if every worker is here and may be used.
-std::string name_missing(const Crew& crew, const Absence& absence) {
-  const std::vector<std::string> held = crew.all(Standing::kOnProbation);
-  return held.empty() ? absence.absentee : concat("worker ", held.front(), " (on probation)");
-}
-
 }  // namespace
 
 Director::Director(const ModelLayout& layout, const PlanOptions& plan, const FaultOptions& faults,
@@ -57,14 +51,18 @@ Director::Director(const ModelLayout& layout, const PlanOptions& plan, const Fau
   for_a_plan_.begin(now);
 }
 
-// Time counts against requests only while workers are missing. A load takes as long as the disks
-// and links make it; and a worker that is held back would be asked for more if a request needed it.
 void Director::advance_to(Time now) {
-  const bool loading = state_ == State::kLoading;
-  const bool by_choice = is_running() && !outgrown_ && crew_.any(&Member::is_held_back);
-  if (loading) for_a_plan_.extend(now - now_);
-  if (loading || by_choice) for_context_.extend(now - now_);
+  // A load takes as long as the disks and links make it, and the workers that it needs are here.
+  if (state_ == State::kLoading) for_a_plan_.extend(now - now_);
+  if (!awaits_context()) for_context_.extend(now - now_);
   now_ = now;
+}
+
+// Whether time counts against requests for more context. It does not while a worker is held back
+// that would be asked for more if a request needed it.
+bool Director::awaits_context() const {
+  const bool by_choice = is_running() && !outgrown_ && crew_.any(&Member::is_held_back);
+  return state_ != State::kLoading && !by_choice;
 }
 
 // ---- What happens to workers
@@ -74,9 +72,15 @@ void Director::connected(const std::string& address, uint64_t rank, uint64_t pro
   if (outage_) outage_->awaited.erase(address);
   const Member& member = *crew_.find(address);
   if (member.state() != Standing::kOnProbation) return;
-  spdlog::warn("worker {} has failed {} times, and must stay up for {:g} s before it is used",
-               address, member.recent_faults(),
-               std::chrono::duration<double>(member.probation(false)).count());
+  spdlog::warn(
+      "worker {} has failed {} times, and must stay up for {:g} s before it is used, unless it is "
+      "needed",
+      address, member.recent_faults(),
+      std::chrono::duration<double>(member.probation(false)).count());
+}
+
+void Director::recall(PlanBasis basis) {
+  if (epochs_ == 0) recalled_ = std::move(basis);
 }
 
 void Director::measured(WorkerProfile profile) {
@@ -114,9 +118,9 @@ void Director::lost(const std::string& address, const std::string& cause, bool d
   }
 }
 
-void Director::worked(const std::string& address, uint64_t last_step, double busy_seconds) {
+void Director::worked(const std::string& address, uint64_t last_step, double seconds) {
   if (!pace_) return;
-  if (const auto slowdown = pace_->note_work(address, last_step, busy_seconds)) {
+  if (const auto slowdown = pace_->note_work(address, last_step, seconds)) {
     set_slowdown(address, *slowdown);
   }
 }
@@ -150,6 +154,7 @@ void Director::succeeded(uint64_t epoch) {
     return;
   }
   pace_.reset();
+  for_context_.lose(now_, served_.placement().context());
   scheduler_.end_epoch();
   begin_loading();
 }
@@ -220,6 +225,7 @@ void Director::end_epoch(const std::string& fault) {
   if (is_running()) {
     next_ = served_;
     pace_.reset();
+    for_context_.lose(now_, served_.placement().context());
     if (scheduler_.lose_epoch(fault)) crew_.forgive(now_);
   }
   state_ = has_served() ? State::kRecovering : State::kGathering;
@@ -227,7 +233,6 @@ void Director::end_epoch(const std::string& fault) {
   outage_->fault = fault;
   outage_->resume_at = now_ + kPauseAfterFault;
   for_a_plan_.begin(now_);
-  for_context_.begin(now_);
   if (now_ > for_a_plan_.deadline() && ++outage_->late_failures >= kMostLateFailures) give_up();
   replanner_.note_trouble(now_);
   detail_ = fault;
@@ -251,7 +256,7 @@ Time Director::decide(const Absence& absence) {
     scheduler_.fail_all("the cluster cannot serve: " + detail_);
   }
   // The outlook changes then.
-  is_due(for_context_.deadline());
+  if (awaits_context()) is_due(for_context_.most_awaited(now_).second);
   return orders_.empty() ? next_turn_ : now_;
 }
 
@@ -271,9 +276,10 @@ void Director::seek_plan(const Absence& absence) {
     if (!is_due(grace_end)) return wait_for(concat("worker ", address, " to return"));
   }
 
-  const std::string missing = name_missing(crew_, absence);
-  if (has_served() || missing.empty() || has_gathered()) {
-    if (std::optional<Proposal> proposal = propose_recovery()) {
+  const std::string missing = name_missing(absence);
+  if (has_served() || missing.empty() || has_gathered(absence)) {
+    if (std::optional<Proposal> proposal = propose(absence)) {
+      recalled_.reset();
       next_ = {++epochs_, std::move(*proposal)};
       return begin_loading();
     }
@@ -289,31 +295,71 @@ void Director::seek_plan(const Absence& absence) {
   if (is_due(for_a_plan_.deadline()) && !crew_.any(Standing::kUnmeasured)) give_up();
 }
 
-// The first plan waits for every worker: an automatic one, only for a while.
-bool Director::has_gathered() {
-  if (gathered_at_ == kNever && split_ == Split::kAuto && crew_.any(Standing::kAvailable)) {
+// Empty if every worker is here and may be used.
+std::string Director::name_missing(const Absence& absence) const {
+  const std::vector<std::string> held = crew_.all(Standing::kOnProbation);
+  if (!held.empty()) return concat("worker ", held.front(), " (on probation)");
+  if (!absence.absentee.empty() || !absence.may_grow) return absence.absentee;
+  // The roster forgets a worker that had joined, once it is gone.
+  std::vector<std::string> expected = context_.workers();
+  if (recalled_) {
+    for (const WorkerDescription& worker : recalled_->workers) expected.push_back(worker.name);
+  }
+  const auto absent = std::ranges::find_if(
+      expected, [&](const std::string& address) { return crew_.find(address) == nullptr; });
+  return absent == expected.end() ? "" : "worker " + *absent;
+}
+
+std::string Director::name_lack(const Absence& absence) const {
+  const std::string missing = name_missing(absence);
+  return missing.empty() ? "more room on the workers" : missing;
+}
+
+// The first plan waits only a while for missing workers, unless --split needs one that is listed.
+bool Director::has_gathered(const Absence& absence) {
+  if (split_ != Split::kAuto && !absence.absentee.empty()) return false;
+  if (gathered_at_ == kNever && crew_.any(Standing::kAvailable)) {
     gathered_at_ = now_ + faults_.gather_time;
   }
   return is_due(gathered_at_);
 }
 
-// The workers still hold the last plan's weights, so that is taken again unless another is clearly
-// better.
-std::optional<Proposal> Director::propose_recovery() {
+std::optional<Proposal> Director::propose(const Absence& absence) {
   const std::optional<Choice> choice = replan();
   if (!choice) return std::nullopt;
   outage_->misfit = choice->misfit;
-  if (!choice->best || !has_served()) return choice->best;
-  const std::vector<Candidate> candidates = crew_.candidates();
+  if (!choice->best) return std::nullopt;
+  const std::optional<Proposal> in_place = plan_in_place(absence);
   const bool keep =
-      Chooser::is_possible(served_.placement(), candidates) &&
-      !chooser_.compare(served_.proposal, *choice->best, candidates, wanted_context()).change;
-  return keep ? served_.proposal : choice->best;
+      in_place &&
+      !chooser_.compare(*in_place, *choice->best, crew_.candidates(), wanted_context()).change;
+  return keep ? in_place : choice->best;
+}
+
+// The plan whose weights the workers still hold, if it can run again.
+std::optional<Proposal> Director::plan_in_place(const Absence& absence) const {
+  const std::vector<Candidate> candidates = crew_.candidates();
+  if (has_served()) {
+    if (Chooser::is_possible(served_.placement(), candidates)) return served_.proposal;
+    return std::nullopt;
+  }
+  if (!recalled_) return std::nullopt;
+  // Under --split, listed workers go in the order that the user gave.
+  const bool order_is_free = split_ == Split::kAuto || absence.may_grow;
+  const auto name = [](const Candidate& each) -> const std::string& {
+    return each.profile.own.name;
+  };
+  if (!order_is_free &&
+      !std::ranges::equal(recalled_->workers, candidates, {}, &WorkerDescription::name, name)) {
+    return std::nullopt;
+  }
+  return chooser_.remake(*recalled_, candidates);
 }
 
 Replanner::Demand Director::demand() const {
   return {.longest_sequence = longest_sequence(),
-          .deadline = (is_running() ? for_context_ : for_a_plan_).deadline(),
+          .deadline =
+              is_running() ? for_context_.deadline_of(longest_sequence()) : for_a_plan_.deadline(),
           .may_shrink = has_served()};
 }
 
@@ -327,6 +373,11 @@ std::optional<Choice> Director::replan() {
 
 uint32_t Director::wanted_context() const {
   return std::max(context_.tokens(), longest_sequence() + 1);
+}
+
+// What the cluster has, or still waits for.
+uint32_t Director::awaited_context() const {
+  return std::max(served_.placement().context(), for_context_.most_awaited(now_).first);
 }
 
 void Director::begin_loading() {
@@ -358,23 +409,22 @@ void Director::improve_plan(const Absence& absence) {
   const bool outgrown = longest >= context;
   if (outgrown && !outgrown_) replanner_.note_news();
   outgrown_ = outgrown;
-  if (context < wanted_context()) {
-    for_context_.begin(now_);
-    const std::string missing = name_missing(crew_, absence);
-    report(concat("serving with ", context, " tokens of context, of ", wanted_context(),
-                  ", and waiting for ", missing.empty() ? "more memory" : missing));
-  } else {
-    for_context_.end(now_);
-    detail_.clear();
-  }
+  for_context_.settle(now_, context, context_.tokens(), longest);
+  // Every client can read the detail, so it says nothing of any request.
+  report(context < context_.tokens()
+             ? concat("serving with ", context, " tokens of context, of ", context_.tokens(),
+                      ", and waiting for ", name_lack(absence))
+             : "");
 
   measure_paces();
-  if (outgrown) end_probations(&for_context_);
+  if (outgrown) end_probations(&for_context_.wait_of(longest));
   if (crew_.any(Standing::kUnmeasured)) return;
   if (const std::optional<Choice> choice = replan()) consider_change(*choice);
-  if (outgrown && state_ == State::kServing && is_due(for_context_.deadline())) {
-    scheduler_.fail_outgrown("the request needs more context than the cluster has now: it is " +
-                             detail_);
+  if (outgrown && state_ == State::kServing && longest >= awaited_context()) {
+    scheduler_.fail_outgrown(
+        awaited_context(),
+        concat("the request needs more context than the cluster has now, which is ", context,
+               " tokens; it is waiting for ", name_lack(absence)));
     next_turn_ = now_;
   }
 }
@@ -469,7 +519,7 @@ void Director::wait_for(const std::string& what) {
 }
 
 void Director::report(std::string detail) {
-  if (detail != detail_) spdlog::info(detail);
+  if (detail != detail_ && !detail.empty()) spdlog::info(detail);
   detail_ = std::move(detail);
 }
 
@@ -499,14 +549,14 @@ bool Director::may_measure() const {
 
 Outlook Director::outlook() const {
   const bool given_up = outage_ && outage_->given_up && state_ != State::kLoading;
-  const bool hopes_for_context =
-      !has_served() || now_ < for_context_.deadline() || crew_.any(&Member::is_held_back);
+  const bool may_regain_all = !has_served() || crew_.any(&Member::is_held_back);
   return {.ready = !outage_ || !outage_->unable,
           .accepting = has_served() && !given_up,
           .recovering = has_served() && outage_,
           .recoveries = recoveries_,
           .full_context = context_.tokens(),
-          .accepted_context = hopes_for_context ? context_.tokens() : served_.placement().context(),
+          .accepted_context =
+              may_regain_all ? context_.tokens() : std::min(context_.tokens(), awaited_context()),
           .detail = detail_};
 }
 

@@ -10,6 +10,7 @@
 
 #include "coordinator/director/chooser.h"
 #include "coordinator/director/context_promise.h"
+#include "coordinator/director/context_waits.h"
 #include "coordinator/director/crew.h"
 #include "coordinator/director/messages.h"
 #include "coordinator/director/pace_watch.h"
@@ -47,11 +48,13 @@ class Director {
 
   // ---- What happens to workers. Those with a lower rank come first in a plan.
   void connected(const std::string& address, uint64_t rank, uint64_t process);
+  // A worker still holds its share of a plan that an earlier coordinator made.
+  void recall(PlanBasis basis);
   void measured(WorkerProfile profile);
   void leaving(const std::string& address);
   // If it was `dismissed`, it will not be back soon.
   void lost(const std::string& address, const std::string& cause, bool dismissed);
-  void worked(const std::string& address, uint64_t last_step, double busy_seconds);
+  void worked(const std::string& address, uint64_t last_step, double seconds);
   // The answer to Order::kMeasurePace: the part of its usual speed that it has.
   void paced(const std::string& address, double fraction);
 
@@ -104,8 +107,10 @@ class Director {
 
   // With no plan running.
   void seek_plan(const Absence& absence);
-  bool has_gathered();
-  std::optional<Proposal> propose_recovery();
+  std::string name_missing(const Absence& absence) const;
+  bool has_gathered(const Absence& absence);
+  std::optional<Proposal> propose(const Absence& absence);
+  std::optional<Proposal> plan_in_place(const Absence& absence) const;
   void begin_loading();
   void serve();
   void give_up();
@@ -122,9 +127,12 @@ class Director {
   Replanner::Demand demand() const;
   std::optional<Choice> replan();
   uint32_t wanted_context() const;
+  uint32_t awaited_context() const;
+  bool awaits_context() const;
   void end_probations(Patience* needed);
   void release_leavers();
   void send_away(Order::Kind kind, const std::string& address, const std::string& cause);
+  std::string name_lack(const Absence& absence) const;
   void report(std::string detail);
   bool is_due(Time time);
 
@@ -148,11 +156,12 @@ class Director {
   std::optional<PaceWatch> pace_;  // while a plan runs
   std::optional<Outage> outage_ = Outage{.unable = true};
   Patience for_a_plan_;
-  Patience for_context_;
+  ContextWaits for_context_;
   ContextPromise context_;
   Replanner replanner_;
-  bool outgrown_ = false;      // whether a request waited for more context at the last turn
-  Time gathered_at_ = kNever;  // when the first plan stops waiting for absent workers
+  bool outgrown_ = false;              // whether a request waited for more context at the last turn
+  std::optional<PlanBasis> recalled_;  // until the first plan
+  Time gathered_at_ = kNever;          // when the first plan stops waiting for absent workers
 
   uint64_t recoveries_ = 0;
   std::string detail_;

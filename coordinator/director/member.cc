@@ -9,6 +9,7 @@ namespace {
 // A link breaks once when the worker at its other end dies. This many times, it cannot be made.
 constexpr unsigned kMostSetbacks = 3;
 constexpr unsigned kMostDoublingsIfNeeded = 2;
+constexpr int kBriefProbationsInABackoff = 15;
 constexpr double kMostNoise = 2;
 constexpr int kBackoffsUntilForgiven = 20;
 
@@ -57,9 +58,12 @@ void Member::forgive(Time now) {
   if (state_ == State::kOnProbation) end_probation(now);
 }
 
+// A cluster that stands idle for it gives a second fault the benefit of the doubt.
 Duration Member::probation(bool needed) const {
   const unsigned doublings = recent_faults_ - 2;
-  return faults_->backoff_after(needed ? std::min(doublings, kMostDoublingsIfNeeded) : doublings);
+  if (!needed) return faults_->backoff_after(doublings);
+  if (doublings == 0) return faults_->backoff / kBriefProbationsInABackoff;
+  return faults_->backoff_after(std::min(doublings - 1, kMostDoublingsIfNeeded));
 }
 
 bool Member::is_forgotten(Time now) const {
@@ -112,8 +116,10 @@ bool Member::is_held_back() const {
 }
 
 void Member::set_slowdown(Time now, double slowdown) {
-  if (std::exchange(record_.slowdown, slowdown) > 1 || slowdown <= 1) return;
-  ++record_.slow_spells;
+  const bool was_slow = std::exchange(record_.slowdown, slowdown) > 1;
+  if (was_slow) record_.last_slow = now;
+  if (was_slow || slowdown <= 1) return;
+  record_.slow_spells = now - record_.last_slow > memory_of_faults() ? 1 : record_.slow_spells + 1;
   put_off_pace(now);
 }
 

@@ -77,7 +77,8 @@ class Member {
     bool distrusted = false;
     unsigned setbacks = 0;  // since it last loaded a share
     double slowdown = 1;
-    unsigned slow_spells = 0;
+    unsigned slow_spells = 0;  // with no long spell of health between
+    Time last_slow;
     Time pace_due;
   };
 

@@ -33,6 +33,8 @@ class Patience {
 
   // kNever while nothing is lacking.
   Time deadline() const { return deadline_; }
+  // Whether it is as if new.
+  bool is_blank(Time now) const { return deadline_ == kNever && now >= trial_end_; }
 
  private:
   Duration timeout_;

@@ -57,10 +57,12 @@ std::vector<WorkerDescription> Placement::workers_as_in(
   for (WorkerDescription& worker : updated) {
     const auto namesake = std::ranges::find(latest, worker.name, &WorkerDescription::name);
     if (namesake == latest.end()) continue;
-    worker.speed = namesake->speed;
-    worker.memory_bytes = namesake->memory_bytes;
-    worker.disk_bytes = namesake->disk_bytes;
-    worker.machine = namesake->machine;
+    worker = *namesake;
+    worker.peers.clear();
+    for (const auto& [peer, link] : namesake->peers) {
+      const auto place = std::ranges::find(workers, latest[peer].name, &WorkerDescription::name);
+      if (place != workers.end()) worker.peers[place - workers.begin()] = link;
+    }
   }
   return updated;
 }

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/planner/plan.h"
+#include "coordinator/planner/planner.h"
 
 namespace shoal {
 
@@ -27,10 +27,17 @@ struct WorkerProfile {
 // What the planner needs to know of these workers together.
 std::vector<WorkerDescription> describe(std::span<const WorkerProfile> profiles);
 
-// A plan, and the measured workers that it was made for.
+// The measurements that an earlier coordinator's plan was made from.
+struct PlanBasis {
+  std::vector<WorkerDescription> workers;  // with only their names, speeds and links
+  ExpertPicks expert_picks;
+};
+
+// A plan, and the measurements that it was made from.
 struct Placement {
   std::vector<WorkerDescription> workers;
   Plan plan;
+  ExpertPicks expert_picks;
 
   // The worker's index, if the plan gives it a share.
   std::optional<size_t> place_of(const std::string& address) const;
@@ -45,7 +52,7 @@ struct Placement {
   }
   uint32_t context() const { return plan.pipeline.context_tokens; }
 
-  // Its workers in order, each with the speed and the room of its namesake in `latest`, if any.
+  // Its workers in order, each with the figures of its namesake in `latest`, if any.
   std::vector<WorkerDescription> workers_as_in(std::span<const WorkerDescription> latest) const;
 };
 

@@ -62,9 +62,9 @@ void Scheduler::fail_all(const std::string& cause) {
   while (const auto id = waiting_.eldest()) fail_request(*id, cause);
 }
 
-void Scheduler::fail_outgrown(const std::string& cause) {
+void Scheduler::fail_outgrown(uint32_t least_length, const std::string& cause) {
   if (!epoch_) return;
-  while (const auto id = waiting_.eldest_outgrown()) fail_request(*id, cause);
+  for (const RequestId id : waiting_.outgrown(least_length)) fail_request(id, cause);
 }
 
 void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline, uint32_t full_context) {

@@ -64,9 +64,9 @@ class Scheduler {
   void set_masks(RequestId id, std::vector<TokenMask> masks);
   // Fails every live request.
   void fail_all(const std::string& cause);
-  // Fails those that have outgrown this epoch's context, and wait for a larger one. Between epochs
-  // it fails none, since the next may have more.
-  void fail_outgrown(const std::string& cause);
+  // Fails those of at least this length that have outgrown this epoch's context, and wait for a
+  // larger one. Between epochs it fails none, since the next may have more.
+  void fail_outgrown(uint32_t least_length, const std::string& cause);
 
   // The workers are ready, with caches that hold nothing of use: every live sequence is replayed
   // from its tokens. Ends the current epoch, if there is one. Epochs never repeat.

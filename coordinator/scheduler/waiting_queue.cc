@@ -6,14 +6,20 @@
 namespace shoal {
 
 std::optional<RequestId> WaitingQueue::eldest() const {
-  if (fitting_.empty()) return eldest_outgrown();
-  const RequestId fitting = fitting_.begin()->first;
-  return std::min(fitting, eldest_outgrown().value_or(fitting));
+  std::optional<RequestId> eldest;
+  for (const Sequences* sequences : {&fitting_, &outgrown_}) {
+    if (!sequences->empty())
+      eldest = std::min(sequences->begin()->first, eldest.value_or(UINT64_MAX));
+  }
+  return eldest;
 }
 
-std::optional<RequestId> WaitingQueue::eldest_outgrown() const {
-  if (outgrown_.empty()) return std::nullopt;
-  return outgrown_.begin()->first;
+std::vector<RequestId> WaitingQueue::outgrown(uint32_t least_length) const {
+  std::vector<RequestId> ids;
+  for (const auto& [id, sequence] : outgrown_) {
+    if (sequence.length() >= least_length) ids.push_back(id);
+  }
+  return ids;
 }
 
 Sequence* WaitingQueue::find(RequestId id) {

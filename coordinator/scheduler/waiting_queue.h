@@ -4,13 +4,15 @@
 #include <cstdint>
 #include <optional>
 #include <set>
+#include <vector>
 
 #include "coordinator/scheduler/sequence.h"
 
 namespace shoal {
 
-// Owns the sequences that hold no slot, and remembers how far admission has looked among them. No
-// method walks the queue, so a long one costs the running requests nothing.
+// Owns the sequences that hold no slot, and remembers how far admission has looked among them.
+// Nothing that is done for each step walks the queue, so a long one costs the running requests
+// nothing.
 class WaitingQueue {
  public:
   // A sequence can be started only while fewer than this many before it must wait.
@@ -22,7 +24,7 @@ class WaitingQueue {
   size_t size() const { return lengths_.size(); }
   uint32_t longest() const { return lengths_.empty() ? 0 : *lengths_.rbegin(); }
   std::optional<RequestId> eldest() const;
-  std::optional<RequestId> eldest_outgrown() const;
+  std::vector<RequestId> outgrown(uint32_t least_length) const;
   // The caller must leave its tokens as they are.
   Sequence* find(RequestId id);
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import stat
+import subprocess
 from pathlib import Path
 
 import gguf
@@ -56,11 +57,6 @@ def flip_signs(path, name=MATRIX):
         file.write(data)
 
 
-def wait_for_fingerprint(shoal):
-    notes = shoal.folder / "cache/shoal/digests-v1"
-    wait_for(lambda: list(notes.glob("?" * 32)), "the model's fingerprint")
-
-
 @pytest.fixture(scope="module")
 def expected(module_shoal):
     return answer(module_shoal.serve("-m", model_path(PRESET), *FLAGS))
@@ -83,6 +79,7 @@ def move_a_copy_over(path):
 
 MEDDLING = {
     "touch": os.utime,
+    "touch -m": lambda path: subprocess.run(["touch", "-m", path], check=True),
     "chmod": lambda path: path.chmod(0o400),
     "rename": lambda path: path.rename(path.with_name("other.gguf")),
     "delete": Path.unlink,
@@ -96,8 +93,6 @@ MEDDLING = {
 def test_the_same_bytes_are_the_same_model_after_a_death(shoal, model, expected, kind, meddling):
     survivor, victim = (start_worker(shoal, kind, cache=name) for name in "ab")
     server = serve(shoal, model, survivor, victim)
-    if meddling == "copy over":
-        wait_for_fingerprint(shoal)
     MEDDLING[meddling](model)
     victim.stop(signal.SIGKILL)
     assert answer(server) == expected
@@ -119,7 +114,6 @@ def test_a_worker_joins_after_a_touch(shoal, model, expected, kind):
 def test_other_bytes_are_not_mixed_in_and_the_old_ones_serve_again(shoal, model, expected, kind):
     victim, survivor = (start_worker(shoal, kind, cache=name) for name in "ab")
     server = serve(shoal, model, victim, survivor, flags=("--fault-backoff", 0.2))
-    wait_for_fingerprint(shoal)
     for name in MATRIX, "output_norm.weight":  # one for each end of the pipeline
         flip_signs(model, name)
     assert answer(server) == expected
@@ -128,6 +122,16 @@ def test_other_bytes_are_not_mixed_in_and_the_old_ones_serve_again(shoal, model,
     shutil.copyfile(model_path(PRESET), model)
     wait_for(lambda: server.get("/health").status == 200, "the recovery")
     assert answer(server) == expected
+
+
+def test_an_edit_through_a_mapping_is_not_taken_for_the_touch_before_it(shoal, model):
+    victim, survivor = shoal.worker(), shoal.worker()
+    server = serve(shoal, model, victim, survivor)
+    os.utime(model)
+    [matrix] = [each for each in gguf.GGUFReader(model, "r+").tensors if each.name == MATRIX]
+    matrix.data[:] = 0
+    victim.stop(signal.SIGKILL)
+    wait_for(lambda: f"{model} has changed" in server.get("/cluster").text, "the complaint")
 
 
 def test_a_truncated_file_changes_no_answer(shoal, model, expected):
@@ -230,6 +234,15 @@ def test_the_cache_is_for_its_owner_alone_even_if_it_was_not(shoal, model, expec
     assert total(server, "received_weight_bytes") == 0 and answer(server) == expected
 
 
+def test_a_conversion_from_a_private_folder_is_private(shoal, model):
+    (private := shoal.folder / "private").mkdir(0o700)
+    source = model.rename(private / "model.gguf")
+    source.chmod(0o644)
+    output = shoal.folder / "converted.gguf"
+    assert shoal.run("convert", source, "-o", output, "--outtype", "q8_0").returncode == 0
+    assert stat.S_IMODE(output.stat().st_mode) == 0o600
+
+
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o644], ids=oct)
 @pytest.mark.parametrize("form", ["gguf", "safetensors"])
 def test_a_conversion_is_no_more_readable_than_its_source(shoal, model, form, mode):
@@ -273,11 +286,35 @@ def test_the_next_coordinator_reads_no_weights(shoal, model, expected, kind, end
     assert answer(second) == expected
 
 
+@pytest.mark.parametrize("split", ["auto", "experts"])
+def test_the_next_coordinator_makes_the_same_plan(shoal, split):
+    workers = ",".join(shoal.worker("--memory", "90M").address for _ in range(2))
+    flags = ("-m", model_path("small-moe"), "-c", 512, "--split", split, "--workers", workers)
+    shoal.serve(*flags).stop()
+    for _ in range(4):
+        server = shoal.serve(*flags)
+        assert total(server, "loaded_weight_bytes") == 0
+        server.stop()
+
+
+def test_the_next_coordinator_waits_for_the_workers_that_had_joined(shoal, model):
+    first = shoal.serve("-m", model, *FLAGS, "--cluster-listen", "127.0.0.1:0", ready=False)
+    door = first.wait_for_log(r"workers may join at (\S+)\n")[1]
+    early, _ = (shoal.worker("--join", door) for _ in range(2))
+    wait_for(lambda: [w["state"] for w in first.cluster()["workers"]] == ["ready"] * 2, "both")
+    first.stop()
+    early.popen.send_signal(signal.SIGSTOP)
+    second = shoal.serve("-m", model, *FLAGS, "--cluster-listen", door, ready=False)
+    second.wait_for_log(f"waiting for worker {early.address}")
+    early.popen.send_signal(signal.SIGCONT)
+    second.wait_until_ready()
+    assert second.cluster()["epoch"] == 1 and total(second, "loaded_weight_bytes") == 0
+
+
 @either_kind
-def test_nor_does_one_with_a_copy_of_the_file(shoal, model, expected, kind):
+def test_a_coordinator_with_a_copy_of_the_file_reads_no_weights(shoal, model, expected, kind):
     worker = start_worker(shoal, kind)
     first = serve(shoal, model, worker)
-    wait_for_fingerprint(shoal)
     first.stop()
     second = serve(shoal, shutil.copy(model, model.with_name("copy.gguf")), worker)
     assert total(second, "loaded_weight_bytes") == 0

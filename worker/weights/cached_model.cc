@@ -37,7 +37,7 @@ std::filesystem::path cached_model_folder(const std::filesystem::path& cache_dir
                                           const Offer& offer) {
   std::string description;
   for (size_t part = 0; part < offer.sizes.size(); ++part) {
-    description += concat(offer.sizes[part], ' ', offer.digests()[part]);
+    description += concat(offer.sizes[part], ' ', offer.digests[part]);
   }
   return cache_dir / weights::kWeightFolder / Digest::of(description).hex();
 }

@@ -20,8 +20,8 @@ ByteRanges chunks_holding(const ByteRanges& share, const CachedModel& cached) {
 
 }  // namespace
 
-LocalHolding::LocalHolding(LocalCopy copy, uint64_t model_number)
-    : copy_(std::move(copy)), model_number_(model_number) {}
+LocalHolding::LocalHolding(LocalCopy copy, std::string fingerprint)
+    : copy_(std::move(copy)), fingerprint_(std::move(fingerprint)) {}
 
 // A write changes the identity before it changes a byte, so the check follows the read.
 Shard::Read LocalHolding::reader() const {
@@ -41,11 +41,11 @@ Shard::Read LocalHolding::reader() const {
   };
 }
 
-CachedHolding::CachedHolding(CachedModel cached, const ByteRanges& share, uint64_t model_number)
+CachedHolding::CachedHolding(CachedModel cached, const ByteRanges& share, std::string fingerprint)
     : cached_(std::move(cached)),
       file_(cached_.parts().front().path()),
       in_use_(chunks_holding(share, cached_)),
-      model_number_(model_number) {}
+      fingerprint_(std::move(fingerprint)) {}
 
 void CachedHolding::require(std::span<const TensorSlice> slices) const {
   const uint64_t missing = (ByteRanges::of(slices) - cached_.present()).bytes();

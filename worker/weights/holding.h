@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <string>
 
 #include "worker/weights/cached_model.h"
 #include "worker/weights/local_copy.h"
@@ -15,25 +16,25 @@ namespace shoal::worker {
 // identities.
 class LocalHolding final : public HeldWeights {
  public:
-  LocalHolding(LocalCopy copy, uint64_t model_number);
+  LocalHolding(LocalCopy copy, std::string fingerprint);
 
   const gguf::File& file() const override { return copy_.file; }
-  uint64_t model_number() const override { return model_number_; }
+  const std::string& fingerprint() const override { return fingerprint_; }
   void require(std::span<const TensorSlice> /*slices*/) const override {}
   Shard::Read reader() const override;
 
  private:
   LocalCopy copy_;
-  uint64_t model_number_;
+  std::string fingerprint_;
 };
 
 // A share in the cache. Each chunk is checked against its digest as it is read.
 class CachedHolding final : public HeldWeights {
  public:
-  CachedHolding(CachedModel cached, const weights::ByteRanges& share, uint64_t model_number);
+  CachedHolding(CachedModel cached, const weights::ByteRanges& share, std::string fingerprint);
 
   const gguf::File& file() const override { return file_; }
-  uint64_t model_number() const override { return model_number_; }
+  const std::string& fingerprint() const override { return fingerprint_; }
   void require(std::span<const TensorSlice> slices) const override;
   Shard::Read reader() const override;
 
@@ -46,7 +47,7 @@ class CachedHolding final : public HeldWeights {
   CachedModel cached_;
   gguf::File file_;
   weights::ByteRanges in_use_;
-  uint64_t model_number_;
+  std::string fingerprint_;
   mutable std::atomic<bool> found_damage_ = false;
 };
 

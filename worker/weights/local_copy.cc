@@ -56,7 +56,7 @@ std::optional<LocalCopy> open_if_offered(const fs::path& path, const Offer& offe
       const DiskFile& part = parts[index];
       if (identities.emplace_back(weights::identity_of(part)).view() == offer.identities[index])
         continue;
-      if (weights::content_digest(part, cache_dir, check_stop).view() != offer.digests()[index]) {
+      if (weights::content_digest(part, cache_dir, check_stop).view() != offer.digests[index]) {
         fail(part.path().string(), " differs from the coordinator's file");
       }
     }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -14,14 +14,15 @@ struct Offer {
   std::vector<uint64_t> sizes;
   std::vector<uint64_t> header_sizes;
   std::vector<std::string> identities;
-  std::vector<std::string> first_identities;
+  std::vector<std::string> digests;  // of their contents
   weights::ByteRanges headers;
   // The headers and the share's tensors.
   weights::ByteRanges needed;
-  // The digests of the parts' contents. The first call may cost the coordinator a read of them.
-  std::function<const std::vector<std::string>&()> digests;
-  // What that has returned; empty until then.
-  std::vector<std::string> known_digests;
+
+  // The same for two offers only if they are of the same bytes.
+  std::string fingerprint() const {
+    return std::accumulate(digests.begin(), digests.end(), std::string());
+  }
 };
 
 }  // namespace shoal::worker

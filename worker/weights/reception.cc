@@ -58,31 +58,17 @@ void Reception::read_offer() {
   std::vector<ByteRange> headers;
   for (const v1::WeightOffer::Part& part : message_.parts()) {
     if (part.size() > kMaxPartSize) fail("no model has a part of ", part.size(), " bytes");
+    if (!Digest::from_view(part.digest())) fail("a part of the model comes with no digest");
     // A part without tensors may end before its header's padding does.
     headers.push_back(
         {static_cast<uint32_t>(headers.size()), 0, std::min(part.header_size(), part.size())});
     offer_.sizes.push_back(part.size());
     offer_.header_sizes.push_back(part.header_size());
     offer_.identities.push_back(part.identity());
-    offer_.first_identities.push_back(part.first_identity());
+    offer_.digests.push_back(part.digest());
   }
   offer_.headers = ByteRanges(std::move(headers));
   offer_.needed = offer_.headers + weights::from_messages(message_.ranges(), offer_.sizes);
-  offer_.digests = [this]() -> const std::vector<std::string>& {
-    if (offer_.known_digests.empty()) ask_for_fingerprint();
-    return offer_.known_digests;
-  };
-}
-
-void Reception::ask_for_fingerprint() {
-  v1::DeliverResponse response;
-  response.mutable_want_fingerprint();
-  send(response);
-  const auto& digests = expect(v1::DeliverRequest::kFingerprint).fingerprint().part_digests();
-  if (std::cmp_not_equal(digests.size(), offer_.sizes.size())) {
-    fail("the fingerprint does not have a digest for each part");
-  }
-  offer_.known_digests.assign(digests.begin(), digests.end());
 }
 
 std::optional<Reception::Outcome> Reception::use_local_copy() {
@@ -100,8 +86,7 @@ std::optional<Reception::Outcome> Reception::use_local_copy() {
     if (!copy) continue;
     if (message_.ahead_of_time()) return Outcome{nullptr, source};
     state_.pin.release();
-    const uint64_t number = state_.models.number_of(offer_, options_.cache_dir);
-    state_.last = std::make_shared<LocalHolding>(std::move(*copy), number);
+    state_.last = std::make_shared<LocalHolding>(std::move(*copy), offer_.fingerprint());
     return Outcome{state_.last, source};
   }
   return std::nullopt;
@@ -120,8 +105,8 @@ Reception::Outcome Reception::use_cache() {
     fail("this worker lacks weights that the coordinator cannot send");
   }
   if (message_.ahead_of_time()) return {nullptr, v1::WEIGHT_SOURCE_CACHE};
-  const uint64_t number = state_.models.number_of(offer_, options_.cache_dir);
-  state_.last = std::make_shared<CachedHolding>(std::move(cached), offer_.needed, number);
+  state_.last =
+      std::make_shared<CachedHolding>(std::move(cached), offer_.needed, offer_.fingerprint());
   return {state_.last, v1::WEIGHT_SOURCE_CACHE};
 }
 

@@ -6,7 +6,6 @@
 
 #include "shoal/v1/weights.grpc.pb.h"
 #include "worker/weights/holding.h"
-#include "worker/weights/model_numbers.h"
 
 namespace shoal::worker {
 
@@ -22,7 +21,6 @@ class TryAgain : public Error {
 // What a store's receptions hand on from one to the next.
 struct ReceptionState {
   Pin pin;
-  ModelNumbers models;
   // Dropped when the pin moves on, since a file that is open would keep its space if evicted.
   std::shared_ptr<const HeldWeights> last;
 };
@@ -47,7 +45,6 @@ class Reception {
   const v1::DeliverRequest& expect(v1::DeliverRequest::KindCase kind);
   void send(const v1::DeliverResponse& response);
   void read_offer();
-  void ask_for_fingerprint();
   std::optional<Outcome> use_local_copy();
   Outcome use_cache();
   void fill(CachedModel& cached, const weights::ByteRanges& in_use);

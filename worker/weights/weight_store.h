@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "engine/base/error.h"
@@ -43,8 +44,8 @@ class HeldWeights {
 
   // For its headers. A cached copy has holes where other workers' tensors would be.
   virtual const gguf::File& file() const = 0;
-  // Two deliveries to one store have the same number only if their models have the same bytes.
-  virtual uint64_t model_number() const = 0;
+  // Of the model's bytes.
+  virtual const std::string& fingerprint() const = 0;
   // Throws unless all of `slices` can be read. Call it before loading them.
   virtual void require(std::span<const TensorSlice> slices) const = 0;
   // Gives the bytes that were delivered, or throws WeightsDamaged. For one thread, while this

@@ -127,6 +127,39 @@ TEST(Context, ThatNeverReturnsIsAnErrorAndThenLimitsPrompts) {
   }
 }
 
+TEST(Context, IsStillPromisedWhenASpareMakesUpTheNumbers) {
+  Serving world({box_for(256), box_for(256), {.memory = 1000, .up = false, .listed = false}});
+  world.revive(2);
+  world.run_until(150);
+  world.kill(1);
+  world.run_until(200);
+  world.submit(request_of(200, 200));
+  world.run_until(600);
+  world.revive(1);
+  world.expect_whole_answers();
+}
+
+TEST(Context, IsWaitedForAfreshAtASecondLoss) {
+  ModelLayout deep = model();
+  deep.config.context = 65536;
+  World world(deep, {box_for(256), box_for(256), box_for(256)});
+  world.run_until(100);
+  const uint32_t full = world.director().outlook().full_context;
+  world.kill(2);
+  world.run_until(2000);
+  const uint32_t less = world.director().served().placement->context();
+  ASSERT_TRUE(less > 256 && less < full) << less;
+  world.kill(1);
+  world.run_until(2100);
+  world.submit(request_of(300, 5));
+  world.submit(request_of(less - 5, 20));
+  world.run_until(2500);
+  world.revive(1);
+  world.finish_requests();
+  EXPECT_EQ(world.outcomes[0].answer.size(), 5);
+  EXPECT_THAT(world.outcomes[1].error, HasSubstr("waiting for worker box 2"));
+}
+
 TEST(Disk, IsPlannedForOnceKnownAndBarsNoWorker) {
   for (const bool told : {true, false}) {
     const Box box{.disk = file_bytes(model()) / 10 * 6, .tells_disk = told};
@@ -157,12 +190,30 @@ TEST(Change, GivesUpNoPlanForOneThatCannotBeDelivered) {
 }
 
 TEST(Change, IsMadeOnlyForAClearGain) {
-  for (const double speed : {0.15, 1.0}) {
-    Serving world({Box(), {.speed = speed, .up = false}});
-    world.revive(1);
+  int small_gains = 0;
+  int large_gains = 0;
+  for (int percent = 10; percent <= 100; ++percent) {
+    const Box newcomer{.speed = percent / 100.0, .up = false};
+    Serving world({Box(), Box(), newcomer});
+    const Prediction before = world.director().served().placement->plan.prediction;
+    const std::vector<WorkerDescription> all = {Box().description("a"), Box().description("b"),
+                                                newcomer.description("c")};
+    const Plan best = make_plan(model(), all, small_plan());
+    const double gain =
+        std::max(best.prediction.prefill_tokens_per_second / before.prefill_tokens_per_second,
+                 best.prediction.decode_tokens_per_second / before.decode_tokens_per_second);
+    world.revive(2);
     world.run_until(200);
-    EXPECT_EQ(world.epochs_run, speed == 1 ? 2 : 1);
+    if (best.uses(2) && gain < 1.09) {
+      ++small_gains;
+      EXPECT_EQ(world.epochs_run, 1) << percent;
+    } else if (gain > 1.2 && before.seconds > 1.05 * best.prediction.seconds) {
+      ++large_gains;
+      EXPECT_EQ(world.epochs_run, 2) << percent;
+    }
   }
+  EXPECT_GT(small_gains, 0);
+  EXPECT_GT(large_gains, 0);
 }
 
 TEST(Change, GivesATwinAnEqualShareWhateverItWasMeasuredAt) {
@@ -206,6 +257,20 @@ TEST(Probation, DoublesWithEachFaultAndIsForgottenAfterGoodService) {
   for (const double expected : {0, 30, 60, 120}) EXPECT_EQ(wait_after_a_fault(), expected);
   world.run_until(world.now + 600);
   EXPECT_EQ(wait_after_a_fault(), 0);
+}
+
+TEST(Probation, IsBriefAtFirstForAWorkerThatIsNeeded) {
+  Serving world({Box()});
+  for (const double expected : {0, 2, 30, 60, 120, 120}) {
+    world.kill(0);
+    world.revive(0);
+    const double start = world.now;
+    world.run_until(start + expected + 1);
+    EXPECT_FALSE(world.uses(0)) << expected;
+    world.run_until(start + expected + 2);
+    EXPECT_TRUE(world.uses(0)) << expected;
+    world.run_until(world.now + 20);
+  }
 }
 
 TEST(Probation, LetsTheOthersFinishALongPrompt) {

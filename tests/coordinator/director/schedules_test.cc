@@ -31,16 +31,15 @@ struct Tally {
   std::map<Setback::Kind, int> setbacks;
 };
 
-// Faults come in bursts, with calm between. The last burst may do lasting harm. In a harsh schedule
-// it may also outlast the recovery timeout.
+// Faults come in bursts, with calm between. Each may do lasting harm. In a harsh schedule the last
+// also outlasts the recovery timeout.
 class Schedule {
  public:
   explicit Schedule(uint64_t seed)
       : random_(seed),
         layout_(small_model(one_in(8))),
         plan_(small_plan(one_in(2) ? 1024 : 0, one_in(3) ? Split::kAuto : Split::kLayers)),
-        first_boxes_(random_boxes()),
-        world_(layout_, first_boxes_, plan_) {}
+        world_(layout_, random_boxes(), plan_) {}
 
   void run(Tally& tally) {
     world_.load_seconds = between(1, 60);
@@ -48,21 +47,8 @@ class Schedule {
     ASSERT_TRUE(world_.director().outlook().ready) << world_.director().outlook().detail;
     first_context_ = world_.director().outlook().full_context;
 
-    if (one_in(4)) {
-      burst(between(30, kLongestBurst), /*lasting=*/false, tally);
-      world_.run_until(world_.now + kCalm);
-    }
-    const bool harsh = one_in(5);
-    burst(harsh ? between(700, 2000) : between(30, kLongestBurst), /*lasting=*/true, tally);
-    const size_t before_calm = world_.outcomes.size();
-    world_.run_until(world_.now + kCalm);
-    world_.submit(request_of(10, 3));
-    world_.finish_requests();
-
-    for (size_t index = 0; index < world_.outcomes.size(); ++index) {
-      SCOPED_TRACE(concat("request ", index));
-      check(world_.outcomes[index], /*may_time_out=*/harsh && index < before_calm, tally);
-    }
+    if (one_in(3)) burst_and_calm(/*harsh=*/false, tally);
+    burst_and_calm(/*harsh=*/one_in(5), tally);
     check_at_rest();
     for (const auto& [kind, count] : world_.setbacks) tally.setbacks[kind] += count;
   }
@@ -90,10 +76,28 @@ class Schedule {
              .misreading = between(0.7, 1)};
       if (one_in(4)) box.disk = file_bytes(layout_) / 10 * 7;
     }
+    // One that may join later, and may be too small to be of use.
+    if (plan_.split == Split::kAuto || boxes.size() == 2) {
+      boxes.push_back({.memory = one_in(2) ? random_memory() : 1000, .up = false, .listed = false});
+    }
     return boxes;
   }
 
-  void burst(double length, bool lasting, Tally& tally) {
+  void burst_and_calm(bool harsh, Tally& tally) {
+    const size_t first = world_.outcomes.size();
+    usual_boxes_ = world_.boxes;
+    burst(harsh ? between(700, 2000) : between(30, kLongestBurst), tally);
+    const size_t before_calm = world_.outcomes.size();
+    world_.run_until(world_.now + kCalm);
+    world_.submit(request_of(10, 3));
+    world_.finish_requests();
+    for (size_t index = first; index < world_.outcomes.size(); ++index) {
+      SCOPED_TRACE(concat("request ", index));
+      check(world_.outcomes[index], /*may_time_out=*/harsh && index < before_calm, tally);
+    }
+  }
+
+  void burst(double length, Tally& tally) {
     const double start = world_.now;
     const double end = start + length;
     for (uint32_t count = 1 + below(4); count > 0; --count) {
@@ -102,7 +106,13 @@ class Schedule {
     }
     for (uint32_t count = 1 + below(5); count > 0; --count) {
       const double from = between(start, one_in(2) ? end : std::min(end, start + 100));
-      add_fault(below(world_.boxes.size()), from, one_in(3) ? end : between(from, end));
+      const size_t box = below(world_.boxes.size());
+      if (usual_boxes_[box].up) {
+        add_fault(box, from, one_in(3) ? end : between(from, end));
+      } else if (!usual_boxes_[box].listed) {
+        // Workers that suffice must be there in time, so a machine comes only in the first burst.
+        if (start < kCalm) world_.at(from, [this, box] { world_.revive(box); });
+      }
     }
     bool less_context = false;
     bool probation = false;
@@ -119,7 +129,7 @@ class Schedule {
     tally.served_with_less_context += less_context ? 1 : 0;
     tally.saw_probation += probation ? 1 : 0;
     tally.saw_slowness += slowness ? 1 : 0;
-    heal(lasting);
+    heal();
   }
 
   GenerationRequest random_request() {
@@ -173,25 +183,26 @@ class Schedule {
     }
   }
 
-  void heal(bool lasting) {
-    for (size_t box = 0; box < first_boxes_.size(); ++box) {
+  void heal() {
+    for (size_t box = 0; box < usual_boxes_.size(); ++box) {
+      if (!usual_boxes_[box].up) continue;
       Box& truth = world_.boxes[box];
-      if (lasting && one_in(8)) {
+      if (one_in(6)) {
         world_.kill(box);
         continue;
       }
-      if (truth.memory != first_boxes_[box].memory && !(lasting && one_in(2))) {
+      if (truth.memory != usual_boxes_[box].memory && one_in(2)) {
         world_.kill(box);
-        truth.memory = first_boxes_[box].memory;
+        truth.memory = usual_boxes_[box].memory;
       }
       world_.revive(box);
     }
   }
 
-  // By the planner alone, from what the machines that are left are really like.
-  bool suffice_for(size_t tokens) const {
+  // By the planner alone, from what the machines are really like.
+  bool suffice(const std::vector<Box>& boxes, size_t tokens) const {
     std::vector<WorkerDescription> workers;
-    for (const Box& box : world_.boxes) {
+    for (const Box& box : boxes) {
       if (box.up) workers.push_back(box.description(World::address_of(workers.size())));
     }
     PlanOptions options = small_plan(round_up<uint32_t>(tokens, 256));
@@ -217,7 +228,9 @@ class Schedule {
     const size_t least_length = std::min<size_t>(prompt + whole.size(), context);
     if (outcome.finish == FinishReason::kFailed) {
       ++tally.failed;
-      const bool excused = may_time_out || prompt >= context || !suffice_for(least_length);
+      const bool excused = may_time_out || prompt >= context ||
+                           !suffice(usual_boxes_, least_length) ||
+                           !suffice(world_.boxes, least_length);
       ASSERT_TRUE(excused) << "it failed after " << outcome.end - outcome.arrival
                            << " s: " << outcome.error;
       return;
@@ -243,8 +256,8 @@ class Schedule {
   std::mt19937_64 random_;
   const ModelLayout& layout_;
   const PlanOptions plan_;
-  const std::vector<Box> first_boxes_;
   World world_;
+  std::vector<Box> usual_boxes_;  // as they were before this burst
   uint32_t first_context_ = 0;
   bool reported_room_has_changed_ = false;
 };

@@ -281,7 +281,8 @@ void World::dispatch(const Step& step) {
 void World::turn() {
   director::Absence absence;
   for (size_t box = 0; box < lines_.size(); ++box) {
-    if (!lines_[box].open) absence.absentee = "worker " + address_of(box);
+    absence.may_grow |= !boxes[box].listed;
+    if (!lines_[box].open && boxes[box].listed) absence.absentee = "worker " + address_of(box);
   }
   const director::Time next = director_.decide(absence);
   // A little after it, since seconds do not convert to ticks exactly.

@@ -35,6 +35,7 @@ struct Box {
   double slowdown = 1;
   std::string machine;  // empty for one of its own
   bool up = true;
+  bool listed = true;  // in --workers; if not, it joins
 
   WorkerDescription description(const std::string& name) const;
 };

@@ -298,12 +298,12 @@ TEST_F(SchedulerTest, FailsOnlyWhatHasOutgrownTheContext) {
   scheduler_.begin_epoch(2, pipeline_of(1, 1, 4), /*full_context=*/64);
   scheduler_.submit(1, request_of(40, 2));
   scheduler_.submit(2, request_of(3, 2));
-  scheduler_.fail_outgrown("a worker is missing");
+  scheduler_.fail_outgrown(0, "a worker is missing");
   EXPECT_THAT(events(), ElementsAre("1 failed: a worker is missing"));
 
   scheduler_.submit(3, request_of(40, 2));
   scheduler_.end_epoch();
-  scheduler_.fail_outgrown("the next epoch may have more");
+  scheduler_.fail_outgrown(0, "the next epoch may have more");
   EXPECT_THAT(events(), IsEmpty());
 }
 

@@ -108,7 +108,7 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
       if (transcript.finish || length < pipeline.context_tokens) continue;
       outgrown[id] = !transcript.answer.empty();
     }
-    if (between(0, 9) == 0) simulation.scheduler.fail_outgrown("a stage failed");
+    if (between(0, 9) == 0) simulation.scheduler.fail_outgrown(0, "a stage failed");
     simulation.begin_epoch(random_pipeline(context));
   };
   // A third of the epochs have less context for a while, as if a worker were missing.

@@ -9,12 +9,6 @@ namespace {
 namespace fs = std::filesystem;
 using cluster::ModelChanged;
 
-// With half a terabyte of nothing at its end, it is not read through while a test lasts.
-fs::path padded(const fs::path& path) {
-  fs::resize_file(path, uint64_t{1} << 39);
-  return path;
-}
-
 void touch(const fs::path& path) {
   let_file_times_advance();
   ASSERT_EQ(utimensat(AT_FDCWD, path.c_str(), nullptr, 0), 0);
@@ -22,22 +16,15 @@ void touch(const fs::path& path) {
 
 using ModelChange = WeightFolders;
 
-TEST_F(ModelChange, BeforeTheFingerprintATouchIsToldFromAWrite) {
-  const fs::path path = padded(copy_model("tiny-qwen35moe", root / "a"));
+TEST_F(ModelChange, WhileTheFileIsFirstReadIsAnError) {
+  const fs::path path = copy_model("tiny-qwen35moe", root / "a");
+  // With half a terabyte of nothing at its end, it is not read through while the test lasts.
+  fs::resize_file(path, uint64_t{1} << 39);
   const gguf::File file(path);
   const cluster::WeightSender sender(file, root / "coordinator-cache");
-  const ServedStore worker({.cache_dir = cache, .on_loopback = true});
-  const auto model_number = [&] {
-    return worker.store.open(sender.deliver(worker.channel, {}).ticket)->model_number();
-  };
-  const uint64_t before = model_number();
   touch(path);
-  EXPECT_EQ(model_number(), before);
-  flip_byte(path, file.parts()[0].data_offset);
-  touch(path);
-  EXPECT_THAT(
-      [&] { sender.deliver(ServedStore({.cache_dir = cache}).channel, {}); },
-      ::testing::ThrowsMessage<ModelChanged>(::testing::HasSubstr("before its fingerprint")));
+  EXPECT_THAT([&] { sender.deliver(ServedStore({.cache_dir = cache}).channel, {}); },
+              ::testing::ThrowsMessage<ModelChanged>(::testing::HasSubstr("first being read")));
 }
 
 TEST_F(ModelChange, OtherBytesAreNeverSentAndTheOldOnesServeAgain) {
@@ -74,17 +61,17 @@ TEST_F(ModelChange, ATruncationUnderAReaderIsAnErrorAndLeavesTheHeader) {
   EXPECT_EQ(held->file().metadata().get<std::string_view>("general.architecture"), "qwen35moe");
 }
 
-TEST_F(ModelChange, OnlyTheSameBytesHaveTheSameNumber) {
+TEST_F(ModelChange, OnlyTheSameBytesHaveTheSameFingerprint) {
   for (const bool on_loopback : {false, true}) {
     const std::string name = concat("on-loopback-", on_loopback);
     const ServedStore worker({.cache_dir = cache, .on_loopback = on_loopback});
-    const auto number_of = [&](const Source& source) {
-      return worker.store.open(source.deliver(worker, source.layers(0, 1)).ticket)->model_number();
+    const auto fingerprint_of = [&](const Source& source) {
+      return worker.store.open(source.deliver(worker, source.layers(0, 1)).ticket)->fingerprint();
     };
     const fs::path path = copy_model("tiny-qwen35moe", root / name);
-    const uint64_t number = number_of({path, cache});
-    EXPECT_EQ(number_of({path, cache}), number);
-    EXPECT_NE(number_of({near_copy_in(name + "-tuned"), cache}), number);
+    const std::string first = fingerprint_of({path, cache});
+    EXPECT_EQ(fingerprint_of({path, cache}), first);
+    EXPECT_NE(fingerprint_of({near_copy_in(name + "-tuned"), cache}), first);
   }
 }
 

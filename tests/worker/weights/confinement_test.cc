@@ -25,6 +25,7 @@ class Confinement : public ::testing::Test {
     v1::WeightOffer::Part& part = *request.mutable_offer()->add_parts();
     part.set_size(fs::is_regular_file(target) ? fs::file_size(target) : 0);
     part.set_header_size(gguf::File(outside).parts()[0].data_offset);
+    part.set_digest(std::string(weights::Digest::of(read_file(outside)).view()));
     const DiskFile model(outside, DiskFile::Mode::kRead);
     part.set_identity(std::string(weights::identity_of(model).view()));
 
@@ -36,7 +37,7 @@ class Confinement : public ::testing::Test {
     const auto stream = v1::Weights::NewStub(worker.channel)->Deliver(&context);
     stream->Write(request);
     v1::DeliverResponse response;
-    EXPECT_TRUE(stream->Read(&response));
+    stream->Read(&response);  // by its answer or its refusal, it has looked for a copy
     context.TryCancel();
     std::array<char, 4096> events{};
     return read(witness.get(), events.data(), events.size()) > 0;

@@ -186,6 +186,7 @@ class ScriptedDelivery : public WeightDelivery {
     v1::WeightOffer::Part& part = *offer.add_parts();
     part.set_size(contents.size());
     part.set_header_size(source.header_bytes());
+    part.set_digest(digest_of(contents));
     v1::WeightRange& range = *offer.add_ranges();
     range.set_offset(tensor.offset);
     range.set_size(tensor.bytes());
@@ -200,10 +201,6 @@ class ScriptedDelivery : public WeightDelivery {
   // The ranges that the worker wants.
   std::vector<v1::WeightRange> negotiate() {
     send_offer();
-    EXPECT_TRUE(read().has_want_fingerprint());
-    v1::DeliverRequest request;
-    request.mutable_fingerprint()->add_part_digests(digest_of(contents));
-    stream->Write(request);
     return wanted();
   }
 
@@ -298,11 +295,8 @@ TEST_F(ScriptedDelivery, RefusesAChunkBeforeAnOffer) {
 
 TEST_F(ScriptedDelivery, TakesNoPathFromAMessage) {
   offer.set_local_path("../../escaped.gguf");
+  offer.mutable_parts(0)->set_digest("../../../escaped");
   send_offer();
-  read();
-  v1::DeliverRequest request;
-  request.mutable_fingerprint()->add_part_digests("../../../escaped");
-  stream->Write(request);
   for (const v1::WeightRange& range : wanted()) send_chunk(range);
   EXPECT_TRUE(read().has_ready());
   EXPECT_EQ(hang_up(), "");
