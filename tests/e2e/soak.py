@@ -29,6 +29,7 @@ LEAVERS = 0.15
 SPARED = 1
 VICTIMS = (0, 2)
 BACKOFF = 0.5
+NO_SNAPSHOTS = ("--ctx-checkpoints", 0)
 MORE_MEMORY = 1.10
 
 
@@ -44,16 +45,25 @@ def random_request(dice):
 class Soak:
     def __init__(self, shoal, seed):
         self.dice = random.Random(seed)
-        model = ("-m", model_path("tiny-qwen35moe"), *EXACT, "-c", 2048, "-np", CLIENTS // 2)
+        model = (
+            "-m",
+            model_path("tiny-qwen35moe"),
+            *EXACT,
+            "-c",
+            2048,
+            "-np",
+            CLIENTS // 2,
+            "-ub",
+            64,
+        )
         undisturbed = shoal.serve(*model)
         requests = [random_request(self.dice) for _ in range(2 * CLIENTS)]
         self.cases = [(request, Stream(undisturbed, request).text()) for request in requests]
         undisturbed.stop()
-        whole = json.loads(shoal.run("plan", *model, "--json").stdout)["workers"][0][
-            "planned_bytes"
-        ]
-        # Any two workers hold the model, and none alone holds even its weights.
-        memory = whole["scratch"] + whole["weights"] * 9 // 10
+        # One worker alone cannot hold the model, however much else gives way.
+        least = shoal.run("plan", *model, "-c", 256, "-np", 1, "-ub", 64, "--json", *NO_SNAPSHOTS)
+        whole = json.loads(least.stdout)["workers"][0]["planned_bytes"]
+        memory = whole["total"] - whole["weights"] // 20
         flags = ("--split", "layers", "--heartbeat-timeout", 5, "--fault-backoff", BACKOFF)
         self.fleet = Fleet(shoal, 3, *model, *flags, worker_flags=lambda _: ("--memory", memory))
         self.counts = Counter()
