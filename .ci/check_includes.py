@@ -73,7 +73,7 @@ STANDARD_NAMES = {
     "string_view": "(u32|w)?string_view|string_view_literals",
     "system_error": "errc|error_code|generic_category",
     "thread": "j?thread|this_thread",
-    "tuple": "tie|tuple",
+    "tuple": "ignore|tie|tuple",
     "type_traits": r"conditional_t|integral_constant|is_\w+_v",
     "unordered_map": "unordered_map",
     "unordered_set": "unordered_set",

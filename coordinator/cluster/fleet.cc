@@ -96,7 +96,7 @@ bool Fleet::report_sessions() {
     // A lasting partition must not pause the steps each time that its victim is dialled.
     const bool held_back = worker->doubted() && !worker->leaving() && deployment_;
     if (!held_back && sessions_.try_emplace(address, worker).second) {
-      director_.connected(address, worker->rank, worker->welcome().worker_id());
+      director_.connected(address, worker->origin.rank, worker->welcome().worker_id());
       if (auto basis = decode_basis(worker->welcome().plan_basis()))
         director_.recall(std::move(*basis));
       reported = true;

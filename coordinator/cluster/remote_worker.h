@@ -46,7 +46,11 @@ class RemoteWorker {
   void release(const std::string& cause) { lose(cause); }
 
   WorkerStatus status;
-  uint64_t rank = 0;  // of its source, in the order of listing and then of joining
+  // Of the source that names it.
+  struct Origin {
+    uint64_t rank = 0;  // in the order of listing, and then of joining
+    bool joined = false;
+  } origin;
 
   // What the survey has found.
   std::optional<v1::DeviceSpeed> speed;

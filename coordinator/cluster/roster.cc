@@ -104,7 +104,7 @@ void Roster::seat_sources() {
       } else {
         dial(seats.emplace_back(), {.address = address});
       }
-      seats.back().worker->rank = source.rank;
+      seats.back().worker->origin = {source.rank, source.joiner != nullptr};
     }
   }
   // A worker that no source names any more keeps its seat for as long as its session lasts.
@@ -116,7 +116,7 @@ void Roster::dial(Seat& seat, WorkerStatus earlier) {
   auto worker = std::make_shared<RemoteWorker>(loop_, session_, options_.faults, std::move(earlier),
                                                on_report_);
   if (seat.worker) {
-    worker->rank = seat.worker->rank;
+    worker->origin = seat.worker->origin;
     worker->doubted_peer = seat.worker->doubted_peer;
   }
   seat.worker = std::move(worker);

@@ -178,7 +178,8 @@ WorkerProfile profile_of(const RemoteWorker& worker) {
                                 .speed = shoal::from_wire(worker.speed.value()),
                                 .link = from_wire(worker.link.value()),
                                 .machine = {welcome.machine_id(), welcome.machine_memory_bytes()},
-                                .device = welcome.device()}};
+                                .device = welcome.device()},
+                        .joined = worker.origin.joined};
   if (welcome.has_disk_bytes()) profile.own.disk_bytes = welcome.disk_bytes();
   for (const auto& [peer, link] : worker.peers) profile.links[peer] = from_wire(link);
   return profile;

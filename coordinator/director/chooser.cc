@@ -117,14 +117,19 @@ std::optional<Proposal> Chooser::remake(const PlanBasis& basis,
                                         std::span<const Candidate> candidates) const {
   const std::vector<WorkerDescription> present = describe_as_usual(candidates);
   std::vector<WorkerDescription> workers;
+  std::vector<ptrdiff_t> listed_order;
   for (const WorkerDescription& earlier : basis.workers) {
     const auto namesake = std::ranges::find(present, earlier.name, &WorkerDescription::name);
     if (namesake == present.end()) return std::nullopt;
+    const ptrdiff_t place = namesake - present.begin();
+    if (!candidates[place].profile.joined) listed_order.push_back(place);
     WorkerDescription& worker = workers.emplace_back(*namesake);
     worker.speed = earlier.speed;
     worker.link = earlier.link;
     worker.peers = earlier.peers;
   }
+  // Under --split, listed workers go in the order that the user gives.
+  if (options_.split != Split::kAuto && !std::ranges::is_sorted(listed_order)) return std::nullopt;
   PlanOptions options = options_;
   options.expert_picks = basis.expert_picks;
   try {

@@ -162,7 +162,9 @@ void Director::succeeded(uint64_t epoch) {
 void Director::failed(uint64_t epoch, const Setback& setback) {
   const bool of_staged = epoch == staged().epoch;
   if (epoch == 0 || (!of_staged && epoch != deployed().epoch)) return;
-  const std::string fault = concat("worker ", setback.worker, ": ", setback.cause);
+  const std::string fault = setback.kind == Setback::Kind::kModelChanged
+                                ? setback.cause
+                                : concat("worker ", setback.worker, ": ", setback.cause);
   const Attempt attempt = of_staged ? staged() : deployed();
   if (of_staged) {
     spdlog::warn("keeping the plan, since the next cannot be delivered: {}", fault);
@@ -278,7 +280,7 @@ void Director::seek_plan(const Absence& absence) {
 
   const std::string missing = name_missing(absence);
   if (has_served() || missing.empty() || has_gathered(absence)) {
-    if (std::optional<Proposal> proposal = propose(absence)) {
+    if (std::optional<Proposal> proposal = propose()) {
       recalled_.reset();
       next_ = {++epochs_, std::move(*proposal)};
       return begin_loading();
@@ -324,12 +326,12 @@ bool Director::has_gathered(const Absence& absence) {
   return is_due(gathered_at_);
 }
 
-std::optional<Proposal> Director::propose(const Absence& absence) {
+std::optional<Proposal> Director::propose() {
   const std::optional<Choice> choice = replan();
   if (!choice) return std::nullopt;
   outage_->misfit = choice->misfit;
   if (!choice->best) return std::nullopt;
-  const std::optional<Proposal> in_place = plan_in_place(absence);
+  const std::optional<Proposal> in_place = plan_in_place();
   const bool keep =
       in_place &&
       !chooser_.compare(*in_place, *choice->best, crew_.candidates(), wanted_context()).change;
@@ -337,23 +339,13 @@ std::optional<Proposal> Director::propose(const Absence& absence) {
 }
 
 // The plan whose weights the workers still hold, if it can run again.
-std::optional<Proposal> Director::plan_in_place(const Absence& absence) const {
+std::optional<Proposal> Director::plan_in_place() const {
   const std::vector<Candidate> candidates = crew_.candidates();
   if (has_served()) {
     if (Chooser::is_possible(served_.placement(), candidates)) return served_.proposal;
     return std::nullopt;
   }
-  if (!recalled_) return std::nullopt;
-  // Under --split, listed workers go in the order that the user gave.
-  const bool order_is_free = split_ == Split::kAuto || absence.may_grow;
-  const auto name = [](const Candidate& each) -> const std::string& {
-    return each.profile.own.name;
-  };
-  if (!order_is_free &&
-      !std::ranges::equal(recalled_->workers, candidates, {}, &WorkerDescription::name, name)) {
-    return std::nullopt;
-  }
-  return chooser_.remake(*recalled_, candidates);
+  return recalled_ ? chooser_.remake(*recalled_, candidates) : std::nullopt;
 }
 
 Replanner::Demand Director::demand() const {

@@ -109,8 +109,8 @@ class Director {
   void seek_plan(const Absence& absence);
   std::string name_missing(const Absence& absence) const;
   bool has_gathered(const Absence& absence);
-  std::optional<Proposal> propose(const Absence& absence);
-  std::optional<Proposal> plan_in_place(const Absence& absence) const;
+  std::optional<Proposal> propose();
+  std::optional<Proposal> plan_in_place() const;
   void begin_loading();
   void serve();
   void give_up();

@@ -22,6 +22,7 @@ inline constexpr std::array kPlannedRates = {&DeviceSpeed::decode_bytes_per_seco
 struct WorkerProfile {
   WorkerDescription own;              // with no peers, and with its machine as it sees it
   std::map<std::string, Link> links;  // to some other workers
+  bool joined = false;                // if not, it is in --workers
 };
 
 // What the planner needs to know of these workers together.

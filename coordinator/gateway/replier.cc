@@ -4,6 +4,7 @@
 #include <deque>
 #include <exception>
 #include <optional>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -29,12 +30,15 @@ class Replier : public std::enable_shared_from_this<Replier> {
         bytes_of_choice_(bytes_of_choice(request_)),
         further_choices_(claim_->budget(), MemoryUse::kInput),
         matchers_(claim_->budget(), MemoryUse::kOutput),
+        foreseen_output_(claim_->budget(), MemoryUse::kInput),
         output_(claim_->budget(), MemoryUse::kOutput),
         usage_{.prompt_tokens = static_cast<uint32_t>(request_.generation.prompt.size())},
         arrival_(arrival),
         started_(arrival) {}
 
   void start() {
+    // If there is no room for so much, it is claimed as it comes, and may never be needed.
+    std::ignore = foreseen_output_.resize(bytes_of_possible_samples(request_));
     exchange_->set_header("X-Request-Id", request_.format->id());
     exchange_->on_interruption(
         [self = shared_from_this()](Interruption cause) { self->interrupt(cause); });
@@ -174,7 +178,8 @@ class Replier : public std::enable_shared_from_this<Replier> {
   // A token that the request stops at is left out, as a stop string is.
   void take(Choice& choice, Sample sample, bool is_end_token) {
     const size_t text_bytes = services_.tokenizer.bytes(sample.token).size();
-    require_memory(output_, output_.bytes() + bytes_of_token(request_, text_bytes));
+    output_bytes_ += bytes_of_token(request_, text_bytes);
+    require_memory(output_, output_bytes_ - std::min(output_bytes_, foreseen_output_.bytes()));
     const bool was_reasoning = choice.parser->is_reasoning();
     if (!is_end_token || request_.parsing.keeps_stop)
       add(choice, choice.parser->push(sample.token));
@@ -271,7 +276,9 @@ class Replier : public std::enable_shared_from_this<Replier> {
   size_t bytes_of_choice_;
   MemoryClaim further_choices_;
   MemoryClaim matchers_;
-  MemoryClaim output_;
+  MemoryClaim foreseen_output_;
+  MemoryClaim output_;  // beyond that
+  size_t output_bytes_ = 0;
   std::deque<Choice> choices_;  // that have been submitted
   uint32_t started_choices_ = 0;
   uint32_t ended_choices_ = 0;

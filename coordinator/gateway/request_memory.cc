@@ -111,6 +111,11 @@ size_t bytes_to_start(const ReplyRequest& request, uint32_t context_tokens) {
          request.choices * samples * bytes_of_kept_sample(request);
 }
 
+size_t bytes_of_possible_samples(const ReplyRequest& request) {
+  if (has_known_length(request)) return 0;
+  return size_t{request.choices} * request.generation.max_tokens * bytes_of_kept_sample(request);
+}
+
 // The scheduler keeps the token, and the parser, the sum and the format may each keep its text.
 size_t bytes_of_token(const ReplyRequest& request, size_t text_bytes) {
   return kSlack * (sizeof(Token) + 3 * text_bytes) +

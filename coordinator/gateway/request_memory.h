@@ -43,7 +43,10 @@ size_t bytes_of_matcher(const ReplyRequest& request);
 // comes, since few replies come near their limit.
 size_t bytes_to_start(const ReplyRequest& request, uint32_t context_tokens);
 
-// What a token adds beyond that promise, if it spells so many bytes.
+// The log-probabilities that it would keep if it ran to its `max_tokens`, unless they are promised.
+size_t bytes_of_possible_samples(const ReplyRequest& request);
+
+// What a token adds beyond the promise, if it spells so many bytes.
 size_t bytes_of_token(const ReplyRequest& request, size_t text_bytes);
 
 }  // namespace shoal::gateway

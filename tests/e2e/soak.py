@@ -159,12 +159,14 @@ class Soak:
 
 
 def check_level(history):
-    """By means, since single readings swing by megabytes with a worker's share and the heap."""
+    """Memory by its mean, since it swings by megabytes with a worker's share and the heap, and
+    descriptors by their least, since a connection may be about to close."""
     quarter = len(history) // 4
     assert quarter > 0, "too few faults to tell a trend"
     for name in history[0]:
+        level = statistics.fmean if name.endswith("KiB") else min
         early, late = (
-            statistics.fmean(levels[name] for levels in part)
+            level(levels[name] for levels in part)
             for part in (history[quarter : 2 * quarter], history[-quarter:])
         )
         print(f"{name}: {early:.0f} in the second quarter, {late:.0f} in the last")

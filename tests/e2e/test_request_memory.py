@@ -106,6 +106,20 @@ def test_a_long_answer_completes_beside_a_queue_of_all_sizes(shoal, model, field
         assert made == tokens
 
 
+def test_many_log_probabilities_are_kept_room_for_though_a_stop_string_may_end_them(shoal, model):
+    worker = shoal.worker()
+    flags = ("-c", 8192, "-np", 1, "--request-memory", "16M")
+    server = shoal.serve("-m", model, "--workers", worker.address, *flags)
+    with ExitStack() as links:
+        with paused(worker):
+            body = {**BYSTANDER, "stream": False, "max_tokens": 4000, "logprobs": 100, "stop": "~~"}
+            bystander = send(server, links, body)
+            wait_for(server.live_requests, "the bystander to be queued")
+            filler = {**ENDLESS, "max_tokens": 1}
+            assert fill_queue(server, links, COMPLETIONS, filler).startswith("HTTP/1.1 429")
+        assert json.load(bystander.getresponse())["usage"]["completion_tokens"] == 4000
+
+
 def nested(value, depth):
     return value if depth == 0 else [nested(value, depth - 1)]
 
