@@ -12,6 +12,8 @@ namespace {
 
 // A change costs a load and a replay, and smaller gains are within the noise of a measurement.
 constexpr double kClearGain = 1.1;
+// With no new worker, all of a gain may come from a link that was measured at another moment.
+constexpr double kClearGainAmongTheSame = 1.5;
 // Quicker prompts must not be paid for by slower answers, nor the other way round.
 constexpr double kLeastOverallGain = 1.03;
 // A slow worker also answers late, which no prediction counts, so even a small share may cost much.
@@ -168,8 +170,12 @@ Verdict Chooser::compare(const Proposal& present, const Proposal& next,
   const Prediction& then = after.plan.prediction;
   const double prefill = then.prefill_tokens_per_second / now.prefill_tokens_per_second;
   const double decode = then.decode_tokens_per_second / now.decode_tokens_per_second;
+  const bool has_newcomer = std::ranges::any_of(after.addresses(), [&](const std::string& address) {
+    return std::ranges::count(before.workers, address, &WorkerDescription::name) == 0;
+  });
   const bool clear =
-      now.seconds >= kLeastOverallGain * then.seconds && std::max(prefill, decode) >= kClearGain;
+      now.seconds >= kLeastOverallGain * then.seconds &&
+      std::max(prefill, decode) >= (has_newcomer ? kClearGain : kClearGainAmongTheSame);
   return {
       clear,
       fmt::format(

@@ -47,7 +47,7 @@ def make_room_for(requests):
     """Lets this process and its children open the sockets, and returns the server's flags."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, requests + 1000), hard))
-    return "--max-queue", requests, "--max-connections", requests + 100
+    return "--max-queue", requests, "--max-connections", requests + 100, "--request-memory", "4G"
 
 
 def wait_until_queued(server, requests):

@@ -167,7 +167,7 @@ def test_a_worker_that_flaps_waits_longer_each_time_and_no_request_is_blamed(
     fleet = Fleet(shoal, 2, *model, "--split", "layers", *SCALED_BACKOFF)
     server = fleet.server
     # The first stage is slowed, so that the prompt outlasts all the faults.
-    with throttled(fleet.workers[0], 0.1):
+    with throttled(fleet.workers[0], 0.01 if UNSCALED else 0.1):
         stream = Stream(server, request, patience=PATIENCE)
         for faults in range(1, 6):
             if faults <= 3:
