@@ -265,8 +265,8 @@ class Schedule {
 class RandomFaults : public ::testing::TestWithParam<uint64_t> {};
 
 // SHOAL_TEST_SEED=N runs one schedule, and SHOAL_TEST_LOG=1 tells its story.
-TEST_P(RandomFaults, LoseNoAnswerInAQuarterOfTenThousandSchedules) {
-  constexpr int kSchedules = 2500;
+TEST_P(RandomFaults, LoseNoAnswerInAThousandSchedules) {
+  constexpr int kSchedules = 1000;
   Tally tally;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread
   if (const char* seed = std::getenv("SHOAL_TEST_SEED"))
@@ -289,7 +289,7 @@ TEST_P(RandomFaults, LoseNoAnswerInAQuarterOfTenThousandSchedules) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomFaults, ::testing::Range<uint64_t>(0, 4));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomFaults, ::testing::Range<uint64_t>(0, 10));
 
 }  // namespace
 }  // namespace shoal::testing
