@@ -231,7 +231,7 @@ void Director::end_epoch(const std::string& fault) {
     if (scheduler_.lose_epoch(fault)) crew_.forgive(now_);
   }
   state_ = has_served() ? State::kRecovering : State::kGathering;
-  if (!outage_) outage_.emplace();
+  if (!outage_) outage_ = Outage{};
   outage_->fault = fault;
   outage_->resume_at = now_ + kPauseAfterFault;
   for_a_plan_.begin(now_);
