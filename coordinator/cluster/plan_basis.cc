@@ -1,5 +1,6 @@
 #include "coordinator/cluster/plan_basis.h"
 
+#include "coordinator/cluster/survey.h"
 #include "proto/wire.h"
 
 namespace shoal::cluster {
@@ -8,10 +9,6 @@ namespace {
 void write(const Link& link, v1::LinkSpeed& message) {
   message.set_round_trip_seconds(link.round_trip_seconds);
   message.set_bytes_per_second(link.bytes_per_second);
-}
-
-Link read(const v1::LinkSpeed& link) {
-  return {link.round_trip_seconds(), link.bytes_per_second()};
 }
 
 }  // namespace
@@ -38,8 +35,8 @@ std::optional<PlanBasis> decode_basis(const std::string& bytes) {
   PlanBasis basis;
   for (const v1::PlanBasis::Worker& each : message.workers()) {
     WorkerDescription& worker = basis.workers.emplace_back(WorkerDescription{
-        .name = each.address(), .speed = from_wire(each.speed()), .link = read(each.link())});
-    for (const auto& peer : each.peers()) worker.peers[peer.first] = read(peer.second);
+        .name = each.address(), .speed = from_wire(each.speed()), .link = link_of(each.link())});
+    for (const auto& peer : each.peers()) worker.peers[peer.first] = link_of(peer.second);
   }
   for (const v1::Usage::Picks& picks : message.picks()) {
     basis.expert_picks.emplace_back(picks.counts().begin(), picks.counts().end());

@@ -15,10 +15,6 @@ constexpr std::chrono::seconds kMostLateness{1};
 // Every pair would take minutes in a large cluster. The planner fills in the others.
 constexpr size_t kPeersMeasured = 3;
 
-Link from_wire(const v1::LinkSpeed& link) {
-  return {link.round_trip_seconds(), link.bytes_per_second()};
-}
-
 LinkStatus link_status(const std::string& peer, const v1::LinkSpeed& link) {
   return {peer, link.round_trip_seconds(), link.bytes_per_second()};
 }
@@ -169,19 +165,23 @@ void Survey::receive(RemoteWorker& worker, const v1::Report& report) {
   tasks_.erase(task);
 }
 
+Link link_of(const v1::LinkSpeed& link) {
+  return {link.round_trip_seconds(), link.bytes_per_second()};
+}
+
 bool is_surveyed(const RemoteWorker& worker) { return worker.surveyed && !worker.doubted(); }
 
 WorkerProfile profile_of(const RemoteWorker& worker) {
   const v1::Welcome& welcome = worker.welcome();
   WorkerProfile profile{.own = {.name = worker.address(),
                                 .memory_bytes = welcome.memory_bytes(),
-                                .speed = shoal::from_wire(worker.speed.value()),
-                                .link = from_wire(worker.link.value()),
+                                .speed = from_wire(worker.speed.value()),
+                                .link = link_of(worker.link.value()),
                                 .machine = {welcome.machine_id(), welcome.machine_memory_bytes()},
                                 .device = welcome.device()},
                         .joined = worker.origin.joined};
   if (welcome.has_disk_bytes()) profile.own.disk_bytes = welcome.disk_bytes();
-  for (const auto& [peer, link] : worker.peers) profile.links[peer] = from_wire(link);
+  for (const auto& [peer, link] : worker.peers) profile.links[peer] = link_of(link);
   return profile;
 }
 

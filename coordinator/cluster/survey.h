@@ -49,6 +49,8 @@ class Survey {
   std::list<Task> tasks_;
 };
 
+Link link_of(const v1::LinkSpeed& link);
+
 bool is_surveyed(const RemoteWorker& worker);
 
 // Of one that is.
