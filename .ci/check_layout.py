@@ -10,12 +10,8 @@ PLAIN_TYPES = (
     "engine/base/",
     "engine/gguf/",
     "engine/quant/",
-    "engine/backend/device_speed.h",
-    "engine/model/batch.h",
-    "engine/model/config.h",
-    "engine/model/layout.h",
-    "engine/model/portion.h",
-    "engine/model/share.h",
+    "engine/ops/",
+    "engine/model/",
     "engine/sampling/",
 )
 PROTO = ("proto/", "shoal/v1/")

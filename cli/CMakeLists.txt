@@ -10,59 +10,59 @@ pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 add_compile_options(-O0)
 
 shoal_library(shoal_flags
-  SOURCES config_file.cc flag_sources.cc flags.cc help_text.cc llama_flags.cc llama_options.cc
-          logging.cc table.cc terminal.cc text_file.cc values.cc
+  SOURCES flags/config_file.cc flags/flag_sources.cc flags/flags.cc flags/help_text.cc flags/llama_flags.cc flags/llama_options.cc
+          terminal/logging.cc terminal/table.cc terminal/terminal.cc flags/text_file.cc flags/values.cc
   PUBLIC shoal_base
   PRIVATE nlohmann_json::nlohmann_json shoal_text spdlog::spdlog tomlplusplus::tomlplusplus)
 
-shoal_library(shoal_local_workers SOURCES local_workers.cc supervisor.cc PUBLIC shoal_worker)
-shoal_library(shoal_fetch_model SOURCES fetch_model.cc progress_bar.cc
+shoal_library(shoal_local_workers SOURCES process/local_workers.cc process/supervisor.cc PUBLIC shoal_worker)
+shoal_library(shoal_fetch_model SOURCES flags/fetch_model.cc terminal/progress_bar.cc
   PUBLIC shoal_hub PRIVATE shoal_flags shoal_proto)
-shoal_library(shoal_cluster_progress SOURCES cluster_progress.cc
+shoal_library(shoal_cluster_progress SOURCES terminal/cluster_progress.cc
   PUBLIC shoal_cluster shoal_fetch_model)
-shoal_library(shoal_bench SOURCES bench.cc PUBLIC shoal_scheduler)
+shoal_library(shoal_bench SOURCES commands/bench.cc PUBLIC shoal_scheduler)
 
 # The GPU tests link these with an emulator too.
 add_library(shoal_program OBJECT
-  bench_command.cc
-  certificate_authority.cc
-  certs_command.cc
-  chat_command.cc
-  chat_prompt.cc
-  cluster_flags.cc
-  conversation.cc
-  convert_command.cc
-  described_workers.cc
-  devices.cc
-  doctor_command.cc
-  draft_flags.cc
-  examination.cc
-  fault_flags.cc
-  figures.cc
-  gateway_client.cc
-  http_flags.cc
-  line_editor.cc
-  link_flags.cc
-  loopback_names.cc
+  commands/bench_command.cc
+  commands/certificate_authority.cc
+  commands/certs_command.cc
+  commands/chat_command.cc
+  client/chat_prompt.cc
+  flags/cluster_flags.cc
+  client/conversation.cc
+  commands/convert_command.cc
+  flags/described_workers.cc
+  process/devices.cc
+  commands/doctor_command.cc
+  flags/draft_flags.cc
+  commands/examination.cc
+  flags/fault_flags.cc
+  terminal/figures.cc
+  client/gateway_client.cc
+  flags/http_flags.cc
+  terminal/line_editor.cc
+  flags/link_flags.cc
+  process/loopback_names.cc
   main.cc
-  model_flags.cc
-  offload_flags.cc
-  own_workers.cc
-  perplexity_command.cc
-  piped_input.cc
-  plan_command.cc
-  plan_report.cc
-  pull_command.cc
-  reply_flags.cc
-  sampling_flags.cc
-  serve_command.cc
-  service_notice.cc
-  status_command.cc
-  status_report.cc
-  stop_signal.cc
-  tensor_pattern.cc
-  worker_command.cc
-  worker_probes.cc
+  flags/model_flags.cc
+  flags/offload_flags.cc
+  commands/own_workers.cc
+  commands/perplexity_command.cc
+  client/piped_input.cc
+  commands/plan_command.cc
+  commands/plan_report.cc
+  commands/pull_command.cc
+  flags/reply_flags.cc
+  flags/sampling_flags.cc
+  commands/serve_command.cc
+  process/service_notice.cc
+  commands/status_command.cc
+  client/status_report.cc
+  process/stop_signal.cc
+  flags/tensor_pattern.cc
+  commands/worker_command.cc
+  process/worker_probes.cc
 )
 target_link_libraries(shoal_program PRIVATE
   CURL::libcurl

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/commands.h"
-#include "cli/logging.h"
+#include "cli/commands/commands.h"
+#include "cli/terminal/logging.h"
 #include "coordinator/hub/hub.h"
 
 namespace shoal::cli {

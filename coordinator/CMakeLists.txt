@@ -1,5 +1,6 @@
 add_subdirectory(cluster)
 add_subdirectory(director)
+add_subdirectory(convert)
 add_subdirectory(hub)
 add_subdirectory(text)
 add_subdirectory(grammar)

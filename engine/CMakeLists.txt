@@ -16,7 +16,7 @@ shoal_library(shoal_gguf SOURCES gguf/file.cc gguf/header.cc gguf/metadata.cc gg
               PUBLIC shoal_quant PRIVATE Threads::Threads)
 
 # The plain types that the coordinator shares with workers.
-shoal_library(shoal_model_types SOURCES model/batch.cc model/config.cc model/layout.cc
+shoal_library(shoal_model_types SOURCES ops/batch.cc model/config.cc model/layout.cc
               model/portion.cc model/share.cc PUBLIC shoal_gguf)
 shoal_library(shoal_sampling
   SOURCES sampling/logit_bias.cc sampling/sampler.cc sampling/sampling_memory.cc sampling/scans.cc
@@ -49,9 +49,9 @@ shoal_library(shoal_engine
           backend/cpu/delta_net.cc
           backend/cpu/processor.cc backend/cpu/products.cc backend/cpu/speed.cc
           backend/cpu/thread_pool.cc backend/cpu/tiles.cc backend/host_backend.cc
-          backend/reference/reference_backend.cc model/forward.cc model/head_sampler.cc
-          model/layer_state.cc model/mtp_head.cc model/overlap.cc model/pooled_logits.cc
-          model/shard.cc model/weights.cc
+          backend/reference/reference_backend.cc runtime/forward.cc runtime/head_sampler.cc
+          runtime/layer_state.cc runtime/mtp_head.cc runtime/overlap.cc runtime/pooled_logits.cc
+          runtime/shard.cc runtime/weights.cc
   PUBLIC shoal_model_types shoal_sampling
   PRIVATE shoal_cpu_kernels Threads::Threads)
 

@@ -31,19 +31,19 @@ function(shoal_protocol name file)
   target_compile_options(${name} PRIVATE -w -O1)
 endfunction()
 
-add_subdirectory(tls)
+add_subdirectory(transport/tls)
 shoal_library(shoal_channels
-  SOURCES address.cc channels.cc
+  SOURCES transport/address.cc transport/channels.cc
   PUBLIC shoal_base gRPC::grpc++
   PRIVATE shoal_tls shoal_tls_credentials)
 
 shoal_protocol(shoal_weights_protocol weights)
-add_subdirectory(weights)
+add_subdirectory(wire/weights)
 
 find_package(spdlog REQUIRED)
 shoal_protocol(shoal_cluster_protocol cluster)
 shoal_library(shoal_proto
-  SOURCES event_loop.cc grpc_log.cc link_probe.cc log.cc watchdog.cc wire.cc
+  SOURCES transport/event_loop.cc transport/grpc_log.cc transport/link_probe.cc transport/log.cc transport/watchdog.cc wire/wire.cc
   PUBLIC shoal_channels shoal_cluster_protocol shoal_model_types shoal_sampling
   PRIVATE spdlog::spdlog)
-set_property(SOURCE grpc_log.cc PROPERTY COMPILE_DEFINITIONS SHOAL_GRPC_RELEASE=${grpc_release})
+set_property(SOURCE transport/grpc_log.cc PROPERTY COMPILE_DEFINITIONS SHOAL_GRPC_RELEASE=${grpc_release})

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "proto/log.h"
+#include "proto/transport/log.h"
 
 namespace shoal::worker {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "proto/watchdog.h"
+#include "proto/transport/watchdog.h"
 
 namespace shoal::worker {
 

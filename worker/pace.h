@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "engine/backend/device_speed.h"
+#include "engine/ops/device_speed.h"
 
 namespace shoal {
 class Backend;

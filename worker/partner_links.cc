@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/error.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 namespace shoal::worker {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/model/partners.h"
 #include "engine/model/share.h"
+#include "engine/runtime/partners.h"
 #include "worker/peer_link.h"
 
 namespace shoal::worker {

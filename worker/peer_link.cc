@@ -1,7 +1,7 @@
 #include "worker/peer_link.h"
 
 #include "engine/base/error.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 namespace shoal::worker {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "proto/watchdog.h"
+#include "proto/transport/watchdog.h"
 #include "worker/waiter.h"
 
 namespace shoal::worker {

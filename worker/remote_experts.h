@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "engine/model/shard.h"
+#include "engine/runtime/shard.h"
 #include "worker/peer_link.h"
 
 namespace shoal::worker {

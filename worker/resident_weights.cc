@@ -2,8 +2,8 @@
 
 #include <malloc.h>
 
-#include "engine/model/weights.h"
-#include "proto/log.h"
+#include "engine/runtime/weights.h"
+#include "proto/transport/log.h"
 
 namespace shoal::worker {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/model/shard.h"
+#include "engine/runtime/shard.h"
 
 namespace shoal::worker {
 

@@ -8,8 +8,8 @@
 #include <optional>
 #include <string>
 
-#include "engine/backend/device_speed.h"
-#include "proto/channels.h"
+#include "engine/ops/device_speed.h"
+#include "proto/transport/channels.h"
 #include "worker/gpu_memory.h"
 
 namespace shoal {

@@ -6,9 +6,9 @@
 
 #include "engine/backend/backend.h"
 #include "engine/base/error.h"
-#include "proto/link_probe.h"
-#include "proto/log.h"
-#include "proto/wire.h"
+#include "proto/transport/link_probe.h"
+#include "proto/transport/log.h"
+#include "proto/wire/wire.h"
 #include "worker/memory.h"
 #include "worker/pace.h"
 

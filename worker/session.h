@@ -8,9 +8,9 @@
 #include <optional>
 #include <vector>
 
-#include "engine/backend/device_speed.h"
-#include "engine/model/shard.h"
-#include "proto/watchdog.h"
+#include "engine/ops/device_speed.h"
+#include "engine/runtime/shard.h"
+#include "proto/transport/watchdog.h"
 #include "worker/pulse.h"
 #include "worker/resident_weights.h"
 #include "worker/stage.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "engine/base/error.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 namespace shoal::worker {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/model/shard.h"
+#include "engine/runtime/shard.h"
 #include "engine/sampling/sampling_memory.h"
 #include "worker/partner_links.h"
 #include "worker/peer_link.h"

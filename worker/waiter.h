@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "proto/event_loop.h"
+#include "proto/transport/event_loop.h"
 
 namespace shoal::worker {
 

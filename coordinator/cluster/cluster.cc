@@ -11,7 +11,7 @@
 #include "coordinator/cluster/fleet.h"
 #include "coordinator/cluster/masker.h"
 #include "coordinator/scheduler/scheduler.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 namespace shoal {
 namespace {

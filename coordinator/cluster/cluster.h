@@ -14,7 +14,7 @@
 #include "coordinator/planner/planner.h"
 #include "coordinator/scheduler/generation.h"
 #include "engine/gguf/file.h"
-#include "proto/channels.h"
+#include "proto/transport/channels.h"
 
 namespace shoal {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "coordinator/cluster/plan_basis.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 namespace shoal::cluster {
 

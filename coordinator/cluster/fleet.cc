@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "coordinator/cluster/plan_basis.h"
-#include "proto/log.h"
+#include "proto/transport/log.h"
 
 namespace shoal::cluster {
 namespace {

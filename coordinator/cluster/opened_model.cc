@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "coordinator/cluster/weight_sender.h"
-#include "proto/log.h"
-#include "proto/weights/cache_dir.h"
-#include "proto/weights/part_files.h"
+#include "proto/transport/log.h"
+#include "proto/wire/weights/cache_dir.h"
+#include "proto/wire/weights/part_files.h"
 
 namespace shoal::cluster {
 namespace {

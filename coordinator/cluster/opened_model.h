@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "engine/gguf/file.h"
-#include "proto/weights/digest.h"
+#include "proto/wire/weights/digest.h"
 
 namespace shoal::cluster {
 

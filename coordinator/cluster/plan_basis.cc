@@ -1,7 +1,7 @@
 #include "coordinator/cluster/plan_basis.h"
 
 #include "coordinator/cluster/survey.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 namespace shoal::cluster {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "proto/log.h"
-#include "proto/wire.h"
+#include "proto/transport/log.h"
+#include "proto/wire/wire.h"
 
 namespace shoal::cluster {
 

@@ -8,7 +8,7 @@
 
 #include "coordinator/cluster/status.h"
 #include "coordinator/director/fault_options.h"
-#include "proto/watchdog.h"
+#include "proto/transport/watchdog.h"
 
 namespace shoal::cluster {
 

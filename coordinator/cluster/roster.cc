@@ -6,8 +6,8 @@
 #include <mutex>
 
 #include "engine/base/random_id.h"
-#include "proto/log.h"
-#include "proto/wire.h"
+#include "proto/transport/log.h"
+#include "proto/wire/wire.h"
 
 namespace shoal::cluster {
 namespace {

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "engine/base/error.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 namespace shoal::cluster {
 namespace {

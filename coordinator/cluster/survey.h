@@ -6,7 +6,7 @@
 
 #include "coordinator/cluster/remote_worker.h"
 #include "coordinator/director/placement.h"
-#include "proto/link_probe.h"
+#include "proto/transport/link_probe.h"
 
 namespace shoal::cluster {
 

@@ -4,7 +4,7 @@
 #include <exception>
 #include <utility>
 
-#include "proto/log.h"
+#include "proto/transport/log.h"
 
 namespace shoal::cluster {
 

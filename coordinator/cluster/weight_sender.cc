@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "coordinator/cluster/opened_model.h"
-#include "proto/weights/cache_dir.h"
-#include "proto/weights/range_messages.h"
+#include "proto/wire/weights/cache_dir.h"
+#include "proto/wire/weights/range_messages.h"
 #include "shoal/v1/weights.grpc.pb.h"
 
 namespace shoal::cluster {

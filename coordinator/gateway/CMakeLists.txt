@@ -6,7 +6,7 @@ find_package(spdlog REQUIRED)
 add_subdirectory(http)
 add_subdirectory(page)
 shoal_library(shoal_access
-  SOURCES access.cc queue_limit.cc
+  SOURCES http/access.cc queue_limit.cc
   PUBLIC shoal_http
   PRIVATE OpenSSL::Crypto shoal_channels)
 
@@ -16,18 +16,18 @@ configure_file(openapi.cc.in openapi.cc @ONLY)
 
 # From a request's body to tokens, and from tokens to a reply. It needs no server.
 shoal_library(shoal_apis
-  SOURCES absent_features.cc api_error.cc block_format.cc boundaries.cc chat_fields.cc
-          chat_request.cc common_fields.cc content.cc json.cc lazy_text.cc sampling_fields.cc
-          spelling.cc text_prompts.cc
-          anthropic/messages_format.cc anthropic/messages_request.cc
-          llama/completion.cc llama/text_tasks.cc
-          openai/choices_format.cc openai/choices_request.cc openai/responses_format.cc
-          openai/responses_request.cc
+  SOURCES api/absent_features.cc api/api_error.cc api/block_format.cc api/boundaries.cc api/chat_fields.cc
+          api/chat_request.cc api/common_fields.cc api/content.cc api/json.cc api/lazy_text.cc api/sampling_fields.cc
+          api/spelling.cc api/text_prompts.cc
+          api/anthropic/messages_format.cc api/anthropic/messages_request.cc
+          api/llama/completion.cc api/llama/text_tasks.cc
+          api/openai/choices_format.cc api/openai/choices_request.cc api/openai/responses_format.cc
+          api/openai/responses_request.cc
   PUBLIC nlohmann_json::nlohmann_json shoal_grammar shoal_sampling shoal_text
   PRIVATE spdlog::spdlog)
 
 shoal_library(shoal_gateway
-  SOURCES drain.cc gateway.cc metrics.cc replier.cc reports.cc request_log.cc request_memory.cc
+  SOURCES http/drain.cc gateway.cc telemetry/metrics.cc replier.cc telemetry/reports.cc telemetry/request_log.cc request_memory.cc
           ${CMAKE_CURRENT_BINARY_DIR}/openapi.cc
   PUBLIC shoal_access shoal_apis
   PRIVATE prometheus-cpp::core shoal_page spdlog::spdlog)

@@ -5,17 +5,17 @@
 #include <span>
 #include <utility>
 
-#include "coordinator/gateway/apis.h"
-#include "coordinator/gateway/boundaries.h"
-#include "coordinator/gateway/common_fields.h"
-#include "coordinator/gateway/drain.h"
-#include "coordinator/gateway/metrics.h"
+#include "coordinator/gateway/api/apis.h"
+#include "coordinator/gateway/api/boundaries.h"
+#include "coordinator/gateway/api/common_fields.h"
+#include "coordinator/gateway/http/drain.h"
 #include "coordinator/gateway/page/page.h"
 #include "coordinator/gateway/queue_limit.h"
 #include "coordinator/gateway/replier.h"
-#include "coordinator/gateway/reports.h"
-#include "coordinator/gateway/request_log.h"
 #include "coordinator/gateway/request_memory.h"
+#include "coordinator/gateway/telemetry/metrics.h"
+#include "coordinator/gateway/telemetry/reports.h"
+#include "coordinator/gateway/telemetry/request_log.h"
 #include "engine/base/error.h"
 #include "engine/base/lower_case.h"
 

@@ -8,8 +8,8 @@
 #include <string>
 
 #include "coordinator/cluster/status.h"
-#include "coordinator/gateway/access.h"
-#include "coordinator/gateway/served_model.h"
+#include "coordinator/gateway/api/served_model.h"
+#include "coordinator/gateway/http/access.h"
 #include "coordinator/scheduler/generation.h"
 
 namespace shoal::gateway {

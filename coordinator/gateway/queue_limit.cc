@@ -1,6 +1,6 @@
 #include "coordinator/gateway/queue_limit.h"
 
-#include "coordinator/gateway/api_error.h"
+#include "coordinator/gateway/api/api_error.h"
 #include "engine/base/error.h"
 
 namespace shoal::gateway {

@@ -2,10 +2,10 @@
 
 #include <memory>
 
-#include "coordinator/gateway/http_server.h"
-#include "coordinator/gateway/metrics.h"
-#include "coordinator/gateway/reply.h"
-#include "coordinator/gateway/request_log.h"
+#include "coordinator/gateway/api/reply.h"
+#include "coordinator/gateway/http/http_server.h"
+#include "coordinator/gateway/telemetry/metrics.h"
+#include "coordinator/gateway/telemetry/request_log.h"
 
 namespace shoal::gateway {
 

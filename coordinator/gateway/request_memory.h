@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "coordinator/gateway/memory_budget.h"
-#include "coordinator/gateway/reply.h"
+#include "coordinator/gateway/api/reply.h"
+#include "coordinator/gateway/http/memory_budget.h"
 
 namespace shoal::gateway {
 

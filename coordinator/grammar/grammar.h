@@ -12,7 +12,7 @@
 
 #include "coordinator/scheduler/constraint.h"
 #include "coordinator/text/dialects/dialect.h"
-#include "coordinator/text/tokenizer.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 
 namespace shoal::grammar {
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "coordinator/text/memory_meter.h"
+#include "coordinator/text/tokenizer/memory_meter.h"
 #include "engine/base/error.h"
 
 namespace shoal::grammar {

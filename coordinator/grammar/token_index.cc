@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "coordinator/text/reply_parser.h"
+#include "coordinator/text/chat/reply_parser.h"
 #include "coordinator/text/utf8.h"
 
 namespace shoal::grammar {

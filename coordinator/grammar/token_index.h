@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "coordinator/grammar/automaton.h"
-#include "coordinator/text/tokenizer.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 #include "engine/sampling/sampler.h"
 
 namespace shoal::grammar {

@@ -2,8 +2,6 @@ find_package(CURL 7.85 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
 
-add_subdirectory(convert)
-
 shoal_library(shoal_hub
   SOURCES backoff.cc download.cc early_refusal.cc hasher.cc http.cc hub.cc listing.cc reference.cc
           remote_files.cc repository_cache.cc settings.cc

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "coordinator/convert/convert.h"
 #include "coordinator/hub/backoff.h"
-#include "coordinator/hub/convert/convert.h"
 #include "coordinator/hub/download.h"
 #include "coordinator/hub/early_refusal.h"
 #include "coordinator/hub/hasher.h"

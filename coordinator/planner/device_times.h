@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "coordinator/planner/model_sums.h"
-#include "engine/backend/device_speed.h"
 #include "engine/model/share.h"
+#include "engine/ops/device_speed.h"
 
 namespace shoal::planning {
 

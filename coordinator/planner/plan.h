@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "coordinator/scheduler/pipeline.h"
-#include "engine/backend/device_speed.h"
 #include "engine/model/share.h"
+#include "engine/ops/device_speed.h"
 
 namespace shoal {
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "coordinator/planner/cost_model.h"
-#include "engine/model/batch.h"
+#include "engine/ops/batch.h"
 
 namespace shoal {
 

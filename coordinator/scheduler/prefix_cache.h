@@ -11,7 +11,7 @@
 
 #include "coordinator/scheduler/id_pool.h"
 #include "coordinator/scheduler/pipeline.h"
-#include "engine/model/batch.h"
+#include "engine/ops/batch.h"
 
 namespace shoal {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/model/batch.h"
+#include "engine/ops/batch.h"
 #include "engine/sampling/sampler.h"
 
 namespace shoal {

@@ -4,11 +4,11 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 
 shoal_library(shoal_text
-  SOURCES chat_template.cc code_tracker.cc composition.cc effort.cc late_system_turns.cc
-          marked_text.cc marker_scanner.cc merges.cc messages.cc pre_tokenizer.cc
-          probed_template.cc reply_parser.cc stop_filter.cc tokenizer.cc utf8.cc vocabulary.cc
+  SOURCES chat/chat_template.cc calls/code_tracker.cc tokenizer/composition.cc chat/effort.cc chat/late_system_turns.cc
+          marked_text.cc chat/marker_scanner.cc tokenizer/merges.cc chat/messages.cc tokenizer/pre_tokenizer.cc
+          chat/probed_template.cc chat/reply_parser.cc chat/stop_filter.cc tokenizer/tokenizer.cc utf8.cc tokenizer/vocabulary.cc
           calls/call_grammar.cc calls/call_run.cc calls/json_call_reader.cc calls/json_mender.cc
-          calls/parameter_types.cc calls/plain_tool_turns.cc calls/tool_results.cc
+          calls/parameter_types.cc chat/plain_tool_turns.cc chat/tool_results.cc
           dialects/dialect.cc dialects/llama3.cc dialects/qwen_json.cc dialects/qwen_xml.cc
           jinja/arguments.cc jinja/evaluator.cc jinja/expression_parser.cc jinja/filters.cc
           jinja/functions.cc jinja/json_input.cc jinja/lexer.cc jinja/methods.cc jinja/operators.cc

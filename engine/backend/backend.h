@@ -8,9 +8,10 @@
 #include <span>
 #include <string>
 
-#include "engine/backend/device_speed.h"
-#include "engine/model/batch.h"
-#include "engine/model/row_history.h"
+#include "engine/ops/batch.h"
+#include "engine/ops/device_speed.h"
+#include "engine/ops/row_history.h"
+#include "engine/quant/weight_type.h"
 
 namespace shoal {
 

@@ -11,7 +11,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/numbers.h"
-#include "engine/model/shortlist.h"
+#include "engine/ops/shortlist.h"
 
 namespace shoal {
 namespace {

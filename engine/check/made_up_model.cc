@@ -5,7 +5,7 @@
 #include "engine/backend/timing.h"
 #include "engine/base/error.h"
 #include "engine/check/rig.h"
-#include "engine/model/head_sampler.h"
+#include "engine/runtime/head_sampler.h"
 
 namespace shoal::check {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "engine/model/forward.h"
+#include "engine/runtime/forward.h"
 
 namespace shoal::check {
 

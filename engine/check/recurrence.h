@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/check/rig.h"
-#include "engine/model/layer_state.h"
+#include "engine/runtime/layer_state.h"
 
 namespace shoal::check {
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "engine/backend/backend.h"
-#include "engine/model/shortlist.h"
+#include "engine/ops/shortlist.h"
 #include "engine/quant/blocks.h"
 
 namespace shoal::check {

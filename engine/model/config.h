@@ -8,13 +8,9 @@
 
 #include "engine/base/numbers.h"
 #include "engine/gguf/metadata.h"
+#include "engine/ops/parameters.h"
 
 namespace shoal {
-
-inline constexpr uint32_t kMaxConvTaps = 16;
-inline constexpr uint32_t kMaxHeadSize = 512;
-// Heads are whole vectors on every instruction set.
-inline constexpr uint32_t kHeadSizeMultiple = 16;
 
 struct Architecture {
   std::string_view name;
@@ -28,35 +24,6 @@ const Architecture& find_architecture(std::string_view name);
 
 // What mixes tokens in a layer.
 enum class Mixer : uint8_t { kAttention, kDeltaNet };
-
-struct AttentionConfig {
-  uint32_t heads = 0;
-  uint32_t kv_heads = 0;
-  uint32_t head_size = 0;
-  bool gated = false;  // each query head is followed by a gate on its output
-  uint32_t rotary_size = 0;
-  double rope_base = 0;
-  bool rope_adjacent = false;  // rotate pairs (2n, 2n+1), not (n, n + rotary_size/2)
-
-  uint32_t query_width() const { return heads * head_size; }
-  uint32_t gated_query_width() const { return query_width() * (gated ? 2 : 1); }
-  uint32_t kv_width() const { return kv_heads * head_size; }
-};
-
-struct DeltaNetConfig {
-  uint32_t key_heads = 0;
-  uint32_t value_heads = 0;
-  uint32_t head_size = 0;
-  uint32_t conv_taps = 0;
-
-  uint32_t value_width() const { return value_heads * head_size; }
-  uint32_t conv_width() const { return (2 * key_heads + value_heads) * head_size; }
-  // Floats that a sequence keeps for a layer.
-  uint64_t state_size() const { return uint64_t{value_width()} * head_size; }
-  // Floats that an undoable token leaves in a layer's log: its keys, its values, and four factors
-  // for each value head.
-  uint32_t log_width() const { return (key_heads + value_heads) * head_size + 4 * value_heads; }
-};
 
 struct MoeConfig {
   uint32_t experts = 0;  // zero in a dense model

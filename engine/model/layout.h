@@ -42,11 +42,6 @@ struct TensorSlice {
 
 // The parts of a model are generic over how they are held: as slices of a file here, and as a
 // back end's objects in a worker.
-template <typename Matrix>
-struct FeedForwardOf {
-  Matrix gate, up, down;
-};
-
 template <typename Matrix, typename Vector>
 struct LayerOf {
   Vector mixer_norm, ffn_norm;

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "engine/model/share.h"
-#include "engine/model/shortlist.h"
+#include "engine/ops/shortlist.h"
 
 namespace shoal {
 

@@ -7,8 +7,8 @@
 
 #include "engine/base/error.h"
 #include "engine/base/numbers.h"
-#include "engine/model/row_history.h"
 #include "engine/model/scratch.h"
+#include "engine/ops/row_history.h"
 
 namespace shoal {
 namespace {

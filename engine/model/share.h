@@ -9,32 +9,9 @@
 
 #include "engine/model/layout.h"
 #include "engine/model/portion.h"
+#include "engine/ops/capacity.h"
 
 namespace shoal {
-
-// Tokens in one page of the KV cache.
-inline constexpr uint32_t kPageTokens = 32;
-
-// A back end may pad a matrix to a multiple of this many rows.
-inline constexpr uint32_t kTileRows = 16;
-
-// The most tokens of a sequence that can be undoable at once.
-inline constexpr uint32_t kMaxDraftTokens = 256;
-
-enum class CacheType : uint8_t { kF16, kF32, kQ8_0, kQ4_0 };
-
-// The quantized cache types keep a scale for each block of this many values of a head.
-inline constexpr uint32_t kCacheBlockValues = 32;
-
-constexpr bool is_quantized(CacheType type) {
-  return type == CacheType::kQ8_0 || type == CacheType::kQ4_0;
-}
-
-// The size of `values` cached keys or values, in whole blocks if the type has them.
-constexpr uint64_t cache_bytes(CacheType type, uint64_t values) {
-  if (is_quantized(type)) return values / kCacheBlockValues * (type == CacheType::kQ8_0 ? 34 : 18);
-  return values * (type == CacheType::kF16 ? 2 : 4);
-}
 
 struct Share {
   // The layers that this worker owns: none, for one that only hosts experts. The owner of the
@@ -63,21 +40,6 @@ Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t 
 
 // The model as the holder of `share` sees it: narrowed to its portion, if it has one.
 ModelLayout layout_for(const ModelLayout& layout, const Share& share);
-
-// What every worker of a plan sets aside for sequences and steps.
-struct Capacity {
-  uint32_t pages = 0;         // in the KV pool that all sequences share
-  uint32_t slots = 0;         // sequences that can hold recurrent state at once
-  uint32_t step_tokens = 0;   // the most tokens in a step
-  uint32_t step_outputs = 0;  // the most rows of logits from a step
-  CacheType key_type = CacheType::kF16;
-  CacheType value_type = CacheType::kF16;
-  uint32_t snapshots = 0;     // recurrent states that can be kept beside the slots'
-  uint32_t draft_tokens = 0;  // the most that are undoable in a slot, or that the MTP head guesses
-  bool mtp = false;           // whether the last stage holds the MTP head, with all its experts
-
-  bool operator==(const Capacity&) const = default;
-};
 
 // In bytes.
 struct Footprint {

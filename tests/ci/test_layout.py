@@ -10,12 +10,12 @@ CHECK = Path(__file__).parents[2] / ".ci/check_layout.py"
 @pytest.mark.parametrize(
     ("file", "header", "allowed"),
     [
-        ("worker/a.cc", '"engine/model/shard.h"', True),
+        ("worker/a.cc", '"engine/runtime/shard.h"', True),
         ("worker/a.cc", '"coordinator/hub/hub.h"', False),
         ("worker/a.cc", "<coordinator/hub/hub.h>", False),
         ("worker/a.cc", '"worker/../coordinator/hub/hub.h"', False),
         ("coordinator/a.cc", '"engine/gguf/file.h"', True),
-        ("coordinator/a.cc", '"engine/model/shard.h"', False),
+        ("coordinator/a.cc", '"engine/runtime/shard.h"', False),
         ("engine/a.cc", "<sys/mman.h>", True),
         ("engine/a.cc", "<spdlog/spdlog.h>", False),
         ("engine/a.cc", "<cuda_runtime.h>", False),

@@ -1,2 +1,2 @@
-shoal_test(progress_bar_test SOURCES progress_bar_test.cc LIBRARIES shoal_cluster_progress)
-shoal_test(bench_test SOURCES bench_test.cc LIBRARIES shoal_bench)
+shoal_test(progress_bar_test SOURCES terminal/progress_bar_test.cc LIBRARIES shoal_cluster_progress)
+shoal_test(bench_test SOURCES commands/bench_test.cc LIBRARIES shoal_bench)

@@ -1,13 +1,13 @@
-shoal_test(model_accuracy_test SOURCES model_accuracy_test.cc weight_codec_test.cc
+shoal_test(model_accuracy_test SOURCES runtime/model_accuracy_test.cc quant/weight_codec_test.cc
            LIBRARIES shoal_test_accuracy)
 
 shoal_test(engine_test
-  SOURCES cpu_backend_test.cc
-          gguf_file_test.cc layout_test.cc operation_conformance_test.cc sampler_test.cc
-          sampling_memory_test.cc shard_test.cc thread_pool_test.cc weight_conformance_test.cc
+  SOURCES backend/cpu_backend_test.cc
+          gguf/gguf_file_test.cc model/layout_test.cc backend/operation_conformance_test.cc sampling/sampler_test.cc
+          sampling/sampling_memory_test.cc runtime/shard_test.cc backend/thread_pool_test.cc backend/weight_conformance_test.cc
   LIBRARIES shoal_engine)
 
-shoal_test(portion_test SOURCES portion_test.cc LIBRARIES shoal_engine shoal_planner)
+shoal_test(portion_test SOURCES runtime/portion_test.cc LIBRARIES shoal_engine shoal_planner)
 
 add_test(NAME Kernels.ShareNoFunctionWithOtherFiles
   COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:shoal_cpu_kernels>"

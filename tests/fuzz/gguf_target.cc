@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "coordinator/text/tokenizer.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 #include "engine/gguf/early_header.h"
 #include "engine/model/share.h"
 #include "engine/sampling/sampler.h"

@@ -6,7 +6,7 @@
 #include <optional>
 #include <random>
 
-#include "coordinator/gateway/apis.h"
+#include "coordinator/gateway/api/apis.h"
 #include "tests/coordinator/text/test_vocabulary.h"
 #include "tests/fuzz/target.h"
 

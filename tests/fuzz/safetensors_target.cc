@@ -6,8 +6,8 @@
 #include <cstring>
 #include <optional>
 
-#include "coordinator/hub/convert/convert.h"
-#include "coordinator/hub/convert/safetensors.h"
+#include "coordinator/convert/convert.h"
+#include "coordinator/convert/safetensors.h"
 #include "engine/model/layout.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/support.h"

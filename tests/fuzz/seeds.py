@@ -194,11 +194,11 @@ TARGETS = {
             "engine/model/[cl]*.cc",
             "engine/sampling/sampler.cc",
             "coordinator/text/*tokenizer.cc",
-            "coordinator/text/vocabulary.cc",
+            "coordinator/text/tokenizer/vocabulary.cc",
         ],
     ),
     "safetensors": Target(
-        safetensors_seeds, BINARY_WORDS + TEXT_WORDS, ["coordinator/hub/convert/*.cc"]
+        safetensors_seeds, BINARY_WORDS + TEXT_WORDS, ["coordinator/convert/*.cc"]
     ),
     "template": Target(
         template_seeds,
@@ -208,7 +208,7 @@ TARGETS = {
     "tokenizer": Target(
         tokenizer_seeds,
         [*TEXT_WORDS, *(word.encode() for word in ("\n+", "\n1", "\n3", "Ġ", "Ċ", "_token_id "))],
-        ["coordinator/text/*tokenizer.cc", "coordinator/text/vocabulary.cc"],
+        ["coordinator/text/*tokenizer.cc", "coordinator/text/tokenizer/vocabulary.cc"],
     ),
     "request": Target(
         request_seeds,

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "engine/backend/devices.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/models.h"
 #include "worker/stage.h"

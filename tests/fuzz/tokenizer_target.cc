@@ -6,9 +6,9 @@
 #include <map>
 #include <optional>
 
-#include "coordinator/text/composition.h"
-#include "coordinator/text/pre_tokenizer.h"
-#include "coordinator/text/vocabulary.h"
+#include "coordinator/text/tokenizer/composition.h"
+#include "coordinator/text/tokenizer/pre_tokenizer.h"
+#include "coordinator/text/tokenizer/vocabulary.h"
 #include "tests/coordinator/text/test_vocabulary.h"
 #include "tests/fuzz/target.h"
 

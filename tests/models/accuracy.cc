@@ -5,7 +5,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "engine/model/shard.h"
+#include "engine/runtime/shard.h"
 #include "tests/support/support.h"
 
 namespace shoal::testing {

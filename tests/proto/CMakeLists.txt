@@ -1,2 +1,2 @@
-add_subdirectory(weights)
-shoal_test(proto_test SOURCES channels_test.cc proto_test.cc LIBRARIES shoal_proto)
+add_subdirectory(wire/weights)
+shoal_test(proto_test SOURCES transport/channels_test.cc wire/proto_test.cc LIBRARIES shoal_proto)

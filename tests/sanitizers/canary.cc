@@ -7,7 +7,7 @@
 #include <thread>
 
 #ifdef SHOAL_CANARY_RACES
-#include "proto/event_loop.h"
+#include "proto/transport/event_loop.h"
 
 namespace {
 

@@ -11,7 +11,7 @@
 #include <optional>
 
 #include "engine/base/error.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "worker/partner_links.h"
 #include "worker/weights/weight_store.h"
 

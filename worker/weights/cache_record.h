@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "proto/weights/byte_ranges.h"
-#include "proto/weights/digest.h"
+#include "proto/wire/weights/byte_ranges.h"
+#include "proto/wire/weights/digest.h"
 
 namespace shoal::worker {
 

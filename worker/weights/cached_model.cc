@@ -10,7 +10,7 @@
 
 #include "engine/base/error.h"
 #include "engine/base/numbers.h"
-#include "proto/weights/cache_dir.h"
+#include "proto/wire/weights/cache_dir.h"
 #include "worker/weights/chunk_reader.h"
 
 namespace shoal::worker {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "engine/base/error.h"
-#include "proto/weights/part_files.h"
+#include "proto/wire/weights/part_files.h"
 
 namespace shoal::worker {
 namespace {

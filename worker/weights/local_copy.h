@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/gguf/file.h"
-#include "proto/weights/digest.h"
+#include "proto/wire/weights/digest.h"
 #include "worker/weights/offer.h"
 
 namespace shoal::worker {

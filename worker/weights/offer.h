@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/weights/byte_ranges.h"
+#include "proto/wire/weights/byte_ranges.h"
 
 namespace shoal::worker {
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <utility>
 
-#include "proto/weights/range_messages.h"
+#include "proto/wire/weights/range_messages.h"
 
 namespace shoal::worker {
 namespace {

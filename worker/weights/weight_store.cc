@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "engine/base/random_id.h"
-#include "proto/weights/cache_dir.h"
+#include "proto/wire/weights/cache_dir.h"
 #include "worker/weights/reception.h"
 
 namespace shoal::worker {

@@ -11,7 +11,7 @@
 
 #include "engine/base/error.h"
 #include "engine/gguf/file.h"
-#include "engine/model/shard.h"
+#include "engine/runtime/shard.h"
 
 namespace grpc {
 class Service;

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "coordinator/gateway/http/http_server.h"
 #include "coordinator/gateway/http/request_parser.h"
-#include "coordinator/gateway/http_server.h"
 
 namespace shoal::gateway {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "coordinator/gateway/http_server.h"
+#include "coordinator/gateway/http/http_server.h"
 
 namespace boost::asio {
 class io_context;  // NOLINT(readability-identifier-naming)

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "coordinator/gateway/http_server.h"
+#include "coordinator/gateway/http/http_server.h"
 
 namespace shoal::gateway {
 

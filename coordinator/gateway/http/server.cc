@@ -15,7 +15,7 @@
 #include <boost/asio/thread_pool.hpp>
 
 #include "coordinator/gateway/http/connection.h"
-#include "coordinator/gateway/http_server.h"
+#include "coordinator/gateway/http/http_server.h"
 
 namespace shoal::gateway {
 namespace {

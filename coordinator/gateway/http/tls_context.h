@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "coordinator/gateway/http_server.h"
-#include "proto/tls/pem.h"
+#include "coordinator/gateway/http/http_server.h"
+#include "proto/transport/tls/pem.h"
 
 namespace shoal::gateway {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "coordinator/gateway/http_server.h"
+#include "coordinator/gateway/http/http_server.h"
 
 namespace shoal::gateway {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "coordinator/text/calls/parameter_types.h"
-#include "coordinator/text/reply_text.h"
+#include "coordinator/text/calls/reply_text.h"
 
 namespace shoal {
 

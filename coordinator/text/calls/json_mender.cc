@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "coordinator/text/calls/parameter_types.h"
-#include "coordinator/text/peek.h"
+#include "coordinator/text/calls/peek.h"
 #include "coordinator/text/utf8.h"
 
 namespace shoal {

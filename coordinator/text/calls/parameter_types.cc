@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "coordinator/text/calls/json_mender.h"
+#include "coordinator/text/calls/peek.h"
 #include "coordinator/text/jinja/strings.h"
-#include "coordinator/text/peek.h"
 
 namespace shoal {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "coordinator/text/calls/call_grammar.h"
 #include "coordinator/text/calls/call_reader.h"
-#include "coordinator/text/code_tracker.h"
+#include "coordinator/text/calls/code_tracker.h"
 
 namespace shoal {
 

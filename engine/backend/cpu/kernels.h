@@ -8,7 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "engine/model/share.h"
+#include "engine/ops/capacity.h"
+#include "engine/ops/parameters.h"
+#include "engine/quant/weight_type.h"
 
 namespace shoal::cpu {
 

@@ -11,7 +11,7 @@
 #include <span>
 #include <type_traits>
 
-#include "engine/model/share.h"
+#include "engine/ops/parameters.h"
 #include "engine/quant/blocks.h"
 
 namespace shoal::cpu {

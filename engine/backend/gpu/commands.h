@@ -7,9 +7,9 @@
 #include <variant>
 
 #include "engine/base/numbers.h"
-#include "engine/model/batch.h"
-#include "engine/model/row_history.h"
-#include "engine/model/shortlist.h"
+#include "engine/ops/batch.h"
+#include "engine/ops/row_history.h"
+#include "engine/ops/shortlist.h"
 
 namespace shoal::gpu {
 

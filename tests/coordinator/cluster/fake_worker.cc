@@ -1,6 +1,6 @@
 #include "tests/coordinator/cluster/fake_worker.h"
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 namespace shoal::testing {
 

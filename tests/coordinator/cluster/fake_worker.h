@@ -5,7 +5,7 @@
 #include <string>
 #include <thread>
 
-#include "proto/event_loop.h"
+#include "proto/transport/event_loop.h"
 #include "worker/pulse.h"
 
 namespace shoal::testing {

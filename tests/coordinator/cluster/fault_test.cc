@@ -2,8 +2,8 @@
 #include <atomic>
 #include <future>
 
-#include "proto/watchdog.h"
-#include "proto/wire.h"
+#include "proto/transport/watchdog.h"
+#include "proto/wire/wire.h"
 #include "tests/coordinator/cluster/fake_worker.h"
 #include "tests/coordinator/cluster/rig.h"
 

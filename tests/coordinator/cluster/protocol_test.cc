@@ -4,7 +4,7 @@
 
 #include "coordinator/cluster/deployment.h"
 #include "coordinator/planner/tensor_split.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "tests/coordinator/cluster/rig.h"
 
 namespace shoal::testing {

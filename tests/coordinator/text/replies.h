@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/text/reply_parser.h"
+#include "coordinator/text/chat/reply_parser.h"
 #include "tests/coordinator/text/test_vocabulary.h"
 #include "tests/support/support.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/text/tokenizer.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 #include "coordinator/text/utf8.h"
 
 namespace shoal::testing {

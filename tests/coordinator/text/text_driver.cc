@@ -9,7 +9,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "coordinator/text/chat_template.h"
+#include "coordinator/text/chat/chat_template.h"
 #include "coordinator/text/jinja/json_input.h"
 #include "coordinator/text/jinja/template.h"
 #include "engine/gguf/file.h"

@@ -17,6 +17,6 @@ add_executable(shoal_emulated EXCLUDE_FROM_ALL emulated_runtime.cc)
 target_link_libraries(shoal_emulated PRIVATE shoal_program shoal_gpu_emulator)
 
 add_executable(gpu_test EXCLUDE_FROM_ALL backend_test.cc sampling_test.cc transfers_test.cc
-               ../operation_conformance_test.cc ../weight_conformance_test.cc)
+               ../backend/operation_conformance_test.cc ../backend/weight_conformance_test.cc)
 target_link_libraries(gpu_test PRIVATE shoal_check shoal_gpu_emulator shoal_planner
                                        shoal_test_support GTest::gtest_main)

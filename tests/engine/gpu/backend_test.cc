@@ -3,9 +3,9 @@
 #include "engine/check/kernel_speeds.h"
 #include "engine/check/made_up_model.h"
 #include "engine/check/self_check.h"
-#include "tests/engine/drafts.h"
 #include "tests/engine/gpu/emulator.h"
-#include "tests/engine/team.h"
+#include "tests/engine/runtime/drafts.h"
+#include "tests/engine/runtime/team.h"
 
 namespace shoal::testing {
 

@@ -1,8 +1,8 @@
 // Draws from a GPU's shortlists, against the Sampler on the whole rows.
 #include <numeric>
 
-#include "engine/model/head_sampler.h"
-#include "tests/engine/conformance.h"
+#include "engine/runtime/head_sampler.h"
+#include "tests/engine/backend/conformance.h"
 #include "tests/engine/gpu/emulator.h"
 
 namespace shoal::testing {

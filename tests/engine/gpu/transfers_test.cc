@@ -1,7 +1,7 @@
 // Transfers on the copy stream: that they overlap kernels, and wait where they must.
 #include <numeric>
 
-#include "tests/engine/conformance.h"
+#include "tests/engine/backend/conformance.h"
 #include "tests/engine/gpu/emulator.h"
 
 namespace shoal::testing {

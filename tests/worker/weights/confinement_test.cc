@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "proto/weights/digest.h"
+#include "proto/wire/weights/digest.h"
 #include "shoal/v1/weights.grpc.pb.h"
 #include "tests/worker/weights/delivery_fixture.h"
 

@@ -11,7 +11,7 @@
 #include "coordinator/cluster/weight_sender.h"
 #include "engine/base/disk_file.h"
 #include "engine/model/share.h"
-#include "proto/channels.h"
+#include "proto/transport/channels.h"
 #include "tests/support/models.h"
 #include "tests/support/support.h"
 #include "worker/weights/weight_store.h"

@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
-#include "proto/event_loop.h"
-#include "proto/wire.h"
+#include "proto/transport/event_loop.h"
+#include "proto/wire/wire.h"
 #include "tests/worker/weights/delivery_fixture.h"
 
 namespace shoal::testing {

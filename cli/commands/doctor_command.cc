@@ -1,0 +1,128 @@
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands/commands.h"
+#include "cli/commands/examination.h"
+#include "cli/flags/model_flags.h"
+#include "cli/terminal/figures.h"
+#include "cli/terminal/table.h"
+#include "engine/base/size_text.h"
+#include "engine/check/made_up_model.h"
+#include "proto/transport/log.h"
+
+namespace shoal::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Row = std::vector<std::string>;
+
+Json checks_json(std::span<const check::KernelCheck> checks) {
+  Json list = Json::array();
+  for (const check::KernelCheck& each : checks) {
+    list.push_back({{"name", each.name}, {"error", each.error}, {"tolerance", each.tolerance}});
+  }
+  return list;
+}
+
+Json json_of(const Examination& found) {
+  Json kernels = Json::array();
+  for (const check::KernelSpeed& each : found.kernels) {
+    kernels.push_back({{"name", each.name}, {"bytes_per_second", each.bytes_per_second}});
+  }
+  return {{"device", found.device},
+          {"name", found.name},
+          {"error", found.error.empty() ? Json() : Json(found.error)},
+          {"memory_pool", found.memory_pool},
+          {"memory_bytes", found.usable_bytes},
+          {"checks", checks_json(found.checks)},
+          {"matrix_core_failures", checks_json(found.matrix_core_failures)},
+          {"speed", speed_json(found.speed)},
+          {"kernels", kernels}};
+}
+
+void print_checks(const Examination& found) {
+  std::vector<Row> rows = {{"CHECK", "ERROR", "LIMIT", "RESULT"}};
+  const auto add = [&](const check::KernelCheck& each, const char* result) {
+    const auto brief = [](double value) {
+      return concat(std::scientific, std::setprecision(1), value);
+    };
+    rows.push_back({each.name, brief(each.error), brief(each.tolerance), result});
+  };
+  for (const check::KernelCheck& each : found.matrix_core_failures) {
+    add(each, "FAILED on the matrix cores, which will not be used");
+  }
+  for (const check::KernelCheck& each : found.checks) add(each, "passed");
+  print_table(std::cout, rows);
+}
+
+void print(const Examination& found) {
+  std::cout << found.device << ": " << found.name;
+  if (!found.memory_pool.empty()) {
+    std::cout << ", with " << size_text(static_cast<double>(found.usable_bytes)) << " of "
+              << found.memory_pool << " usable";
+  }
+  if (!found.error.empty()) {
+    std::cout << ".\nIt cannot be used: " << found.error << "\n\n";
+    return;
+  }
+  const double peak = found.speed.peak_bytes_per_second;
+  std::cout << ".\nAt best it reads " << decimal(peak / 1e9, 1) << " GB/s and does "
+            << decimal(found.speed.peak_multiply_adds_per_second / 1e9, 1)
+            << " G int8 multiply-adds a second.\n\n";
+  print_checks(found);
+  std::vector<Row> rows = {{"KERNEL", "GB/S", "OF THE BEST"}};
+  for (const check::KernelSpeed& each : found.kernels) {
+    rows.push_back({each.name, decimal(each.bytes_per_second / 1e9, 1),
+                    decimal(100 * each.bytes_per_second / peak, 0) + "%"});
+  }
+  print_table(std::cout << '\n', rows);
+  std::cout << '\n' << std::flush;
+}
+
+}  // namespace
+
+void doctor_command(Flags& flags) {
+  ModelFlags model;
+  std::vector<std::string> names;
+  Examiner examiner{.config = check::real_shapes("2B"),
+                    .types = {supported_types().begin(), supported_types().end()},
+                    .timed_bytes = 256 << 20};
+  bool json = false;
+  model.declare(flags);
+  flags.group("Devices");
+  flags.value("-dev,--device", "NAME,...", names, "cpu, cuda:N or hip:N (default: all there are)");
+  flags.count("-t,--threads", examiner.cpu.threads, 0, "CPU threads (default: the physical cores)");
+  flags.size("--timed-size", examiner.timed_bytes,
+             "How much each kernel reads; keep it well above the caches (default: 256M)");
+  flags.group("Report");
+  flags.json(json);
+  flags.example("shoal doctor");
+  flags.example("shoal doctor --device hip:0 -m model.gguf");
+  flags.parse();
+  if (examiner.timed_bytes == 0) fail("--timed-size must be more than zero");
+
+  if (!model.name().empty()) {
+    const ModelLayout layout = read_layout(gguf::File(model.resolve()));
+    examiner.config = layout.config;
+    examiner.types = weight_types(layout);
+  }
+  const GpuList list = list_gpus();
+  std::vector<Device> devices = names.empty() ? devices_of(list) : choose_devices(names);
+  if (names.empty()) devices.emplace_back();
+
+  Json report = {{"why_no_gpu", list.gpus.empty() ? Json(list.why_none) : Json()}};
+  if (!json && names.empty() && list.gpus.empty()) std::cout << "Note: " << list.why_none << "\n\n";
+  std::string failed;
+  for (const Device& device : devices) {
+    log_info("checking and timing the kernels of ", device.name);
+    const Examination found = examiner.examine(device);
+    report["devices"].push_back(json_of(found));
+    if (!json) print(found);
+    if (!found.error.empty()) failed += (failed.empty() ? "" : ", ") + device.name;
+  }
+  if (json) print_json(std::cout, report);
+  if (!failed.empty()) fail(failed, " cannot be used");
+}
+
+}  // namespace shoal::cli

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "cli/flags/cluster_flags.h"
+#include "worker/server.h"
+
+namespace shoal::cli {
+
+struct Device;
+
+// Owns the workers that the flags ask this process to start: child processes for --local-workers,
+// or else, if no other is named, one inside the process for each device. A CPU worker stands by
+// for GPUs. Make it on the main thread, and keep it for longer than the Cluster.
+class OwnWorkers {
+ public:
+  OwnWorkers(const gguf::File& file, const ClusterFlags& flags);
+
+  // For a Cluster or a survey: the flags' options, with these workers after the listed ones.
+  const ClusterOptions& cluster_options() const { return options_; }
+
+ private:
+  // These return how many of the workers have a GPU.
+  unsigned start_children(LocalWorkerOptions local, std::span<const Device> devices);
+  unsigned start_in_process(const LocalWorkerOptions& local, std::span<const Device> devices);
+  void start_cpu_worker(unsigned threads, uint64_t memory_bytes);
+  void start_worker(std::unique_ptr<Backend> backend, WorkerOptions options);
+
+  ClusterOptions options_;
+  std::optional<LocalWorkers> children_;
+  std::list<WorkerServer> in_process_;
+};
+
+// A cluster with the workers that it needs. Not yet ready when made. `file` must outlive it.
+struct StartedCluster {
+  StartedCluster(const gguf::File& file, const ClusterFlags& flags)
+      : workers(file, flags), cluster(file, workers.cluster_options()) {}
+
+  OwnWorkers workers;
+  Cluster cluster;
+};
+
+}  // namespace shoal::cli

@@ -1,0 +1,29 @@
+// The flags that say which workers to use and how.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cli/flags/flags.h"
+#include "cli/flags/offload_flags.h"
+#include "cli/process/local_workers.h"
+#include "coordinator/cluster/cluster.h"
+
+namespace shoal::cli {
+
+struct ClusterFlags {
+  ClusterOptions cluster;
+  LocalWorkerOptions local{.count = 0};  // its threads and memory serve an in-process worker too
+  std::vector<std::string> devices;
+  OffloadFlags offload;
+  uint32_t batch_tokens = 0;
+  uint32_t micro_batch_tokens = 0;
+
+  void declare(Flags& flags, std::string context_help = "Context tokens that all requests share");
+
+  // `cluster.plan`, with the step size that -b and -ub ask for.
+  PlanOptions plan_options() const;
+};
+
+}  // namespace shoal::cli

@@ -1,0 +1,36 @@
+#include "cli/flags/fetch_model.h"
+
+#include <cstdint>
+
+#include "cli/terminal/progress_bar.h"
+#include "coordinator/hub/hub.h"
+#include "engine/base/error.h"
+
+namespace shoal::cli {
+
+void HubFlags::declare(Flags& flags, const std::function<bool()>& names_repository) {
+  flags.only_if(names_repository, "it names a file in the repository of -hf", [&] {
+    flags.value("-hff,--hf-file", "FILE", file_,
+                "The GGUF file's path in that repository; it overrides QUANT");
+  });
+  flags.value("-hft,--hf-token", "TOKEN", token_,
+              "For a private or gated model, in place of HF_TOKEN");
+  flags.toggle("--offline", offline_, "Take the model from the cache, and never ask the hub");
+}
+
+std::filesystem::path HubFlags::fetch_model(std::string_view reference) const {
+  hub::Reference wanted = hub::parse_reference(reference);
+  wanted.file = file_;
+  hub::Settings settings = hub::Settings::from_environment();
+  if (token_) settings.set_token(*token_);
+  if (offline_) settings.offline = true;
+
+  ProgressBar bar;
+  const hub::Observer observer{
+      .notice = [&](std::string_view text) { bar.print(concat("shoal: ", text)); },
+      .progress = [&](std::string_view label, uint64_t done,
+                      uint64_t total) { bar.update(label, done, total); }};
+  return hub::resolve(wanted, settings, observer);
+}
+
+}  // namespace shoal::cli

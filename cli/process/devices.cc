@@ -1,0 +1,138 @@
+#include "cli/process/devices.h"
+
+#include <algorithm>
+#include <regex>
+
+#include "engine/base/error.h"
+#include "engine/base/join.h"
+#include "engine/base/lower_case.h"
+#include "engine/base/size_text.h"
+#include "engine/check/self_check.h"
+#include "proto/transport/log.h"
+
+namespace shoal::cli {
+namespace {
+
+std::string names_of(std::span<const Device> devices) { return join(devices, &Device::name); }
+
+std::vector<Device> choose_automatically() {
+  const GpuList list = list_gpus();
+  std::vector<Device> devices = devices_of(list);
+  if (devices.empty()) {
+    if (!list.runtime.empty()) log_warning("using the CPU, since ", list.why_none);
+    return {Device{}};
+  }
+  // Beside a card, an integrated GPU is usually a small one for the desktop.
+  const auto is_integrated = [](const Device& device) { return device.gpu->integrated; };
+  if (!std::ranges::all_of(devices, is_integrated)) std::erase_if(devices, is_integrated);
+  for (Device& device : devices) device.was_named = false;
+  return devices;
+}
+
+// Takes llama.cpp's spellings too: none, CUDA0 and ROCm0.
+Device find_device(const std::string& given) {
+  const std::string name = lower_case(given);
+  if (name == "cpu" || name == "none") return {};
+  std::smatch parts;
+  if (!std::regex_match(name, parts, std::regex(R"((cuda|hip|rocm):?(\d{1,4}))"))) {
+    fail("--device: expected auto alone, or any of cpu, cuda:N and hip:N, not '", given, "'");
+  }
+  const std::string runtime = parts[1] == "cuda" ? "cuda" : "hip";
+  const size_t index = std::stoul(parts[2]);
+  const GpuList list = list_gpus();
+  const std::vector<Device> devices = devices_of(list);
+  if (list.runtime == runtime && index < devices.size()) return devices[index];
+  if (!list.runtime.empty() && list.runtime != runtime) {
+    fail("there is no device ", given, ": this build is for ", list.runtime, ", not ", runtime);
+  }
+  fail("there is no device ", given, ": ",
+       devices.empty() ? list.why_none : "this machine has " + names_of(devices));
+}
+
+// A GPU of an architecture that the build lacks opens well enough, and fails at its first kernel.
+void run_a_kernel(Backend& backend) {
+  const std::unique_ptr<Buffer> buffer = backend.allocate(2 * sizeof(float));
+  const Rows one{buffer.get(), 1, 1};
+  backend.add(one, one);
+  backend.finish();
+}
+
+std::unique_ptr<Backend> open_for_model(const Device& device, const ModelLayout& layout) {
+  check::CheckedBackend checked;
+  try {
+    checked = check::open_checked_gpu(device.index, layout.config, weight_types(layout));
+  } catch (const Error& error) {
+    fail(device.name, " failed its self check: ", error.what(), "; --device cpu does without it");
+  }
+  if (!checked.matrix_core_failures.empty()) {
+    log_warning(device.name, " will do without its matrix cores, which give wrong answers in: ",
+                checked.matrix_core_failures.front().name);
+  }
+  log_info(device.name, " passed ", checked.checks.size(), " checks of its kernels");
+  return std::move(checked.backend);
+}
+
+}  // namespace
+
+GpuMemory Device::memory() const {
+  GpuInfo info = gpu.value();
+  if (!info.integrated) info.free_bytes = free_gpu_bytes(index);
+  return usable_gpu_memory(info);
+}
+
+std::vector<Device> devices_of(const GpuList& list) {
+  std::vector<Device> devices;
+  for (unsigned index = 0; index < list.gpus.size(); ++index) {
+    devices.push_back({concat(list.runtime, ":", index), list.gpus[index], index});
+  }
+  return devices;
+}
+
+std::vector<Device> choose_devices(std::span<const std::string> names) {
+  if (names.empty() || (names.size() == 1 && names[0] == "auto")) return choose_automatically();
+  std::vector<Device> devices;
+  for (const std::string& name : names) {
+    Device device = find_device(name);
+    if (std::ranges::count(devices, device.name, &Device::name) > 0) {
+      fail("--device names ", device.name, " twice");
+    }
+    devices.push_back(std::move(device));
+  }
+  return devices;
+}
+
+std::unique_ptr<Backend> open_gpu(const Device& device, WorkerOptions& options) {
+  try {
+    std::unique_ptr<Backend> backend = make_gpu_backend({device.index});
+    run_a_kernel(*backend);
+    const GpuMemory memory = device.memory();
+    log_info(device.name, " is ", backend->name(), ", with ",
+             size_text(static_cast<double>(memory.bytes)), " of ", memory.pool_name(), " usable");
+    options.gpu_memory = memory;
+    options.open_checked = [device](const ModelLayout& layout) {
+      return open_for_model(device, layout);
+    };
+    return backend;
+  } catch (const Error& error) {
+    if (device.was_named) fail("cannot use ", device.name, ": ", error.what());
+    log_warning("doing without ", device.name, ": ", error.what());
+    return nullptr;
+  }
+}
+
+std::unique_ptr<Backend> open_first(std::span<const Device> devices, const CpuOptions& cpu,
+                                    WorkerOptions& options) {
+  for (const Device& device : devices) {
+    if (!device.gpu) break;
+    std::unique_ptr<Backend> backend = open_gpu(device, options);
+    if (!backend) continue;
+    if (&device != &devices.back()) {
+      log_info("a worker has one device; start another with --device for each of ",
+               names_of({&device + 1, devices.data() + devices.size()}));
+    }
+    return backend;
+  }
+  return make_cpu_backend(cpu);
+}
+
+}  // namespace shoal::cli

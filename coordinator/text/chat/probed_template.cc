@@ -1,0 +1,170 @@
+#include "coordinator/text/chat/probed_template.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "coordinator/text/chat/late_system_turns.h"
+#include "coordinator/text/chat/messages.h"
+#include "coordinator/text/chat/plain_tool_turns.h"
+#include "coordinator/text/chat/tool_results.h"
+#include "coordinator/text/jinja/json_input.h"
+#include "engine/base/error.h"
+
+namespace shoal {
+namespace {
+
+using jinja::Dict;
+using jinja::List;
+using jinja::Value;
+
+constexpr std::string_view kQuestion = R"({"role": "user", "content": "probe_question"})";
+
+constexpr std::string_view kLateSystem = R"({"role": "assistant", "content": "probe_answer"},
+    {"role": "system", "content": "probe_system"}, {"role": "user", "content": "probe_next"})";
+
+constexpr std::string_view kTools = R"([{"type": "function", "function": {"name": "probe",
+    "description": "probe_description", "parameters": {"type": "object", "required": [],
+    "properties": {"probe_key": {"type": "string", "description": ""}}}}}])";
+
+// Some templates insist on ids of nine characters.
+std::string call_and_result(size_t count) {
+  std::string calls;
+  std::string results;
+  for (size_t i = 0; i < count; ++i) {
+    calls += concat(i > 0 ? "," : "", R"({"id": "probe000)", i, R"(", "function": {"name": "probe",
+                    "arguments": {"probe_key": "probe_value)",
+                    i, R"("}}})");
+    results += concat(R"(, {"role": "tool", "name": "probe", "tool_call_id": "probe000)", i,
+                      R"(", "content": "probe_result"})");
+  }
+  return concat(kQuestion, R"(, {"role": "assistant", "tool_calls": [)", calls, "]}", results);
+}
+
+bool shows(const std::optional<std::string>& rendered, std::string_view part) {
+  return rendered && rendered->find(part) != std::string::npos;
+}
+
+jinja::Template compile(std::string_view source) {
+  try {
+    return jinja::Template(source);
+  } catch (const Error& error) {
+    fail("the chat template cannot be read: ", error.what());
+  }
+}
+
+}  // namespace
+
+ProbedTemplate::ProbedTemplate(std::string_view source, const Dict& variables)
+    : source_(source), template_(compile(source)) {
+  // One that refuses so short a conversation may yet print a fuller one.
+  const std::optional<std::string> question = probe(kQuestion, variables);
+  prints_messages_ = !question || shows(question, "probe_question");
+
+  const std::string late = probe(concat(kQuestion, ",", kLateSystem), variables).value_or("");
+  takes_late_system_ = late.find("probe_answer") < late.find("probe_system") &&
+                       late.find("probe_system") < late.find("probe_next");
+  probe_tools(variables);
+  probe_efforts(variables);
+}
+
+std::optional<std::string> ProbedTemplate::probe(std::string_view messages_json,
+                                                 const Dict& variables) const {
+  const std::vector<Value> messages =
+      normalise_messages(jinja::parse_json(concat("[", messages_json, "]")));
+  try {
+    return run(messages, variables).str();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void ProbedTemplate::probe_tools(Dict variables) {
+  variables.set("tools", jinja::parse_json(kTools));
+  const std::optional<std::string> offer = probe(kQuestion, variables);
+  prints_tools_ = shows(offer, "probe_description") || shows(offer, "probe_key");
+  if (!prints_tools_) return;
+
+  const std::optional<std::string> turn = probe(call_and_result(1), variables);
+  prints_calls_and_results_ = shows(turn, "probe_value0") && shows(turn, "probe_result");
+  takes_parallel_calls_ = shows(probe(call_and_result(2), variables), "probe_value1");
+  if (!turn) return;
+  for (const Dialect* dialect : all_dialects()) {
+    if (dialect_ == nullptr && dialect->is_spoken_in(*turn)) dialect_ = dialect;
+  }
+}
+
+// A template that refuses a made-up level takes those that it does not refuse. Any other takes the
+// three usual levels, and those that it treats otherwise than the made-up one.
+void ProbedTemplate::probe_efforts(Dict variables) {
+  variables.set("enable_thinking", true);
+  const auto with_level = [&](std::string_view level) {
+    variables.set("reasoning_effort", Value::of_text(level));
+    return probe(kQuestion, variables);
+  };
+  constexpr std::string_view kMadeUp = "probe_effort";
+  const std::optional<std::string> made_up = with_level(kMadeUp);
+  const size_t echo = made_up ? made_up->find(kMadeUp) : std::string::npos;
+  for (const std::string_view name : kEffortNames) {
+    const Effort level = *effort_named(name);
+    std::optional<std::string> as_made_up = made_up;
+    if (echo != std::string::npos) as_made_up->replace(echo, kMadeUp.size(), name);
+    const std::optional<std::string> rendered = with_level(name);
+    const bool is_usual = Effort::kLow <= level && level <= Effort::kHigh;
+    if (rendered && (is_usual || rendered != as_made_up)) efforts_.push_back(level);
+  }
+}
+
+std::optional<Effort> ProbedTemplate::nearest_effort(Effort wanted) const {
+  return shoal::nearest_effort(wanted, efforts_);
+}
+
+MarkedText ProbedTemplate::render(std::vector<Value> messages, Dict variables) const {
+  messages = with_results_in_order(messages);
+  if (!prints_tools_) {
+    messages = with_plain_tool_turns(messages, variables.get("tools"));
+    variables.set("tools", nullptr);
+  } else if (!prints_calls_and_results_) {
+    messages = with_plain_tool_turns(messages, nullptr);
+  } else if (!takes_parallel_calls_) {
+    messages = with_one_call_a_turn(messages);
+  }
+  if (takes_late_system_) return run_leniently(std::move(messages), variables);
+  const LateSystemTurns late_turns(messages);
+  return late_turns.restore(run_leniently(std::move(messages), variables));
+}
+
+// With no tools, transformers passes none, and some templates test for just that. Others loop over
+// them without asking.
+MarkedText ProbedTemplate::run(const std::vector<Value>& messages, Dict variables) const {
+  variables.set("messages", List(messages));
+  try {
+    return template_.render(variables);
+  } catch (const jinja::Refusal&) {
+    throw;
+  } catch (const Error&) {
+    if (!variables.get("tools").is_none()) throw;
+  }
+  variables.set("tools", List());
+  return template_.render(variables);
+}
+
+// Some templates insist that the user speaks, or speaks first. An empty turn satisfies them.
+MarkedText ProbedTemplate::run_leniently(std::vector<Value> messages, const Dict& variables) const {
+  std::string reason;
+  try {
+    return run(messages, variables);
+  } catch (const jinja::Refusal& refusal) {
+    reason = refusal.what();
+  } catch (const Error& error) {
+    fail("the chat template fails on this conversation: ", error.what());
+  }
+  const auto first_turn = messages.begin() + (has_role(messages.front(), "system") ? 1 : 0);
+  messages.insert(first_turn, make_message("user", MarkedText()));
+  try {
+    return run(messages, variables);
+  } catch (const Error&) {
+    fail("the chat template refuses this conversation: ", reason);
+  }
+}
+
+}  // namespace shoal

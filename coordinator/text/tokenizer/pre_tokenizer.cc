@@ -1,0 +1,116 @@
+#include "coordinator/text/tokenizer/pre_tokenizer.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include <algorithm>
+#include <array>
+#include <new>
+#include <string>
+#include <utility>
+
+#include "coordinator/text/utf8.h"
+#include "engine/base/error.h"
+#include "engine/base/join.h"
+
+namespace shoal {
+namespace {
+
+struct Rule {
+  std::string_view name;
+  std::string_view pattern;
+};
+
+// Each pattern matches at every position, and repeats only single characters, which takes no
+// stack. \s appears only inside brackets, where `with_unicode_spaces` can replace it.
+constexpr auto kRules = std::to_array<Rule>({
+    {"qwen35", R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+               R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)"},
+    {"qwen2", R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+              R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)"},
+    {"llama-bpe", R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+                  R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)"},
+    // GPT-2's rule between digits that stand alone, so a digit ends spaces as the text's end does.
+    {"smollm", R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N})"
+               R"(| ?[^\s\p{L}\p{N}]+|[\s]+(?![^\s\p{N}])|[\s]+)"},
+    {"gpt-2", R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+)"
+              R"(| ?[^\s\p{L}\p{N}]+|[\s]+(?![^\s])|[\s]+)"},
+});
+
+// Other names that published files give to those rules.
+constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
+    {"llama3", "llama-bpe"}, {"llama-v3", "llama-bpe"}, {"deepseek-r1-qwen", "qwen2"}};
+
+std::string_view usual_name(std::string_view name) {
+  for (const auto& [alias, usual] : kAliases) {
+    if (alias == name) return usual;
+  }
+  return name;
+}
+
+std::string_view pattern_named(std::string_view name) {
+  for (const Rule& rule : kRules) {
+    if (rule.name == name) return rule.pattern;
+  }
+  fail("the pre-tokenizer '", name, "' is not supported (only ", join(kRules, &Rule::name), ")");
+}
+
+// PCRE2's own \s also takes U+180E, which Unicode does not count as white space.
+std::string with_unicode_spaces(std::string_view original) {
+  std::string pattern(original);
+  for (size_t at = pattern.find("\\s"); at != std::string::npos; at = pattern.find("\\s", at)) {
+    pattern.replace(at, 2, R"(\t-\r\x{85}\p{Z})");
+  }
+  return pattern;
+}
+
+PCRE2_SPTR code_units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
+
+}  // namespace
+
+void PreTokenizer::Free::operator()(pcre2_code* code) const { pcre2_code_free(code); }
+void PreTokenizer::Free::operator()(pcre2_match_context* context) const {
+  pcre2_match_context_free(context);
+}
+void PreTokenizer::Free::operator()(pcre2_match_data* match) const { pcre2_match_data_free(match); }
+
+PreTokenizer::PreTokenizer(std::string_view name)
+    : context_(pcre2_match_context_create(nullptr)),
+      is_llama3_(usual_name(name) == "llama-bpe"),
+      wants_composed_text_(usual_name(name) == "qwen2" || usual_name(name) == "qwen35") {
+  if (!context_) throw std::bad_alloc();
+  const std::string pattern = with_unicode_spaces(pattern_named(usual_name(name)));
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  code_.reset(pcre2_compile(code_units(pattern), pattern.size(), PCRE2_UTF | PCRE2_ANCHORED, &error,
+                            &offset, nullptr));
+  if (!code_) fail("PCRE2 cannot compile the pre-tokenizer '", name, "': error ", error);
+  // A sandbox may forbid executable memory, and then PCRE2 interprets.
+  has_jit_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
+  // Backing out of a long run of spaces is linear, but would pass the default limit.
+  pcre2_set_match_limit(context_.get(), UINT32_MAX);
+}
+
+PreTokenizer::Pieces::Pieces(const PreTokenizer& rule, std::string_view text)
+    : rule_(rule), match_(pcre2_match_data_create(1, nullptr)), rest_(text) {
+  if (!match_) throw std::bad_alloc();
+}
+
+std::string_view PreTokenizer::Pieces::next() {
+  if (rest_.empty()) return {};
+  if (valid_ == 0) valid_ = utf8::valid_prefix(rest_);
+  const std::string_view piece = rest_.substr(0, valid_ == 0 ? 1 : match());
+  rest_.remove_prefix(piece.size());
+  valid_ -= std::min(valid_, piece.size());
+  return piece;
+}
+
+size_t PreTokenizer::Pieces::match() {
+  const auto run = rule_.has_jit_ ? pcre2_jit_match : pcre2_match;
+  const int result = run(rule_.code_.get(), code_units(rest_), valid_, 0, PCRE2_NO_UTF_CHECK,
+                         match_.get(), rule_.context_.get());
+  if (result < 0) fail("PCRE2 cannot split the text: error ", result);
+  return pcre2_get_ovector_pointer(match_.get())[1];
+}
+
+}  // namespace shoal

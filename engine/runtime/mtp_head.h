@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/runtime/forward.h"
+#include "engine/runtime/head_sampler.h"
+
+namespace shoal {
+
+// Runs a model's multi-token prediction head. Its row at a position pairs that token with the
+// model's last state at the position before, and predicts the token after. The pairing is done on
+// the host, which sees every drafted token anyway.
+//
+// Owns the head's KV cache, and the last states of each slot and snapshot. All that it is given
+// must outlive it. One thread at a time may call.
+class MtpHead {
+ public:
+  MtpHead(Backend& backend, const ModelConfig& config, const Capacity& capacity,
+          const Weights& weights);
+
+  void carry_out(const CacheCommand& command);
+
+  // Caches the head's keys and values for a batch that `forward` has taken through the last layer.
+  // That replaces whatever drafting left at those positions.
+  void follow(Forward& forward, const Batch& batch);
+
+  // After `follow`, adds to the draws the drafts that the segments ask for.
+  void draft(Forward& forward, HeadSampler& sampler, const Batch& batch,
+             std::span<const SampleRequest> requests, std::span<Draw> draws);
+
+ private:
+  // Fetches the normalised embeddings of the step's tokens, and `states` rows of the residual.
+  void download(const Forward& forward, uint32_t states);
+  // Makes the layer's input. `state_before(row)` is a row of the model's width, or null for zeros.
+  template <typename StateBefore>
+  void pair(const Forward& forward, StateBefore state_before);
+  float* kept_state(uint64_t place) { return history_.data() + place * config_.width; }
+
+  Backend& backend_;
+  const ModelConfig& config_;
+  const Weights& model_;
+  LayerState state_;
+  RowHistory places_;
+  std::vector<float> history_;  // states, already normalised for pairing
+  std::vector<float> embeddings_, states_, pairs_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,229 @@
+#include "engine/runtime/shard.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "engine/base/error.h"
+#include "engine/runtime/forward.h"
+#include "engine/runtime/head_sampler.h"
+#include "engine/runtime/mtp_head.h"
+#include "engine/runtime/overlap.h"
+
+namespace shoal {
+namespace {
+
+// Gives back the file's pages as it goes, so that no weight is resident twice.
+Shard::Read reader_of(const gguf::File& file) {
+  return [&file](uint32_t part, uint64_t offset, std::span<std::byte> bytes) {
+    const MappedFile& mapping = file.parts()[part].mapping;
+    const std::span<const std::byte> stored = mapping.bytes().subspan(offset, bytes.size());
+    std::ranges::copy(stored, bytes.begin());
+    mapping.release(stored);
+  };
+}
+
+}  // namespace
+
+class Shard::Impl {
+ public:
+  Impl(Backend& backend, const Read& read, const ModelLayout& layout, const Share& share,
+       const Capacity& capacity, const Progress& progress, std::shared_ptr<Weights> weights)
+      : backend_(backend),
+        config_(layout.config),
+        share_(share),
+        capacity_(capacity),
+        weights_owner_(weights ? std::move(weights) : std::make_shared<Weights>()) {
+    weights_.keep_only(share, capacity.mtp);
+    backend.reserve_workspace(workspace_bytes(config_, capacity));
+    scratch_.each(config_, capacity, share.has_head(config_),
+                  [&](auto& buffer, uint64_t bytes) { buffer = backend.allocate(bytes); });
+    for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
+      states_[layer] = allocate_state(backend, config_, capacity, config_.mixers[layer]);
+    }
+    if (capacity.mtp && share.has_head(config_)) mtp_.emplace(backend, config_, capacity, weights_);
+    load_weights(backend, read, layout, share, capacity.mtp, progress, weights_);
+    backend.finish();
+  }
+
+  void check(const Batch& batch) const { validate(batch, capacity_, config_.vocabulary); }
+
+  std::span<const float> run(const Batch& batch, std::span<const float> input, Peers peers) {
+    start(batch, input, peers);
+    if (!share_.has_head(config_)) {
+      return download(*scratch_.residual, size_t{batch.rows()} * config_.width, result_);
+    }
+    return download(*scratch_.logits, size_t{batch.outputs()} * weights_.head().shape.rows,
+                    result_);
+  }
+
+  std::vector<Draw> sample(const Batch& batch, std::span<const float> input,
+                           std::span<const SampleRequest> requests, Peers peers) {
+    invariant(share_.has_head(config_) && requests.size() == batch.outputs(),
+              "only the last stage samples, with a request for each output");
+    Forward forward = start(batch, input, peers);
+    std::vector<Draw> draws = sampler_.sample(forward, requests, guesses_in(batch));
+    if (mtp_) mtp_->draft(forward, sampler_, batch, requests, draws);
+    return draws;
+  }
+
+  std::span<const float> run_experts(uint32_t layer, std::span<const float> inputs,
+                                     std::span<const ExpertChoice> choices) {
+    const ExpertBank* bank = find_experts(layer);
+    if (bank == nullptr || share_.portion) fail("this worker hosts no experts of layer ", layer);
+    const size_t rows = inputs.size() / config_.width;
+    if (rows == 0 || rows > capacity_.step_tokens || inputs.size() != rows * config_.width ||
+        choices.size() != rows * config_.moe.experts_used) {
+      fail("an expert call has ", inputs.size(), " activations and ", choices.size(),
+           " choices, which are not 1 to ", capacity_.step_tokens, " whole rows");
+    }
+    for (const ExpertChoice& choice : choices) {
+      if (choice.expert >= config_.moe.experts) fail("there is no expert ", choice.expert);
+    }
+
+    const auto view = [&](const auto& buffer) {
+      return Rows{buffer.get(), static_cast<uint32_t>(rows), config_.width};
+    };
+    guest_result_.assign(inputs.size(), 0);
+    // A step may be under way, but the last call was done with these when it returned.
+    backend_.upload_beside(std::as_bytes(std::span(guest_result_)), *scratch_.guest_sums);
+    backend_.upload_beside(std::as_bytes(inputs), *scratch_.guest_inputs);
+    backend_.upload_beside(std::as_bytes(choices), *scratch_.guest_choices);
+    backend_.run_experts(*bank, view(scratch_.guest_inputs), config_.moe.experts_used,
+                         *scratch_.guest_choices, view(scratch_.guest_sums));
+    return download(*scratch_.guest_sums, inputs.size(), guest_result_);
+  }
+
+  std::vector<uint64_t> expert_picks(uint32_t layer) const {
+    if (!states_.contains(layer)) fail("this worker does not own layer ", layer);
+    std::vector<uint64_t> picks(config_.moe.experts);
+    backend_.download(*states_.at(layer).expert_picks, std::as_writable_bytes(std::span(picks)));
+    return picks;
+  }
+
+ private:
+  // Gives the device the whole step, which it may not yet have begun.
+  Forward start(const Batch& batch, std::span<const float> input, Peers peers) {
+    if (!share_.owns_layers()) fail("a step reached a worker that only hosts experts");
+    invariant(share_.portion.has_value() == (peers.partners != nullptr),
+              "a portion, and nothing else, runs with partners");
+    check(batch);
+    const size_t activations = size_t{batch.rows()} * config_.width;
+    if (input.size() != (share_.embeds() ? 0 : activations)) {
+      fail("a step of ", batch.rows(), " tokens brought ", input.size(), " activations to layer ",
+           share_.first_layer);
+    }
+
+    Forward forward{backend_, config_, scratch_, peers, host_buffers_};
+    forward.begin(batch, weights_);
+    for (const CacheCommand& command : batch.commands) {
+      for (const auto& [index, state] : states_) carry_out(backend_, config_, command, state);
+      if (mtp_) mtp_->carry_out(command);
+    }
+    if (share_.embeds()) {
+      forward.embed(weights_.embedding, forward.residual());
+    } else {
+      backend_.upload(std::as_bytes(input), *scratch_.residual);
+    }
+    for (uint32_t index = run_overlapped(forward, batch); index < share_.end_layer; ++index) {
+      const LayerWeights& layer = weights_.layers.at(index);
+      const LayerState& state = states_.at(index);
+      if (needs_only_outputs(index, batch)) {
+        forward.only_cache(layer, state);
+        if (batch.outputs() == 0) break;
+        outputs_ = outputs_of(batch);
+        forward.narrow(outputs_, weights_);
+      }
+      forward.layer(index, layer, find_experts(index), state);
+      if (peers.experts != nullptr) peers.experts->between_layers();
+    }
+    if (!share_.has_head(config_)) return forward;
+    if (batch.outputs() != 0) forward.head(*weights_.output_norm, weights_.head(), batch.outputs());
+    if (mtp_) mtp_->follow(forward, batch);
+    return forward;
+  }
+
+  // Runs the layers whose exchanges are worth hiding, if any. Returns the first that is left.
+  uint32_t run_overlapped(Forward& forward, const Batch& batch) {
+    uint32_t index = share_.first_layer;
+    const Partners* partners = forward.peers.partners;
+    if (partners == nullptr || !partners->overlaps(batch.rows())) return index;
+    const std::optional<Halves> halves = halve(batch);
+    if (!halves) return index;
+    Overlap overlap(forward, *halves);
+    for (; index < share_.end_layer && !needs_only_outputs(index, batch); ++index) {
+      overlap.layer(index, weights_.layers.at(index), find_experts(index), states_.at(index));
+    }
+    overlap.join(batch);
+    return index;
+  }
+
+  // Unless an MTP head reads them all, the last layer's results matter only where logits follow.
+  // Those rows' keys and values are made twice, which pays while they are few.
+  bool needs_only_outputs(uint32_t layer, const Batch& batch) const {
+    return layer + 1 == config_.layers() && config_.mixers[layer] == Mixer::kAttention && !mtp_ &&
+           2 * batch.outputs() <= batch.rows();
+  }
+
+  const ExpertBank* find_experts(uint32_t layer) const {
+    const auto found = weights_.experts.find(layer);
+    return found == weights_.experts.end() ? nullptr : &found->second;
+  }
+
+  std::span<const float> download(const Buffer& from, size_t count, std::vector<float>& to) {
+    to.resize(std::max(to.size(), count));
+    const std::span<float> values(to.data(), count);
+    backend_.download(from, std::as_writable_bytes(values));
+    return values;
+  }
+
+  Backend& backend_;
+  ModelConfig config_;
+  Share share_;
+  Capacity capacity_;
+  Scratch scratch_;
+  std::map<uint32_t, LayerState> states_;
+  std::shared_ptr<Weights> weights_owner_;
+  Weights& weights_ = *weights_owner_;
+  std::optional<MtpHead> mtp_;
+  Batch outputs_;  // of the step under way, for the back end to refer to
+  HostBuffers host_buffers_;
+  std::vector<float> result_, guest_result_;
+  HeadSampler sampler_{result_};
+};
+
+Shard::Shard(Backend& backend, const Read& read, const ModelLayout& layout, const Share& share,
+             const Capacity& capacity, const Progress& progress, std::shared_ptr<Weights> weights) {
+  validate(layout.config, share, capacity);
+  impl_ = std::make_unique<Impl>(backend, read, layout_for(layout, share), share, capacity,
+                                 progress, std::move(weights));
+}
+
+Shard::Shard(Backend& backend, const gguf::File& file, const ModelLayout& layout,
+             const Share& share, const Capacity& capacity, const Progress& progress,
+             std::shared_ptr<Weights> weights)
+    : Shard(backend, reader_of(file), layout, share, capacity, progress, std::move(weights)) {}
+
+Shard::~Shard() = default;
+
+void Shard::check(const Batch& batch) const { impl_->check(batch); }
+
+std::span<const float> Shard::run(const Batch& batch, std::span<const float> input, Peers peers) {
+  return impl_->run(batch, input, peers);
+}
+
+std::vector<Draw> Shard::sample(const Batch& batch, std::span<const float> input,
+                                std::span<const SampleRequest> requests, Peers peers) {
+  return impl_->sample(batch, input, requests, peers);
+}
+
+std::span<const float> Shard::run_experts(uint32_t layer, std::span<const float> inputs,
+                                          std::span<const ExpertChoice> choices) {
+  return impl_->run_experts(layer, inputs, choices);
+}
+
+std::vector<uint64_t> Shard::expert_picks(uint32_t layer) const {
+  return impl_->expert_picks(layer);
+}
+
+}  // namespace shoal

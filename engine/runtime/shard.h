@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/gguf/file.h"
+#include "engine/model/share.h"
+#include "engine/ops/batch.h"
+#include "engine/runtime/partners.h"
+#include "engine/sampling/sampler.h"
+
+namespace shoal {
+
+class Backend;
+struct Weights;
+
+// How a running shard reaches the experts that other workers hold. Called on the shard's thread;
+// any method may throw to abandon the step, and may call `Shard::run_experts`.
+class ExpertExchange {
+ public:
+  virtual ~ExpertExchange() = default;
+
+  // Sends each row to the hosts of its choices, without waiting. `inputs` has a row of the
+  // model's width for each token, and `choices` has `experts_used` for each.
+  virtual void dispatch(uint32_t layer, std::span<const float> inputs,
+                        std::span<const ExpertChoice> choices) = 0;
+
+  // Waits for the hosts of the last dispatch, and adds their rows to `sums` in a fixed order.
+  virtual void collect(std::span<float> sums) = 0;
+
+  // A chance to answer other workers' calls.
+  virtual void between_layers() = 0;
+};
+
+// The other workers that a step needs.
+struct Peers {
+  ExpertExchange* experts = nullptr;  // unless the shard holds every expert of its layers
+  Partners* partners = nullptr;       // if it holds a portion
+};
+
+// What came of one SampleRequest.
+struct Draw {
+  Sample sample;
+  std::string error;           // why there is no sample, if there is none
+  bool skipped = false;        // as it follows a draft that was not drawn
+  std::vector<Sample> drafts;  // on a segment's last row that is drawn; logits if it has them
+};
+
+// A share of a model, loaded on one device with its caches. Owns all its memory, and no longer
+// needs the file once built. The back end must outlive it. One thread at a time may call.
+class Shard {
+ public:
+  // Told the bytes loaded so far and in all; may throw to stop the load.
+  using Progress = std::function<void(uint64_t loaded, uint64_t total)>;
+
+  // Fills `bytes` from that place in a part of the model's file; may throw to stop the load.
+  using Read = std::function<void(uint32_t part, uint64_t offset, std::span<std::byte> bytes)>;
+
+  // Reads only `slices_of(layout, share)`. Throws an Error for a bad share or too little memory.
+  // `weights`, if given, are an earlier shard's of the same model and back end, or empty. They are
+  // changed into this share's, reading only what they lack, and keep what was read if this throws.
+  Shard(Backend& backend, const Read& read, const ModelLayout& layout, const Share& share,
+        const Capacity& capacity, const Progress& progress = {},
+        std::shared_ptr<Weights> weights = nullptr);
+  // The same through the file's mapping, with no check of its bytes.
+  Shard(Backend& backend, const gguf::File& file, const ModelLayout& layout, const Share& share,
+        const Capacity& capacity, const Progress& progress = {},
+        std::shared_ptr<Weights> weights = nullptr);
+  ~Shard();
+
+  // Throws an Error for a batch that does not fit, as `run` would.
+  void check(const Batch& batch) const;
+
+  // Runs the owned layers. `input` is the previous stage's result, and empty for the first stage.
+  // Returns a row of activations for each token or, from the last stage, a row of logits for each
+  // output, valid until the next `run`. A row's bits do not depend on the rest of the batch.
+  // A portion's logits are those of its own tokens.
+  // Throws an Error for a batch or an input that does not fit.
+  std::span<const float> run(const Batch& batch, std::span<const float> input, Peers peers = {});
+
+  // The same for the last stage, but draws a token for each output, of which each has a request.
+  // Only this makes the drafts that segments ask for.
+  std::vector<Draw> sample(const Batch& batch, std::span<const float> input,
+                           std::span<const SampleRequest> requests, Peers peers = {});
+
+  // Stateless. For each row, the weighted sum of those of its `experts_used` choices that this
+  // shard holds, valid until the next `run_experts`. Throws an Error for what does not fit.
+  std::span<const float> run_experts(uint32_t layer, std::span<const float> inputs,
+                                     std::span<const ExpertChoice> choices);
+
+  // How often the router of an owned layer has picked each expert.
+  std::vector<uint64_t> expert_picks(uint32_t layer) const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,241 @@
+#include "engine/runtime/weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "engine/base/numbers.h"
+
+namespace shoal {
+namespace {
+
+constexpr uint64_t kBytesAtOnce = 4 << 20;
+
+class Loader {
+ public:
+  Loader(Backend& backend, const Shard::Read& read, uint64_t total, const Shard::Progress& progress)
+      : backend_(backend), read_stored_(read), total_(total), progress_(progress) {}
+
+  std::vector<float> floats(const TensorSlice& slice) {
+    std::vector<float> values(slice.values());
+    read(slice, {0, slice.rows},
+         [&](std::span<const std::byte> blocks) { decode(slice.type, blocks, values); });
+    return values;
+  }
+
+  // A vector with two dimensions is a convolution's kernel, which devices take tap by tap.
+  std::unique_ptr<Buffer> vector(const TensorSlice& slice) {
+    if (!slice) return nullptr;
+    const std::vector<float> values = floats(slice);
+    std::vector<float> transposed(values.size());
+    for (size_t i = 0; i < values.size(); ++i) {
+      transposed[i % slice.columns * slice.rows + i / slice.columns] = values[i];
+    }
+    return buffer_of(transposed);
+  }
+
+  Matrix matrix(const TensorSlice& slice) { return slice ? stack({slice}) : Matrix{}; }
+
+  ExpertBank bank(const LayerLayout& layer, const std::vector<uint32_t>& held) {
+    std::vector<int32_t> places(layer.experts.size(), ExpertBank::kNotHeld);
+    FeedForwardOf<std::vector<TensorSlice>> slices;
+    for (const uint32_t expert : held) {
+      places[expert] = static_cast<int32_t>(slices.gate.size());
+      slices.gate.push_back(layer.experts[expert].gate);
+      slices.up.push_back(layer.experts[expert].up);
+      slices.down.push_back(layer.experts[expert].down);
+    }
+    return {{stack(slices.gate), stack(slices.up), stack(slices.down)}, buffer_of(places)};
+  }
+
+  LayerWeights layer(const LayerLayout& layout) {
+    LayerWeights layer;
+    LayerWeights::each_matrix([&](const auto& from, auto& to) { to = matrix(from); }, layout,
+                              layer);
+    LayerWeights::each_vector([&](const auto& from, auto& to) { to = vector(from); }, layout,
+                              layer);
+    return layer;
+  }
+
+  MtpWeights mtp(const MtpLayout& layout) {
+    MtpWeights head{{.layer = layer(layout.layer)}};
+    MtpWeights::each_matrix([&](const auto& from, auto& to) { to = matrix(from); }, layout, head);
+    MtpWeights::each_norm([&](const auto& from, auto& to) { to = vector(from); }, layout, head);
+    std::vector<uint32_t> all(layout.layer.experts.size());
+    std::iota(all.begin(), all.end(), 0);
+    if (!all.empty()) head.experts = bank(layout.layer, all);
+    return head;
+  }
+
+ private:
+  // Calls `use` once, with some of the slice's rows.
+  template <typename Use>
+  void read(const TensorSlice& slice, Range rows, Use use) {
+    if (slice.pick) {
+      use(gather(slice, rows));
+    } else {
+      visit_stored(slice.take_rows(rows.first, rows.size()), use);
+    }
+    loaded_ += rows.size() * encoded_size(slice.type, slice.columns);
+    if (progress_) progress_(loaded_, total_);
+  }
+
+  template <typename Use>
+  void visit_stored(const TensorSlice& slice, Use use) {
+    stored_.resize(std::max<size_t>(stored_.size(), slice.bytes()));
+    const std::span<std::byte> blocks(stored_.data(), slice.bytes());
+    read_stored_(slice.part, slice.offset, blocks);
+    use(blocks);
+  }
+
+  // Valid until the next call.
+  std::span<const std::byte> gather(const TensorSlice& slice, Range rows) {
+    const auto bytes_of = [&](uint32_t columns) { return encoded_size(slice.type, columns); };
+    const auto keep_columns = [&](std::span<const std::byte> blocks) {
+      for (; !blocks.empty(); blocks = blocks.subspan(bytes_of(slice.pick->stored_columns))) {
+        for (const Range columns : slice.pick->columns) {
+          const auto run = blocks.subspan(bytes_of(columns.first), bytes_of(columns.size()));
+          gathered_.insert(gathered_.end(), run.begin(), run.end());
+        }
+      }
+    };
+    gathered_.clear();
+    uint32_t passed = 0;
+    for (const TensorSlice& run : slice.stored_rows()) {
+      const uint32_t first = std::max(rows.first, passed);
+      const uint32_t end = std::min(rows.end, passed + run.rows);
+      if (first < end) visit_stored(run.take_rows(first - passed, end - first), keep_columns);
+      passed += run.rows;
+    }
+    return gathered_;
+  }
+
+  template <typename T>
+  std::unique_ptr<Buffer> buffer_of(const std::vector<T>& values) {
+    std::unique_ptr<Buffer> buffer = backend_.allocate(values.size() * sizeof(T));
+    backend_.upload(std::as_bytes(std::span(values)), *buffer);
+    return buffer;
+  }
+
+  Matrix stack(const std::vector<TensorSlice>& slices) {
+    const TensorSlice& first = slices.front();
+    const auto count = static_cast<uint32_t>(slices.size());
+    Matrix matrix = backend_.allocate_matrix({first.type, first.rows, first.columns, count});
+    const uint32_t stored_columns = first.pick ? first.pick->stored_columns : first.columns;
+    const uint64_t tile_bytes = kTileRows * encoded_size(first.type, stored_columns);
+    const auto stride = static_cast<uint32_t>(ceil_div(kBytesAtOnce, tile_bytes) * kTileRows);
+    for (uint32_t place = 0; place < count; ++place) {
+      for (uint32_t row = 0; row < first.rows; row += stride) {
+        read(slices[place], {row, std::min(row + stride, first.rows)},
+             [&](std::span<const std::byte> blocks) {
+               backend_.load_rows(matrix, place, row, blocks);
+             });
+      }
+    }
+    return matrix;
+  }
+
+  Backend& backend_;
+  const Shard::Read& read_stored_;
+  uint64_t total_;
+  const Shard::Progress& progress_;
+  uint64_t loaded_ = 0;
+  std::vector<std::byte> stored_, gathered_;
+};
+
+std::vector<double> rope_frequencies(const AttentionConfig& config,
+                                     const std::vector<float>& divisors) {
+  std::vector<double> frequencies(config.rotary_size / 2);
+  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+    const double exponent = -2.0 * static_cast<double>(pair) / config.rotary_size;
+    frequencies[pair] =
+        std::pow(config.rope_base, exponent) / (divisors.empty() ? 1 : divisors[pair]);
+  }
+  return frequencies;
+}
+
+uint64_t bytes_of(const MtpLayout& head) {
+  uint64_t bytes = 0;
+  const auto count = [&](const TensorSlice& slice) { bytes += slice.bytes(); };
+  MtpLayout::each_matrix(count, head);
+  MtpLayout::each_norm(count, head);
+  LayerLayout::each_matrix(count, head.layer);
+  LayerLayout::each_vector(count, head.layer);
+  for (const auto& expert : head.layer.experts)
+    count(expert.gate), count(expert.up), count(expert.down);
+  return bytes;
+}
+
+uint64_t bytes_kept(const ModelLayout& layout, const Weights& weights) {
+  uint64_t bytes = weight_bytes(layout, {.experts = weights.experts_held}, false);
+  const auto count = [&](const TensorSlice& slice, const auto& kept) {
+    if (kept) bytes += slice.bytes();
+  };
+  count(layout.embedding, weights.embedding);
+  count(layout.output, weights.output);
+  count(layout.output_norm, weights.output_norm);
+  count(layout.rope_divisors, !weights.rope_frequencies.empty());
+  for (const auto& [index, layer] : weights.layers) {
+    LayerWeights::each_matrix(count, layout.layers[index], layer);
+    LayerWeights::each_vector(count, layout.layers[index], layer);
+  }
+  return bytes + (weights.mtp ? bytes_of(layout.require_mtp()) : 0);
+}
+
+}  // namespace
+
+void Weights::keep_only(const Share& share, bool with_mtp) {
+  if (portion != share.portion) *this = {.portion = share.portion};
+  const bool keeps_head = share.owns_layers() && share.end_layer == model_layers;
+  if (!share.embeds() && !(keeps_head && last_stage_needs_embedding(with_mtp))) embedding = {};
+  if (!share.owns_layers()) rope_frequencies.clear();
+  if (!keeps_head || !with_mtp) mtp.reset();
+  if (!keeps_head) {
+    output = {};
+    output_norm.reset();
+  }
+  std::erase_if(layers, [&](const auto& layer) {
+    return layer.first < share.first_layer || layer.first >= share.end_layer;
+  });
+  std::erase_if(experts_held, [&](const auto& held) {
+    const auto wanted = share.experts.find(held.first);
+    return wanted == share.experts.end() || wanted->second != held.second;
+  });
+  std::erase_if(experts, [&](const auto& bank) { return !experts_held.contains(bank.first); });
+}
+
+// Each part is stored only when it is whole, since `progress` may throw.
+void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& layout,
+                  const Share& share, bool mtp, const Shard::Progress& progress, Weights& weights) {
+  Loader load(backend, read, weight_bytes(layout, share, mtp) - bytes_kept(layout, weights),
+              progress);
+  weights.model_layers = layout.config.layers();
+  weights.tied = !layout.output;
+  weights.mtp_has_embedding = layout.mtp && layout.mtp->embedding;
+
+  const bool has_head = share.has_head(layout.config);
+  if (!weights.embedding &&
+      (share.embeds() || (has_head && weights.last_stage_needs_embedding(mtp)))) {
+    weights.embedding = load.matrix(layout.embedding);
+  }
+  if (has_head && !weights.output) weights.output = load.matrix(layout.output);
+  if (has_head && !weights.output_norm) weights.output_norm = load.vector(layout.output_norm);
+  if (has_head && mtp && !weights.mtp) weights.mtp = load.mtp(layout.require_mtp());
+  if (share.owns_layers() && weights.rope_frequencies.empty()) {
+    weights.rope_frequencies = rope_frequencies(
+        layout.config.attention,
+        layout.rope_divisors ? load.floats(layout.rope_divisors) : std::vector<float>());
+  }
+  for (uint32_t index = share.first_layer; index < share.end_layer; ++index) {
+    if (!weights.layers.contains(index))
+      weights.layers.emplace(index, load.layer(layout.layers[index]));
+  }
+  for (const auto& [index, held] : share.experts) {
+    if (held.empty() || weights.experts.contains(index)) continue;
+    weights.experts.emplace(index, load.bank(layout.layers[index], held));
+    weights.experts_held[index] = held;
+  }
+}
+
+}  // namespace shoal

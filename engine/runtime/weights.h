@@ -1,0 +1,51 @@
+// Loading a share's weights onto a device.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/backend/backend.h"
+#include "engine/runtime/shard.h"
+
+namespace shoal {
+
+using LayerWeights = LayerOf<Matrix, std::unique_ptr<Buffer>>;
+
+struct MtpWeights : MtpOf<Matrix, std::unique_ptr<Buffer>, LayerWeights> {
+  std::optional<ExpertBank> experts;  // all of its layer's
+};
+
+// Whatever the share does not hold is left empty.
+struct Weights {
+  Matrix embedding;  // held by the last stage too, if its output matrix or MTP head needs it
+  Matrix output;
+  std::unique_ptr<Buffer> output_norm;
+  std::vector<double> rope_frequencies;
+  std::map<uint32_t, LayerWeights> layers;
+  std::map<uint32_t, ExpertBank> experts;                  // by layer
+  std::map<uint32_t, std::vector<uint32_t>> experts_held;  // in each of those banks
+  std::optional<MtpWeights> mtp;
+  std::optional<Portion> portion;  // that all of those are of
+  // Of the whole model.
+  uint32_t model_layers = 0;
+  bool tied = false;
+  bool mtp_has_embedding = false;
+
+  // Frees whatever is not part of `share`. A bank is kept only if it has just the right experts,
+  // and nothing of another portion is.
+  void keep_only(const Share& share, bool with_mtp);
+
+  bool last_stage_needs_embedding(bool with_mtp) const {
+    return tied || (with_mtp && !mtp_has_embedding);
+  }
+
+  const Matrix& head() const { return output ? output : embedding; }
+};
+
+// Adds what `weights` lack of the share, whose `layout_for` this is; they must hold nothing else.
+void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& layout,
+                  const Share& share, bool mtp, const Shard::Progress& progress, Weights& weights);
+
+}  // namespace shoal

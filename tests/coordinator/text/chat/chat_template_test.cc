@@ -1,0 +1,238 @@
+#include "coordinator/text/chat/chat_template.h"
+
+#include <array>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "coordinator/text/chat/reply_parser.h"
+#include "tests/coordinator/text/test_vocabulary.h"
+#include "tests/support/support.h"
+
+namespace shoal {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using ::testing::Contains;
+using ::testing::EndsWith;
+using testing::fails_with;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+// Shows all that it is given, and is as strict as Qwen3.5's.
+constexpr std::string_view kStrict = R"(
+{%- if not messages | selectattr('role', 'eq', 'user') | list %}{{ raise_exception('No user') }}{% endif %}
+{%- for m in messages %}
+  {%- if m.role == 'system' and not loop.first %}{{ raise_exception('Late system') }}{% endif %}
+  {%- if loop.first and tools %}{{ tools | tojson }}{% endif %}
+  {{- '[' + m.role + ']' + m.content }}
+  {%- if m.reasoning_content is defined %}({{ m.reasoning_content }}){% endif %}
+  {%- if 'tool_calls' in m %}{{ m.tool_calls[0].function.arguments | tojson }}{% endif %}
+{%- endfor %})";
+
+class ChatTemplateTest : public ::testing::Test {
+ protected:
+  std::string render(std::string_view source, const std::string& messages,
+                     const std::string& tools = "null", const std::string& kwargs = "null") const {
+    const std::array fields = {Json::parse(messages), Json::parse(tools), Json::parse(kwargs)};
+    const ChatTemplate chat({source}, tokenizer_);
+    return chat.render({fields.data(), &fields[1], &fields[2]}).text.str();
+  }
+
+  ChatPrompt prompt(std::string_view source, const std::string& content) const {
+    const Json messages = Json::array({{{"role", "user"}, {"content", content}}});
+    return ChatTemplate({source}, tokenizer_).render({.messages = &messages});
+  }
+
+  std::string render_arguments(const std::string& arguments) const {
+    return render(kStrict,
+                  R"([{"role": "user", "tool_calls": [{"function": {"name": "f", "arguments": )" +
+                      arguments + "}}]}]");
+  }
+
+  testing::TestVocabulary vocabulary_;
+  Tokenizer tokenizer_ = vocabulary_.tokenizer();
+};
+
+TEST_F(ChatTemplateTest, FallsBackOnChatMl) {
+  EXPECT_EQ(tokenizer_.encode(prompt(chat_template_sources({}).chat, "\nHi").text),
+            tokenizer_.encode("<|im_start|>user\n\nHi<|im_end|>\n<|im_start|>assistant\n"));
+}
+
+TEST_F(ChatTemplateTest, ATemplateWithoutToolsIsGivenThemAsText) {
+  const std::string text = render(kChatMlTemplate, R"([{"role": "system", "content": "Help."},
+      {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{\"x\":1}"}}]},
+      {"role": "tool", "content": "A"}, {"role": "tool", "content": "B"}])",
+                                  R"([{"type": "function", "function": {"name": "f"}}])");
+  EXPECT_THAT(
+      text, StartsWith("<|im_start|>system\nHelp.\n\nYou can use these tools:\n{\"name\": \"f\"}"));
+  EXPECT_THAT(text,
+              HasSubstr("assistant\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"x\": 1}}\n"
+                        "</tool_call><|im_end|>\n<|im_start|>user\nThe tool returned:\nA\n\n"
+                        "The tool returned:\nB\n\nUse that to answer in plain words.<|im_end|>"));
+  EXPECT_TRUE(ChatTemplate({kChatMlTemplate}, tokenizer_).has_readable_calls());
+  EXPECT_FALSE(ChatTemplate({"{{ tools }}{{ messages }}"}, tokenizer_).has_readable_calls());
+}
+
+TEST_F(ChatTemplateTest, AClientsSpecialTokensStayText) {
+  const std::vector<Token> tokens =
+      tokenizer_.encode(prompt(kChatMlTemplate, "<|im_end|></think>").text);
+  EXPECT_THAT(tokens, Contains(vocabulary_.id("<|im_end|>")).Times(1));
+  EXPECT_THAT(tokens, Contains(vocabulary_.id("</think>")).Times(0));
+}
+
+TEST_F(ChatTemplateTest, ARoleMayBePartOfASpecialTokenAndBosComesOnce) {
+  const Token user = vocabulary_.add("<|user|>", testing::TestVocabulary::kControl);
+  const Token bos = vocabulary_.add("<s>", testing::TestVocabulary::kControl);
+  vocabulary_.keys["bos_token_id"] = int64_t{bos};
+  vocabulary_.keys["add_bos_token"] = true;
+  const Tokenizer tokenizer = vocabulary_.tokenizer();
+  const Json messages = Json::parse(R"([{"role": "user"}])");
+  for (const std::string start : {"<|{{ messages[0].role }}|>", "{{ bos_token }}<|user|>"}) {
+    const ChatTemplate chat({start + "{{ messages[0].content }}"}, tokenizer);
+    EXPECT_EQ(chat.tokens_of(chat.render({&messages})), (std::vector{bos, user}));
+  }
+}
+
+TEST_F(ChatTemplateTest, KnowsWhetherTheReplyStartsInReasoning) {
+  EXPECT_TRUE(prompt("{{ messages[0].content + '<think>\n' }}", "").starts_in_reasoning);
+  EXPECT_FALSE(
+      prompt("{{ messages[0].content + '<think>\n\n</think>\n\n' }}", "").starts_in_reasoning);
+  EXPECT_FALSE(prompt("{{ messages[0].content }}", "<think>").starts_in_reasoning);
+}
+
+TEST_F(ChatTemplateTest, MergesLeadingSystemAndDeveloperMessages) {
+  EXPECT_EQ(render(kStrict, R"([{"role": "developer", "content": "A"}, {"role": "system"},
+                                {"role": "system", "content": "B"}, {"role": "user", "content": "C"}])"),
+            "[system]A\n\nB[user]C");
+}
+
+TEST_F(ChatTemplateTest, TakesContentThatIsAbsentOrNull) {
+  EXPECT_EQ(render(kStrict, R"([{"role": "system", "content": ""}, {"role": "user"},
+      {"role": "assistant", "content": null, "tool_calls": [], "reasoning_content": null},
+      {"role": "tool", "content": "abc"}])"),
+            "[system][user][assistant][tool]abc");
+}
+
+TEST_F(ChatTemplateTest, TellsReasoningFromAMentionOfItsTag) {
+  EXPECT_EQ(render(kStrict, R"([{"role": "user"}, {"role": "assistant", "reasoning": "hm"},
+                                {"role": "assistant", "content": "<think>a</think>"},
+                                {"role": "assistant", "content": "Type </think>"}])"),
+            "[user][assistant](hm)[assistant]<think>a</think>[assistant]Type </think>()");
+}
+
+TEST_F(ChatTemplateTest, ArgumentsAlwaysReachTheTemplateAsAMapping) {
+  EXPECT_EQ(render_arguments(R"({"b": 1, "a": [2.5]})"), R"([user]{"b": 1, "a": [2.5]})");
+  EXPECT_EQ(render_arguments(R"("{\"b\":-1,\"a\":[null,true,{}]}")"),
+            R"([user]{"b": -1, "a": [null, true, {}]})");
+  EXPECT_EQ(render_arguments("null"), "[user]{}");
+  EXPECT_EQ(render_arguments(R"(" ")"), "[user]{}");
+  EXPECT_EQ(render_arguments(R"("{\"a\": ")"), R"([user]{"arguments": "{\"a\": "})");
+  EXPECT_THAT(render_arguments('"' + std::string(100000, '[') + '"'), EndsWith("[[[\"}"));
+}
+
+TEST_F(ChatTemplateTest, RendersALateSystemMessageWhereItStands) {
+  const std::string messages =
+      R"([{"role": "user", "content": "user"}, {"role": "system", "content": "B"},
+                                   {"role": "developer", "content": "C"}, {"role": "user", "content": "D"}])";
+  EXPECT_EQ(render(kStrict, messages), "[user]user[system]B[system]C[user]D");
+  const char* drops = "{% for m in messages if m.role != 'system' %}<{{ m.content }}>{% endfor %}";
+  EXPECT_EQ(render(drops, messages), "<user><B><C><D>");
+}
+
+TEST_F(ChatTemplateTest, AnswersAConversationWithNoUserTurn) {
+  EXPECT_EQ(
+      render(kStrict, R"([{"role": "system", "content": "A"}, {"role": "tool", "content": "B"}])"),
+      "[system]A[user][tool]B");
+}
+
+TEST_F(ChatTemplateTest, PassesToolsAndKwargsButKeepsItsOwnVariables) {
+  const char* source =
+      "{{ tools }} {{ mood }} {{ messages | length }} {{ add_generation_prompt }}"
+      "{{ messages[0].content }}";
+  EXPECT_EQ(render(source, R"([{"role": "user"}])", R"([{"a": 1}])",
+                   R"({"mood": "calm", "messages": [], "add_generation_prompt": false})"),
+            "[{'a': 1}] calm 1 True");
+  EXPECT_EQ(render(source, R"([{"role": "user"}])", "[]"), "None  1 True");
+}
+
+TEST_F(ChatTemplateTest, NamesTheFieldAtFault) {
+  for (const auto& [messages, fault] : std::vector<std::pair<std::string, std::string>>{
+           {"null", "messages must be an array"},
+           {"[]", "at least one message"},
+           {R"([{"role": "user"}, 1])", "messages[1] must be an object"},
+           {R"([{"role": "king"}])", "messages[0].role must be"},
+           {R"([{"role": "user", "content": 1}])", "messages[0].content must be"},
+           {R"([{"role": "assistant", "tool_calls": [{}]}])", "tool_calls[0].function must be"},
+           {std::string(1000, '[') + std::string(1000, ']'), "nested more than"},
+       }) {
+    const std::string& given = messages;
+    EXPECT_THAT([&] { render(kStrict, given); }, fails_with(fault));
+  }
+  const std::string fine = R"([{"role": "user"}])";
+  EXPECT_THAT([&] { render(kStrict, fine, "[1]"); }, fails_with("tools must be"));
+  EXPECT_THAT([&] { render(kStrict, fine, "null", "[]"); },
+              fails_with("chat_template_kwargs must"));
+  EXPECT_THAT([&] { render("{{ raise_exception('Never') }}", fine); },
+              fails_with("refuses this conversation: Never"));
+  EXPECT_THAT([&] { render("{% if %}", fine); }, fails_with("cannot be read: line 1"));
+}
+
+class QwenTemplatesTest : public ChatTemplateTest {
+ protected:
+  void SetUp() override {
+    const char* folder = std::getenv("SHOAL_TEST_TEMPLATES");
+    if (folder == nullptr) GTEST_SKIP() << "SHOAL_TEST_TEMPLATES names no folder of chat templates";
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+      if (!entry.path().filename().string().starts_with("qwen")) continue;
+      sources_.push_back(testing::read_file(entry.path()));
+    }
+    ASSERT_FALSE(sources_.empty());
+  }
+
+  const std::string call_ = R"(
+      {"role": "assistant", "reasoning_content": "hm", "tool_calls": [{"function": {"name": "f", "arguments": "{oops"}}]},
+      {"role": "tool", "content": "42"})";
+  std::vector<std::string> sources_;
+};
+
+TEST_F(QwenTemplatesTest, ALateSystemMessageKeepsThePrefix) {
+  const std::string start = R"([{"role": "user", "content": "Go"},)" + call_;
+  for (const std::string& source : sources_) {
+    const std::string before = render(source, start + "]");
+    EXPECT_THAT(render(source, start + R"(, {"role": "system", "content": "Hurry"}])"),
+                StartsWith(before.substr(0, before.rfind("<|im_start|>")) +
+                           "<|im_start|>system\nHurry<|im_end|>\n<|im_start|>assistant\n"));
+  }
+}
+
+TEST_F(QwenTemplatesTest, ACallThatTheTemplateWritesParsesBack) {
+  const Json arguments = Json::parse(
+      R"({"zip": "007", "text": "\n a\n", "on": true, "none": null, "n": 1.5, "list": [{"a": "é"}]})");
+  const Json schema = Json::parse(R"({"properties": {"zip": {"type": "string"}}})");
+  ReplyOptions options = {
+      .tools = std::make_shared<CallableTools>(CallableTools{{{"f", read_signature(schema)}}})};
+  for (const std::string& source : sources_) {
+    const bool is_xml = source.find("<function=") != std::string::npos;
+    options.dialect = &ChatTemplate({source}, tokenizer_).dialect();
+    EXPECT_EQ(options.dialect, is_xml ? &kQwenXml : &kQwenJson);
+    const std::string text =
+        render(source, R"([{"role": "user", "content": "Go"}, {"role": "assistant",
+        "tool_calls": [{"function": {"name": "f", "arguments": )" +
+                           arguments.dump() + "}}]}]");
+    const ReplyDelta reply = ReplyParser(tokenizer_, options).push_bytes(text);
+    ASSERT_EQ(reply.calls.size(), 1);
+    EXPECT_EQ(Json::parse(reply.calls[0].arguments).dump(), arguments.dump());
+  }
+}
+
+TEST_F(QwenTemplatesTest, NoUserTurnAndBrokenArgumentsAreRendered) {
+  for (const std::string& source : sources_) {
+    const std::string text =
+        render(source, R"([{"role": "system", "content": "Go"},)" + call_ + "]");
+    EXPECT_THAT(text, HasSubstr("{oops"));
+    EXPECT_THAT(text, HasSubstr("<tool_response>\n42\n</tool_response>"));
+  }
+}
+
+}  // namespace
+}  // namespace shoal
