@@ -7,7 +7,7 @@ include(../cmake/Settings.cmake)
 find_package(Threads REQUIRED)
 
 shoal_library(shoal_base
-  SOURCES base/cgroups.cc base/disk_file.cc base/draft_file.cc base/error.cc base/mapped_file.cc)
+  SOURCES base/atomic_file.cc base/cgroups.cc base/disk_file.cc base/error.cc base/mapped_file.cc)
 shoal_library(shoal_quant SOURCES quant/encode/encode.cc quant/weight_type.cc PUBLIC shoal_base)
 # With no fused multiply-adds, every processor writes the same file.
 set_source_files_properties(quant/encode/encode.cc PROPERTIES

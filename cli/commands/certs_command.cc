@@ -5,8 +5,8 @@
 
 #include "cli/commands/certificate_authority.h"
 #include "cli/commands/commands.h"
+#include "engine/base/atomic_file.h"
 #include "engine/base/disk_file.h"
-#include "engine/base/draft_file.h"
 #include "proto/transport/channels.h"
 #include "proto/transport/tls/node_files.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/base/draft_file.h"
+#include "engine/base/atomic_file.h"
 
 namespace shoal::hub {
 namespace {

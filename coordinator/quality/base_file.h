@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "coordinator/quality/chunks.h"
+#include "engine/base/atomic_file.h"
 #include "engine/base/disk_file.h"
-#include "engine/base/draft_file.h"
 
 namespace shoal::quality {
 
@@ -29,7 +29,7 @@ class BaseWriter {
  private:
   uint64_t first_row_;
   std::vector<uint16_t> words_;
-  DraftFile file_;
+  AtomicFile file_;
 };
 
 class BaseReader {

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "engine/base/draft_file.h"
+#include "engine/base/atomic_file.h"
 #include "engine/base/error.h"
 #include "engine/base/numbers.h"
 
@@ -145,7 +145,7 @@ std::vector<std::byte> Writer::make(const Piece& piece) const {
 void Writer::write(const std::filesystem::path& path, unsigned threads, const Progress& progress,
                    mode_t permissions) const {
   const std::string head = header();
-  DraftFile file(path, head.size() + data_bytes(), permissions);
+  AtomicFile file(path, head.size() + data_bytes(), permissions);
   file.write(0, std::as_bytes(std::span(head)));
 
   const std::vector<Piece> all = pieces();

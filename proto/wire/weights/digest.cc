@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "engine/base/draft_file.h"
+#include "engine/base/atomic_file.h"
 #include "engine/base/error.h"
 #include "proto/wire/weights/cache_dir.h"
 

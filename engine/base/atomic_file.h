@@ -13,13 +13,13 @@ namespace shoal {
 
 // A file that takes its name only once it is complete. Until then it has none at all, where
 // the file system allows, so that even a killed process leaves nothing behind.
-class DraftFile {
+class AtomicFile {
  public:
   // Throws DiskFull at once if the disk has no room for `size` bytes.
-  DraftFile(const std::filesystem::path& path, uint64_t size, mode_t permissions = kForAnyone);
-  ~DraftFile();
-  DraftFile(const DraftFile&) = delete;
-  DraftFile& operator=(const DraftFile&) = delete;
+  AtomicFile(const std::filesystem::path& path, uint64_t size, mode_t permissions = kForAnyone);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
 
   // Any thread may call.
   void write(uint64_t offset, std::span<const std::byte> bytes) const {

@@ -1,4 +1,4 @@
-#include "engine/base/draft_file.h"
+#include "engine/base/atomic_file.h"
 
 #include <fcntl.h>
 #include <sys/statvfs.h>
@@ -15,8 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-FileDescriptor open_draft(const fs::path& path, const std::string& scratch_path, uint64_t size,
-                          mode_t permissions) {
+FileDescriptor open_temporary(const fs::path& path, const std::string& scratch_path, uint64_t size,
+                              mode_t permissions) {
   std::error_code left_to_open;
   const fs::file_status status = fs::status(path, left_to_open);
   if (fs::exists(status) && !fs::is_regular_file(status)) {
@@ -43,13 +43,13 @@ FileDescriptor open_draft(const fs::path& path, const std::string& scratch_path,
 
 }  // namespace
 
-DraftFile::DraftFile(const fs::path& path, uint64_t size, mode_t permissions)
+AtomicFile::AtomicFile(const fs::path& path, uint64_t size, mode_t permissions)
     : scratch_path_(concat(path.string(), ".partial-", std::random_device()())),
-      file_(path, open_draft(path, scratch_path_, size, permissions)) {}
+      file_(path, open_temporary(path, scratch_path_, size, permissions)) {}
 
-DraftFile::~DraftFile() { unlink(scratch_path_.c_str()); }
+AtomicFile::~AtomicFile() { unlink(scratch_path_.c_str()); }
 
-void DraftFile::commit() {
+void AtomicFile::commit() {
   file_.sync();
   const std::string self = concat("/proc/self/fd/", file_.descriptor());
   const char* scratch = scratch_path_.c_str();
@@ -60,9 +60,9 @@ void DraftFile::commit() {
 
 void replace_file(const fs::path& path, std::string_view contents, mode_t permissions) {
   make_folder_for(path);
-  DraftFile draft(path, contents.size(), permissions);
-  draft.write(0, std::as_bytes(std::span(contents)));
-  draft.commit();
+  AtomicFile file(path, contents.size(), permissions);
+  file.write(0, std::as_bytes(std::span(contents)));
+  file.commit();
 }
 
 }  // namespace shoal
