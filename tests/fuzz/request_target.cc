@@ -7,7 +7,7 @@
 #include <random>
 
 #include "coordinator/gateway/api/apis.h"
-#include "tests/coordinator/text/test_vocabulary.h"
+#include "tests/coordinator/text/tokenizer/test_vocabulary.h"
 #include "tests/fuzz/target.h"
 
 namespace shoal::fuzz {

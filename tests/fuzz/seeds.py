@@ -96,7 +96,7 @@ def safetensors_seeds() -> Iterator[bytes]:
 
 
 def template_seeds() -> Iterator[bytes]:
-    from tests.coordinator.text.test_jinja import snippets
+    from tests.coordinator.text.jinja.test_jinja import snippets
 
     def seed(source: str, variables: dict) -> bytes:
         return f"{source}\0{json.dumps(variables)}".encode()
@@ -193,7 +193,7 @@ TARGETS = {
             "engine/gguf/header.cc",
             "engine/model/[cl]*.cc",
             "engine/sampling/sampler.cc",
-            "coordinator/text/*tokenizer.cc",
+            "coordinator/text/tokenizer/*tokenizer.cc",
             "coordinator/text/tokenizer/vocabulary.cc",
         ],
     ),
@@ -208,7 +208,7 @@ TARGETS = {
     "tokenizer": Target(
         tokenizer_seeds,
         [*TEXT_WORDS, *(word.encode() for word in ("\n+", "\n1", "\n3", "Ġ", "Ċ", "_token_id "))],
-        ["coordinator/text/*tokenizer.cc", "coordinator/text/tokenizer/vocabulary.cc"],
+        ["coordinator/text/tokenizer/*tokenizer.cc", "coordinator/text/tokenizer/vocabulary.cc"],
     ),
     "request": Target(
         request_seeds,

@@ -9,7 +9,7 @@
 #include "coordinator/text/tokenizer/composition.h"
 #include "coordinator/text/tokenizer/pre_tokenizer.h"
 #include "coordinator/text/tokenizer/vocabulary.h"
-#include "tests/coordinator/text/test_vocabulary.h"
+#include "tests/coordinator/text/tokenizer/test_vocabulary.h"
 #include "tests/fuzz/target.h"
 
 namespace shoal::fuzz {

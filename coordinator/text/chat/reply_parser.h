@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/text/calls/call_run.h"
 #include "coordinator/text/calls/code_tracker.h"
 #include "coordinator/text/calls/reply_text.h"
+#include "coordinator/text/chat/call_run.h"
 #include "coordinator/text/chat/stop_filter.h"
 #include "coordinator/text/dialects/dialect.h"
 #include "coordinator/text/tokenizer/tokenizer.h"

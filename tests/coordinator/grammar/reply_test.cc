@@ -3,7 +3,7 @@
 
 #include "coordinator/grammar/grammar.h"
 #include "tests/coordinator/grammar/masks.h"
-#include "tests/coordinator/text/test_vocabulary.h"
+#include "tests/coordinator/text/tokenizer/test_vocabulary.h"
 #include "tests/support/support.h"
 
 namespace shoal::testing {

@@ -8,7 +8,7 @@ import hypothesis
 import pytest
 from hypothesis_jsonschema import from_schema
 
-from tests.coordinator.text.vocabularies import describe, train, write_gguf
+from tests.coordinator.text.tokenizer.vocabularies import describe, train, write_gguf
 
 from .driver import run_jobs
 from .schemas import (

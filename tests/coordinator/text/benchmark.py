@@ -5,8 +5,8 @@ python -m tests.coordinator.text.benchmark FILE.gguf
 
 import sys
 
-from .corpus import documents
 from .driver import drive
+from .tokenizer.corpus import documents
 
 MEGABYTE = 1_000_000
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "tests/coordinator/text/replies.h"
+#include "tests/coordinator/text/chat/replies.h"
 
 namespace shoal {
 namespace {

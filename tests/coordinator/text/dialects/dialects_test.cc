@@ -4,7 +4,7 @@
 #include <regex>
 
 #include "engine/base/error.h"
-#include "tests/coordinator/text/replies.h"
+#include "tests/coordinator/text/chat/replies.h"
 
 namespace shoal {
 namespace {

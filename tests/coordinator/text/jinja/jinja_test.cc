@@ -1,7 +1,7 @@
 // What jinja2 cannot be the oracle for: origins, limits and messages. test_jinja.py has the rest.
 #include "coordinator/text/jinja/json_input.h"
 #include "coordinator/text/jinja/template.h"
-#include "tests/coordinator/text/test_vocabulary.h"
+#include "tests/coordinator/text/tokenizer/test_vocabulary.h"
 #include "tests/support/support.h"
 
 namespace shoal::jinja {

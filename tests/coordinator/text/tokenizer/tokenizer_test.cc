@@ -6,7 +6,7 @@
 #include <future>
 
 #include "coordinator/text/tokenizer/composition.h"
-#include "tests/coordinator/text/test_vocabulary.h"
+#include "tests/coordinator/text/tokenizer/test_vocabulary.h"
 #include "tests/support/support.h"
 
 namespace shoal {

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from .driver import ROOT, drive
+from ..driver import ROOT, drive
 
 TEMPLATES = os.environ.get("SHOAL_TEST_TEMPLATES")
 

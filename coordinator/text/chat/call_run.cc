@@ -1,4 +1,4 @@
-#include "coordinator/text/calls/call_run.h"
+#include "coordinator/text/chat/call_run.h"
 
 #include <algorithm>
 #include <utility>

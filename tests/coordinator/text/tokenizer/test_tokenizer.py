@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download
 
+from ..driver import drive
 from .corpus import documents
-from .driver import drive
 from .vocabularies import PRE_TOKENIZERS, describe, encode, train, write_gguf
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

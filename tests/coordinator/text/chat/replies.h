@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "coordinator/text/chat/reply_parser.h"
-#include "tests/coordinator/text/test_vocabulary.h"
+#include "tests/coordinator/text/tokenizer/test_vocabulary.h"
 #include "tests/support/support.h"
 
 namespace shoal {
