@@ -74,7 +74,9 @@ def tensors_of(reader):
     return {tensor.name: tensor for tensor in reader.tensors}
 
 
-@pytest.mark.parametrize("architecture", CHECKPOINTS)
+@pytest.mark.parametrize(
+    "architecture", ["qwen35", "qwen35moe", "qwen3", "qwen3moe", "qwen2", "llama"]
+)
 def test_has_the_tensors_and_tokenizer_of_a_gguf_of_that_architecture(shoal, architecture):
     converted = convert(shoal, checkpoint_path(architecture))
     model = gguf.GGUFReader(model_path(f"tiny-{architecture}"))

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .presets import PRESETS, Preset
+from .families import Granite
+from .presets import PRESETS, Preset, RopeScaling
 from .synthetic import CHAT_TEMPLATE
 from .vocabulary import CONTROL, MARKUP, Vocabulary
 from .weights import Floats, random_floats, to_bfloat16
@@ -32,6 +33,10 @@ CHECKPOINTS = {
     "qwen3moe": Checkpoint(replace(PRESETS["tiny-qwen3moe"], ffn=48), "qwen3_moe", "F16", shards=2),
     "qwen2": Checkpoint(PRESETS["tiny-qwen2"], "qwen2", "F32"),
     "llama": Checkpoint(PRESETS["tiny-llama"], "llama", "F16"),
+    "granite": Checkpoint(PRESETS["tiny-granite"], "granite", "BF16"),
+    "granitemoe": Checkpoint(PRESETS["tiny-granitemoe"], "granitemoe", "BF16"),
+    "yarn": Checkpoint(PRESETS["tiny-yarn"], "qwen3", "BF16"),
+    "linear-rope": Checkpoint(PRESETS["tiny-linear-rope"], "qwen3", "BF16"),
 }
 
 
@@ -86,62 +91,39 @@ def _write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value))
 
 
-def _config(checkpoint: Checkpoint) -> dict[str, Any]:
-    p = checkpoint.preset
+def _rope_scaling(p: Preset) -> dict[str, Any] | None:
+    match p.rope_scaling:
+        case RopeScaling("yarn", factor, original):
+            return {
+                "rope_type": "yarn",
+                "factor": factor,
+                "original_max_position_embeddings": original,
+            }
+        case RopeScaling(kind, factor):
+            return {"type": kind, "factor": factor}  # the older name of rope_type
+    return None
+
+
+def text_config(p: Preset) -> dict[str, Any]:
+    """The language model's settings in config.json."""
+    own = p.family.config(p)
     text: dict[str, Any] = {
         "vocab_size": p.vocabulary,
         "hidden_size": p.hidden,
-        "intermediate_size": p.ffn,
+        "intermediate_size": p.dense_ffn or p.ffn,
         "num_hidden_layers": p.layers,
         "num_attention_heads": p.heads,
         "num_key_value_heads": p.kv_heads,
         "max_position_embeddings": p.context,
         "rms_norm_eps": 1e-5,
     }
-    if p.architecture.startswith("qwen3"):
-        text["head_dim"] = p.head_size
-    if p.experts:
-        text |= {
-            "num_experts": p.experts,
-            "num_experts_per_tok": p.experts_used,
-            "moe_intermediate_size": p.ffn,
-        }
-        text |= (
-            {"shared_expert_intermediate_size": p.shared_ffn}
-            if p.hybrid
-            else {"norm_topk_prob": True}
-        )
-    if p.hybrid:
-        text |= {
-            "layer_types": [
-                "full_attention" if p.is_attention(i) else "linear_attention"
-                for i in range(p.layers)
-            ],
-            "linear_conv_kernel_dim": 4,
-            "linear_key_head_dim": p.state,
-            "linear_value_head_dim": p.state,
-            "linear_num_key_heads": p.key_heads,
-            "linear_num_value_heads": p.value_heads,
-            "mtp_num_hidden_layers": 1,  # also where the weights lack it, as in many a fine-tune
-            "rope_parameters": {
-                "rope_type": "default",
-                "rope_theta": p.rope_base,
-                "partial_rotary_factor": 0.25,
-                "mrope_interleaved": True,
-                "mrope_section": p.rope_sections,
-            },
-        }
-    else:
-        text |= {"rope_theta": p.rope_base, "rope_scaling": None}
-    if p.architecture == "llama":
-        # So short an original context has fast, slow and blended pairs that all show in a test.
-        text["rope_scaling"] = {
-            "rope_type": "llama3",
-            "factor": 8.0,
-            "low_freq_factor": 1.0,
-            "high_freq_factor": 4.0,
-            "original_max_position_embeddings": 128,
-        }
+    if "rope_parameters" not in own:
+        text |= {"rope_theta": p.rope_base, "rope_scaling": _rope_scaling(p)}
+    return text | own
+
+
+def _config(checkpoint: Checkpoint) -> dict[str, Any]:
+    p, text = checkpoint.preset, text_config(checkpoint.preset)
     top = {"model_type": checkpoint.model_type, "tie_word_embeddings": p.tied}
     if checkpoint.nested:
         return top | {"text_config": text | {"model_type": checkpoint.model_type + "_text"}}
@@ -149,8 +131,8 @@ def _config(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _split_pattern(p: Preset) -> str:
-    letters = r"\p{L}\p{M}" if p.hybrid else r"\p{L}"
-    word = f"[{letters}]" if p.hybrid else letters
+    letters = r"\p{L}\p{M}" if p.family.hybrid else r"\p{L}"
+    word = f"[{letters}]" if p.family.hybrid else letters
     digits = r"\p{N}{1,3}" if p.architecture == "llama" else r"\p{N}"
     return (
         rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?{word}+|{digits}|"
@@ -175,6 +157,9 @@ def _write_tokenizer(p: Preset, vocabulary: Vocabulary, folder: Path) -> None:
         "behavior": "Isolated",
         "invert": False,
     }
+    pre_tokenizer = {"type": "Sequence", "pretokenizers": [split, byte_level]}
+    if isinstance(p.family, Granite):
+        pre_tokenizer = byte_level | {"use_regex": True}
     bos, text = CONTROL[0], {"Sequence": {"id": "A", "type_id": 0}}
     with_bos = {
         "type": "TemplateProcessing",
@@ -193,8 +178,8 @@ def _write_tokenizer(p: Preset, vocabulary: Vocabulary, folder: Path) -> None:
             }
             for token in (*CONTROL, *MARKUP)
         ],
-        "normalizer": None if llama else {"type": "NFC"},
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
+        "normalizer": {"type": "NFC"} if p.architecture.startswith("qwen") else None,
+        "pre_tokenizer": pre_tokenizer,
         "post_processor": {"type": "Sequence", "processors": [byte_level, with_bos]}
         if llama
         else byte_level,
@@ -209,7 +194,7 @@ def _write_tokenizer(p: Preset, vocabulary: Vocabulary, folder: Path) -> None:
         "eos_token": "<|im_end|>",
         "pad_token": {"__type": "AddedToken", "content": "<|endoftext|>"},
     }
-    if p.hybrid:
+    if p.family.hybrid:
         (folder / "chat_template.jinja").write_text(CHAT_TEMPLATE)
     else:
         settings["chat_template"] = CHAT_TEMPLATE
@@ -228,10 +213,10 @@ class _Tensors:
         self.norm(root + "norm", p.hidden)
         if not p.tied:
             self.matrix("lm_head", p.vocabulary, p.hidden, gain=3)
-        elif not p.hybrid:  # Qwen3 stores a tied head all the same
+        elif p.architecture == "qwen3":  # Qwen3 stores a tied head all the same
             self.by_name["lm_head.weight"] = self.by_name[root + "embed_tokens.weight"]
         for index in range(p.layers):
-            self.layer(f"{root}layers.{index}.", p.is_attention(index), packed=p.hybrid)
+            self.layer(f"{root}layers.{index}.", p.is_attention(index), packed=p.family.hybrid)
         if p.mtp:
             self.layer("mtp.layers.0.", attention=True, packed=False)
             self.matrix("mtp.fc", p.hidden, 2 * p.hidden)
@@ -247,7 +232,9 @@ class _Tensors:
         self.add(module + ".weight", *shape, deviation=gain / shape[-1] ** 0.5)
 
     def norm(self, module: str, width: int) -> None:
-        self.add(module + ".weight", width, deviation=0.2, mean=0 if self.preset.hybrid else 1)
+        self.add(
+            module + ".weight", width, deviation=0.2, mean=0 if self.preset.family.hybrid else 1
+        )
 
     def layer(self, layer: str, attention: bool, packed: bool) -> None:
         p = self.preset
@@ -257,7 +244,9 @@ class _Tensors:
             self.attention(layer + "self_attn.")
         else:
             self.delta_net(layer + "linear_attn.")
-        if p.experts:
+        if p.architecture == "granitemoe":
+            self.granite_experts(layer + "block_sparse_moe.")
+        elif p.experts:
             self.experts(layer + "mlp.", packed)
         else:
             self.feed_forward(layer + "mlp.", p.ffn)
@@ -266,17 +255,16 @@ class _Tensors:
         p = self.preset
         queries, keys = p.heads * p.head_size, p.kv_heads * p.head_size
         for part, width in {
-            "q": 2 * queries if p.hybrid else queries,
+            "q": 2 * queries if p.family.hybrid else queries,
             "k": keys,
             "v": keys,
         }.items():
             self.matrix(f"{module}{part}_proj", width, p.hidden)
-            if p.architecture == "qwen2":
+            if p.family.qkv_bias:
                 self.add(f"{module}{part}_proj.bias", width, deviation=0.5)
         self.matrix(module + "o_proj", p.hidden, queries)
-        if p.architecture.startswith("qwen3"):
-            self.norm(module + "q_norm", p.head_size)
-            self.norm(module + "k_norm", p.head_size)
+        for part, width in p.family.qk_norm_widths(p).items():
+            self.norm(f"{module}{part}_norm", width)
 
     def delta_net(self, module: str) -> None:
         p = self.preset
@@ -315,6 +303,12 @@ class _Tensors:
         if p.shared_ffn:
             self.matrix(module + "shared_expert_gate", 1, p.hidden)
             self.feed_forward(module + "shared_expert.", p.shared_ffn)
+
+    def granite_experts(self, module: str) -> None:
+        p = self.preset
+        self.matrix(module + "router.layer", p.experts, p.hidden, gain=2)
+        self.matrix(module + "input_linear", p.experts, 2 * p.ffn, p.hidden)
+        self.matrix(module + "output_linear", p.experts, p.hidden, p.ffn)
 
     def feed_forward(self, module: str, inner: int) -> None:
         self.matrix(module + "gate_proj", inner, self.preset.hidden)

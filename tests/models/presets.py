@@ -5,6 +5,15 @@
 
 from dataclasses import dataclass, replace
 
+from .families import FAMILIES, Family
+
+
+@dataclass(frozen=True)
+class RopeScaling:
+    kind: str  # "linear" or "yarn"
+    factor: float
+    original_context: int = 0  # for YaRN
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -23,10 +32,13 @@ class Preset:
     experts: int = 0
     experts_used: int = 0
     shared_ffn: int = 0
+    dense_layers: int = 0  # the first ones, which have no experts
+    dense_ffn: int = 0  # their width, which some families state though they have no such layer
 
     vocabulary: int = 1024
     context: int = 8192
     rope_base: float = 1e6
+    rope_scaling: RopeScaling | None = None
     tied: bool = False
     mtp: bool = False
     mtp_tables: tuple[str, ...] = ()  # the head's own, of "embed_tokens" and "shared_head_head"
@@ -35,23 +47,19 @@ class Preset:
         "F32"  # of the matrices: a GGUF type, "Q4_K_M", "RAMP", or "mixed" for each in turn
     )
     fused: bool = False  # q, k and v in one tensor, and the experts' gate and up in another
+    ssm_in: bool = False  # Gated DeltaNet's q, k, v and gate in one tensor, as in older files
     parts: int = 1
 
     @property
-    def hybrid(self) -> bool:
-        return self.architecture.startswith("qwen35")
+    def family(self) -> Family:
+        return FAMILIES[self.architecture]
 
     @property
     def rotary_size(self) -> int:
-        return self.head_size // 4 if self.hybrid else self.head_size
-
-    @property
-    def rope_sections(self) -> list[int]:
-        pairs = self.rotary_size // 2
-        return [(pairs + 2) // 3, (pairs + 1) // 3, pairs // 3]
+        return int(self.head_size * self.family.rotated)
 
     def is_attention(self, layer: int) -> bool:
-        return not self.hybrid or layer % 4 == 3 or layer >= self.layers
+        return not self.family.hybrid or layer % 4 == 3 or layer >= self.layers
 
 
 # fmt: off
@@ -67,6 +75,21 @@ _QWEN3MOE = Preset("qwen3moe", layers=4, hidden=128, ffn=64, heads=8, kv_heads=1
 _QWEN2 = Preset("qwen2", layers=4, hidden=192, ffn=256, heads=3, kv_heads=3, head_size=64)
 _LLAMA = Preset("llama", layers=4, hidden=288, ffn=352, heads=9, kv_heads=3, head_size=32,
                 vocabulary=1003, rope_base=5e5)
+
+# Three workers can share each of these under every split.
+_GRANITE = Preset("granite", layers=3, hidden=192, ffn=224, heads=6, kv_heads=3, head_size=32,
+                  vocabulary=1003, rope_base=1e4)
+_GRANITEMOE = replace(_GRANITE, architecture="granitemoe", ffn=96, kv_heads=2, experts=8,
+                      experts_used=3, tied=True)
+_QWEN3NEXT = Preset("qwen3next", layers=4, hidden=128, ffn=96, heads=6, kv_heads=2, head_size=64,
+                    key_heads=4, value_heads=12, state=32, experts=8, experts_used=3,
+                    shared_ffn=128, dense_ffn=160, rope_base=1e4)
+_GLM4MOE = Preset("glm4moe", layers=4, hidden=128, ffn=96, heads=6, kv_heads=2, head_size=64,
+                  experts=8, experts_used=3, shared_ffn=192, dense_layers=1, dense_ffn=160,
+                  rope_base=1e4)
+# With so low a base, both ends of YaRN's ramp lie inside the head, even for a short context.
+_UNSCALED = Preset("qwen3", layers=3, hidden=96, ffn=96, heads=6, kv_heads=3, head_size=64,
+                   context=1024, rope_base=500.0)
 
 # Enough heads for three partners, with three value heads to a key head.
 _MANY_HEADS = replace(_QWEN35, layers=4, heads=6, kv_heads=2, head_size=32, key_heads=6,
@@ -110,6 +133,18 @@ PRESETS = {
     "tiny-qwen3moe": _QWEN3MOE,
     "tiny-qwen2": _QWEN2,
     "tiny-llama": _LLAMA,
+    "tiny-granite": _GRANITE,
+    "tiny-granitemoe": _GRANITEMOE,
+    "tiny-granitemoe-shared": replace(_GRANITEMOE, shared_ffn=160, tied=False),
+    "tiny-qwen3next": _QWEN3NEXT,
+    "tiny-qwen3next-ssm-in": replace(_QWEN3NEXT, ssm_in=True),
+    "tiny-glm4moe": _GLM4MOE,
+    "tiny-glm4moe-mtp": replace(_GLM4MOE, mtp=True,
+                                mtp_tables=("embed_tokens", "shared_head_head")),
+    # These three have the same weights, so flags can make the first answer as either other.
+    "tiny-yarn-unscaled": _UNSCALED,
+    "tiny-yarn": replace(_UNSCALED, rope_scaling=RopeScaling("yarn", 4.0, original_context=256)),
+    "tiny-linear-rope": replace(_UNSCALED, rope_scaling=RopeScaling("linear", 4.0)),
     "tiny-qwen35-mtp": replace(_QWEN35, layers=4, mtp=True),
     "tiny-mtp-embedding": replace(_QWEN35, layers=4, mtp=True, mtp_tables=("embed_tokens",)),
     "tiny-mtp-output": replace(_QWEN35MOE, layers=4, mtp_tables=("shared_head_head",)),

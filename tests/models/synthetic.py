@@ -8,11 +8,13 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
+from .families import Keys
 from .presets import TYPES, Preset
 from .vocabulary import CONTROL, INFILL, MARKUP, Vocabulary
 from .weights import Bytes, Floats, random_encoded, random_floats
 
 CHAT_TEMPLATE = (Path(__file__).parent / "chat_template.jinja").read_text()
+EPSILON = 1e-6
 
 _TOKEN_TYPES = {
     **dict.fromkeys(CONTROL + INFILL, gguf.TokenType.CONTROL),
@@ -40,13 +42,13 @@ def write_model(
     return Path(out.format_shard_names(path)[0])
 
 
-def _add_hyperparameters(out: gguf.GGUFWriter, p: Preset) -> None:
-    counts = {
+def _keys(p: Preset) -> Keys:
+    keys: Keys = {
         "block_count": p.layers + p.mtp,
         "nextn_predict_layers": int(p.mtp),
         "context_length": p.context,
         "embedding_length": p.hidden,
-        "feed_forward_length": 0 if p.experts and p.hybrid else p.ffn,
+        "feed_forward_length": p.dense_ffn or p.ffn,
         "attention.head_count": p.heads,
         "attention.head_count_kv": p.kv_heads,
         "attention.key_length": p.head_size,
@@ -57,21 +59,23 @@ def _add_hyperparameters(out: gguf.GGUFWriter, p: Preset) -> None:
         "expert_feed_forward_length": p.ffn if p.experts else 0,
         "expert_shared_feed_forward_length": p.shared_ffn,
     }
-    if p.hybrid:
-        counts |= {
-            "full_attention_interval": 4,
-            "ssm.conv_kernel": 4,
-            "ssm.state_size": p.state,
-            "ssm.group_count": p.key_heads,
-            "ssm.time_step_rank": p.value_heads,
-            "ssm.inner_size": p.value_heads * p.state,
+    if scaling := p.rope_scaling:
+        keys |= {
+            "rope.scaling.type": scaling.kind,
+            "rope.scaling.factor": scaling.factor,
+            "rope.scaling.original_context_length": scaling.original_context,
         }
-        out.add_array(f"{p.architecture}.rope.dimension_sections", [*p.rope_sections, 0])
-    for key, count in counts.items():
-        if count:
-            out.add_uint32(f"{p.architecture}.{key}", count)
+    return {key: value for key, value in (keys | p.family.keys(p)).items() if value}
+
+
+def _add_hyperparameters(out: gguf.GGUFWriter, p: Preset) -> None:
+    for key, value in _keys(p).items():
+        kind = (
+            gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        )
+        out.add_key_value(f"{p.architecture}.{key}", value, kind)
     out.add_rope_freq_base(p.rope_base)
-    out.add_layer_norm_rms_eps(1e-6)
+    out.add_layer_norm_rms_eps(EPSILON)
     out.add_name("synthetic")
     if p.types == "Q4_K_M":
         out.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
@@ -81,7 +85,7 @@ def _add_hyperparameters(out: gguf.GGUFWriter, p: Preset) -> None:
 def _add_tokenizer(out: gguf.GGUFWriter, p: Preset, vocabulary: Vocabulary) -> None:
     llama = p.architecture == "llama"
     out.add_tokenizer_model("gpt2")
-    out.add_tokenizer_pre("llama-bpe" if llama else "qwen35" if p.hybrid else "qwen2")
+    out.add_tokenizer_pre(p.family.pre_tokenizer)
     out.add_token_list(vocabulary.tokens)
     out.add_token_types([_TOKEN_TYPES.get(t, gguf.TokenType.NORMAL) for t in vocabulary.tokens])
     out.add_token_merges([" ".join(pair) for pair in vocabulary.merges])
@@ -175,15 +179,15 @@ class _Tensors:
         p, block = self.preset, f"blk.{index}."
         more_bits = index % 2 == 1  # as Q4_K_M gives to some tensors in half the layers
         self.norm(block + "attn_norm", p.hidden)
-        self.norm(block + ("post_attention_norm" if p.hybrid else "ffn_norm"), p.hidden)
+        self.norm(block + p.family.ffn_norm, p.hidden)
         if p.is_attention(index):
             self.attention(block, more_bits)
         else:
             self.delta_net(block, more_bits)
-        if p.experts:
+        if p.experts and index >= p.dense_layers:
             self.experts(block, more_bits)
         else:
-            self.feed_forward(block + "ffn_{}", p.ffn, more_bits)
+            self.feed_forward(block + "ffn_{}", p.dense_ffn or p.ffn, more_bits)
         if index >= p.layers:
             self.matrix(block + "nextn.eh_proj", p.hidden, 2 * p.hidden)
             for name in ("enorm", "hnorm", "shared_head_norm"):
@@ -194,8 +198,8 @@ class _Tensors:
     def attention(self, block: str, more_bits: bool) -> None:
         p = self.preset
         queries, keys = p.heads * p.head_size, p.kv_heads * p.head_size
-        widths = {"q": 2 * queries if p.hybrid else queries, "k": keys, "v": keys}
-        biased = p.architecture == "qwen2"
+        widths = {"q": 2 * queries if p.family.hybrid else queries, "k": keys, "v": keys}
+        biased = p.family.qkv_bias
         for part, width in widths.items():
             self.matrix(f"{block}attn_{part}", width, p.hidden, more_bits=more_bits and part == "v")
             if biased:
@@ -205,9 +209,8 @@ class _Tensors:
                 parts = [f"{block}attn_{part}.{suffix}" for part in widths]
                 self.fuse(f"{block}attn_qkv.{suffix}", parts, axis=0)
         self.matrix(block + "attn_output", p.hidden, queries, gain=self.residual_gain)
-        if p.architecture.startswith("qwen3"):
-            self.norm(block + "attn_q_norm", p.head_size)
-            self.norm(block + "attn_k_norm", p.head_size)
+        for part, width in p.family.qk_norm_widths(p).items():
+            self.norm(f"{block}attn_{part}_norm", width)
 
     def delta_net(self, block: str, more_bits: bool) -> None:
         p = self.preset
@@ -215,23 +218,40 @@ class _Tensors:
         channels = 2 * p.key_heads * p.state + values
         self.matrix(block + "attn_qkv", channels, p.hidden, more_bits=more_bits)
         self.matrix(block + "attn_gate", values, p.hidden)
+        if p.ssm_in:
+            self.fuse_by_key_head(block)
         self.unquantized(block + "ssm_conv1d", channels, 4)
-        self.matrix(block + "ssm_alpha", p.value_heads, p.hidden)
-        self.matrix(block + "ssm_beta", p.value_heads, p.hidden)
+        if p.family.grouped_values:
+            self.matrix(block + "ssm_ba", 2 * p.value_heads, p.hidden)
+        else:
+            self.matrix(block + "ssm_alpha", p.value_heads, p.hidden)
+            self.matrix(block + "ssm_beta", p.value_heads, p.hidden)
         self.vector(block + "ssm_dt.bias", p.value_heads, 1, mean=-2)
         self.vector(block + "ssm_a", p.value_heads, 0.2, mean=-0.5)
         self.norm(block + "ssm_norm", p.state)
         self.matrix(block + "ssm_out", p.hidden, values, gain=self.residual_gain)
 
+    def fuse_by_key_head(self, block: str) -> None:
+        """ssm_in has, for each key head in turn, its query, its key, its values and their gates."""
+        p, name = self.preset, block + "ssm_in.weight"
+        self.fuse(name, [block + "attn_qkv.weight", block + "attn_gate.weight"], axis=0)
+        kind, rows = self.by_name[name]
+        heads = np.repeat([1, p.value_heads // p.key_heads], 2)
+        owners = [np.repeat(np.arange(p.key_heads), count * p.state) for count in heads]
+        self.by_name[name] = kind, rows[np.argsort(np.concatenate(owners), kind="stable")]
+
     def experts(self, block: str, more_bits: bool) -> None:
         p = self.preset
         self.unquantized(block + "ffn_gate_inp", p.experts, p.hidden, gain=2)
+        if p.family.router_bias:
+            self.vector(block + "exp_probs_b.bias", p.experts, 0.1)
         self.feed_forward(block + "ffn_{}_exps", p.ffn, more_bits, p.experts)
         if p.fused:
             parts = [block + "ffn_gate_exps.weight", block + "ffn_up_exps.weight"]
             self.fuse(block + "ffn_gate_up_exps.weight", parts, axis=1)
         if p.shared_ffn:
-            self.unquantized(block + "ffn_gate_inp_shexp", p.hidden)
+            if p.family.shared_gate is not None:
+                self.unquantized(block + "ffn_gate_inp_shexp", *p.family.shared_gate, p.hidden)
             self.feed_forward(block + "ffn_{}_shexp", p.shared_ffn, more_bits)
 
     def feed_forward(self, pattern: str, inner: int, more_bits: bool, *stack: int) -> None:

@@ -18,6 +18,8 @@ FOLDER = Path(__file__).parent.parent / "expected"
 
 # More than two pages of the KV cache, and than one chunk of a recurrence.
 POSITIONS = 72
+# In the file of an MTP head's answers, the positions that the model sees. The rest are drafts.
+SEEN_BEFORE_DRAFTS = 68
 
 
 def made_up_tokens(seed: str, count: int, vocabulary: int) -> list[int]:

@@ -18,7 +18,7 @@ import numpy as np
 from .. import model_path
 from ..presets import PRESETS
 from ..weights import Floats
-from .expected import POSITIONS, Expected, made_up_tokens
+from .expected import FOLDER, POSITIONS, Expected, made_up_tokens
 
 # Rounding is chaotic, so a mean distance needs many positions to be steady.
 QUANTIZED_POSITIONS = 192
@@ -54,6 +54,11 @@ class Peer:
         wide = self.scratch / "wide.gguf"
         self.run("llama-quantize", "--allow-requantize", model, wide, "F32", "1")
         return wide
+
+
+def is_by_transformers(name: str) -> bool:
+    path = FOLDER / f"{name}.txt"
+    return path.exists() and path.read_text().startswith("# By transformers")
 
 
 def write_expected(peer: Peer, revision: str, name: str) -> None:
@@ -92,7 +97,12 @@ def main() -> None:
             return
         for name in args.only:
             preset = PRESETS[name]
-            if name.startswith("tiny-") and not preset.fused and preset.parts == 1:
+            if (
+                name.startswith("tiny-")
+                and not preset.fused
+                and preset.parts == 1
+                and not is_by_transformers(name)
+            ):
                 write_expected(peer, args.write, name)
 
 

@@ -1,17 +1,24 @@
-"""Ask transformers for the answers of the tiny checkpoints, and of one real model.
+"""Ask transformers for the answers of the tiny checkpoints, of some presets, and of a real model.
 
 pip install torch transformers gguf
-python -m tests.models.oracle.from_transformers
+python -m tests.models.oracle.from_transformers [NAME...]
+
+A name is that of a file in tests/models/expected, such as hf-llama. With none, it writes them all.
 """
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import transformers
 
 from .. import checkpoint_path
 from ..checkpoint import CHECKPOINTS
-from .expected import POSITIONS, Expected, made_up_tokens
+from ..presets import PRESETS, Preset
+from .expected import POSITIONS, SEEN_BEFORE_DRAFTS, Expected, made_up_tokens
+from .glm_head import GlmHead
+from .in_transformers import MODEL_TYPES, Loader
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONVERSATION = [
@@ -20,26 +27,57 @@ CONVERSATION = [
 ]
 
 
-def write_expected(name: str, source: str, tokens: Sequence[int]) -> None:
+def tokens_for(name: str, preset: Preset) -> list[int]:
+    """With YaRN, they run past the original context."""
+    original = preset.rope_scaling.original_context if preset.rope_scaling else 0
+    return made_up_tokens(name, max(POSITIONS, original + 32), preset.vocabulary)
+
+
+def pretrained(source: str) -> torch.nn.Module:
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         source, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     if report["missing_keys"]:
         raise SystemExit(f"transformers made up {report['missing_keys']} for {source}")
-    with torch.no_grad():
-        logits = model(torch.tensor([tokens])).logits[0].numpy()
-    Expected.sample(tokens, logits).write(
-        name, f"By transformers {transformers.__version__}, in F32."
-    )
+    return model
+
+
+def answers(model: torch.nn.Module, tokens: list[int]) -> Expected:
+    return Expected.sample(tokens, model(torch.tensor([tokens])).logits[0].numpy())
+
+
+def of_checkpoint(name: str) -> Expected:
+    tokens = tokens_for(name, CHECKPOINTS[name].preset)
+    return answers(pretrained(str(checkpoint_path(name))), tokens)
+
+
+def of_preset(name: str) -> Expected:
+    return answers(Loader(name).model(), tokens_for(name, PRESETS[name]))
+
+
+def of_glm_head(name: str) -> Expected:
+    tokens = tokens_for(name, PRESETS[name])
+    return Expected.sample(tokens, GlmHead(name).logits(tokens, SEEN_BEFORE_DRAFTS).numpy())
+
+
+def of_real_model() -> Expected:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(REAL_MODEL)
+    tokens = tokenizer.apply_chat_template(CONVERSATION, return_dict=True)["input_ids"]
+    return answers(pretrained(REAL_MODEL), tokens)
+
+
+JOBS: dict[str, Callable[[], Expected]] = {
+    **{f"hf-{name}": partial(of_checkpoint, name) for name in CHECKPOINTS},
+    **{name: partial(of_preset, name) for name in MODEL_TYPES},
+    "tiny-glm4moe-mtp-head": partial(of_glm_head, "tiny-glm4moe-mtp"),
+    "smollm2-135m-instruct": of_real_model,
+}
 
 
 def main() -> None:
-    for architecture, checkpoint in CHECKPOINTS.items():
-        tokens = made_up_tokens(architecture, POSITIONS, checkpoint.preset.vocabulary)
-        write_expected(f"hf-{architecture}", str(checkpoint_path(architecture)), tokens)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(REAL_MODEL)
-    tokens = tokenizer.apply_chat_template(CONVERSATION, return_dict=True)["input_ids"]
-    write_expected("smollm2-135m-instruct", REAL_MODEL, tokens)
+    for name in sys.argv[1:] or JOBS:
+        with torch.no_grad():
+            JOBS[name]().write(name, f"By transformers {transformers.__version__}, in F32.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Qwen3.5 and its MTP head in numpy, from the equations, for F32 files with unfused tensors.
+"""Qwen3.5 and GLM-4.5 with their MTP heads, in numpy, for F32 files with unfused tensors.
 
     python -m tests.models.oracle.mtp FILE SEEN TOKEN...
 
@@ -9,6 +9,8 @@ import sys
 
 import numpy as np
 from gguf import GGUFReader
+
+SIGMOID = 2  # as expert_gating_func says it
 
 
 def logistic(x):
@@ -58,14 +60,19 @@ class Model:
 
     def attention(self, w, u):
         n, size = len(u), self.keys["attention.key_length"]
-        q, gates = np.split((u @ w["attn_q"].T).reshape(n, -1, 2 * size), 2, -1)
-        k, v = ((u @ w[name].T).reshape(n, -1, size) for name in ("attn_k", "attn_v"))
+        q, k, v = (
+            (u @ w[name].T + w.get(name + ".bias", 0)).reshape(n, -1, size)
+            for name in ("attn_q", "attn_k", "attn_v")
+        )
+        gates = 1
+        if q.shape[1] > self.keys["attention.head_count"]:  # each head is followed by its gate
+            q, gates = q[:, ::2], logistic(q[:, 1::2])
         q = self.rotate(self.norm(q, w["attn_q_norm"]))
         k = self.rotate(self.norm(k, w["attn_k_norm"]))
         k, v = (each.repeat(q.shape[1] // each.shape[1], 1) for each in (k, v))
         scores = np.einsum("thd,ihd->hti", q, k) / size**0.5
         odds = softmax(np.where(np.tri(n, dtype=bool), scores, -np.inf))
-        mixed = np.einsum("hti,ihd->thd", odds, v) * logistic(gates)
+        mixed = np.einsum("hti,ihd->thd", odds, v) * gates
         return mixed.reshape(n, -1) @ w["attn_output"].T
 
     def delta_net(self, w, u):
@@ -89,6 +96,14 @@ class Model:
         gated = self.norm(read, w["ssm_norm"]).reshape(n, -1) * silu(u @ w["attn_gate"].T)
         return gated @ w["ssm_out"].T
 
+    def route(self, w, u):
+        """The weight of each expert. A bias sways which are chosen, and not their weights."""
+        score = logistic if self.keys.get("expert_gating_func") == SIGMOID else softmax
+        odds = score(u @ w["ffn_gate_inp"].T)
+        ranks = odds + w.get("exp_probs_b.bias", 0)
+        odds *= ranks >= np.sort(ranks)[:, [-self.keys["expert_used_count"]]]
+        return odds / odds.sum(1, keepdims=True) * self.keys.get("expert_weights_scale", 1)
+
     def feed_forward(self, w, u):
         def swiglu(suffix):
             gate, up, down = (
@@ -98,10 +113,10 @@ class Model:
 
         if "ffn_gate_inp" not in w:
             return swiglu("")
-        odds = softmax(u @ w["ffn_gate_inp"].T)
-        odds *= odds >= np.sort(odds)[:, [-self.keys["expert_used_count"]]]
-        routed = np.einsum("te,etd->td", odds / odds.sum(1, keepdims=True), swiglu("_exps"))
-        return routed + logistic(u @ w["ffn_gate_inp_shexp"].ravel())[:, None] * swiglu("_shexp")
+        shared = swiglu("_shexp")
+        if "ffn_gate_inp_shexp" in w:
+            shared *= logistic(u @ w["ffn_gate_inp_shexp"].ravel())[:, None]
+        return np.einsum("te,etd->td", self.route(w, u), swiglu("_exps")) + shared
 
     def layer(self, w, x):
         mixer = self.delta_net if "ssm_a" in w else self.attention
@@ -120,15 +135,18 @@ class Model:
         x = np.hstack([embeddings, self.norm(states_before, w["nextn.hnorm"])])
         return self.norm(self.layer(w, x @ w["nextn.eh_proj"].T), w["nextn.shared_head_norm"])
 
+    def head_logits(self, tokens, seen):
+        """The model sees the first `seen` tokens. After those, the head reads its own states."""
+        before = np.pad(self.states(tokens[:seen]), ((1, 0), (0, 0)))
+        while len(before) < len(tokens):
+            before = np.vstack([before, self.head_states(tokens[: len(before)], before)[-1]])
+        return self.head_states(tokens, before) @ self.head_output.T
+
 
 def main():
-    model = Model(sys.argv[1])
     seen, *tokens = map(int, sys.argv[2:])
-    before = np.pad(model.states(tokens[:seen]), ((1, 0), (0, 0)))
-    for end in range(seen + 1, len(tokens) + 1):
-        state = model.head_states(tokens[:end], before)[-1]
-        before = np.vstack([before, state])
-        print(*(model.head_output @ state))
+    for logits in Model(sys.argv[1]).head_logits(tokens, seen)[seen:]:
+        print(*logits)
 
 
 if __name__ == "__main__":
