@@ -2,6 +2,7 @@
 include_guard(GLOBAL)
 
 option(SHOAL_WERROR "Treat compiler warnings as errors" OFF)
+option(SHOAL_UNITY "Compile the sources of a library or a test program as one unit" ON)
 set(SHOAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 set(SHOAL_OPTIMISE -O2 CACHE STRING "For all but the kernels; lower builds faster")
 
@@ -48,6 +49,19 @@ if(SHOAL_MOLD AND NOT SHOAL_SANITIZE STREQUAL "thread")
   endif()
 endif()
 
+# shoal_unite(TARGET) compiles the target's sources as one unit. Most of a source's time goes to the
+# headers and templates of gRPC, JSON and the standard library, and a unit pays for those once. In
+# return, two of its sources may not give one name to different things, even in unnamed namespaces.
+# A source with options or definitions of its own stays out of the unit.
+function(shoal_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SHOAL_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+  # The unit names its sources by full paths. Kept out of __FILE__, they do not stop ccache from
+  # serving other checkouts.
+  target_compile_options(${target} PRIVATE -fmacro-prefix-map=${SHOAL_ROOT}/=)
+  # GCC takes an included source for a header, whose classes must not hold file-local types.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
+
 # shoal_library(NAME SOURCES file... [PUBLIC target...] [PRIVATE target...])
 # Headers are included by their path from the repository's root.
 function(shoal_library name)
@@ -55,6 +69,13 @@ function(shoal_library name)
   add_library(${name} STATIC ${ARG_SOURCES})
   target_include_directories(${name} PUBLIC ${SHOAL_ROOT})
   target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  # The engine's sources include little, and how its loops are inlined must not depend on what else
+  # is in their unit.
+  set(engine ${SHOAL_ROOT}/engine)
+  cmake_path(IS_PREFIX engine ${CMAKE_CURRENT_SOURCE_DIR} in_engine)
+  if(NOT in_engine)
+    shoal_unite(${name})
+  endif()
 endfunction()
 
 include(${CMAKE_CURRENT_LIST_DIR}/Gpu.cmake)

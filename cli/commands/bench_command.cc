@@ -79,7 +79,7 @@ struct BenchFlags {
 };
 
 // As llama-bench names them.
-std::string name_of(const BenchTest& test) {
+std::string test_name(const BenchTest& test) {
   return concat(test.phase == Phase::kPrefill ? "pp" : "tg", test.tokens,
                 test.depth > 0 ? concat(" @ d", test.depth) : "",
                 test.concurrency > 1 ? concat(" x", test.concurrency) : "");
@@ -89,15 +89,15 @@ std::string name_of(const BenchTest& test) {
 void check_room(const BenchTest& test, const Pipeline& pipeline) {
   const Capacity& capacity = pipeline.capacity;
   if (test.concurrency > capacity.slots) {
-    fail(name_of(test), " needs -np ", test.concurrency, ", and the plan has ", capacity.slots);
+    fail(test_name(test), " needs -np ", test.concurrency, ", and the plan has ", capacity.slots);
   }
   if (test.sequence_tokens() > pipeline.context_tokens) {
-    fail(name_of(test), " needs a context of ", test.sequence_tokens(),
+    fail(test_name(test), " needs a context of ", test.sequence_tokens(),
          " tokens, and the plan has ", pipeline.context_tokens);
   }
   const uint64_t pages = uint64_t{test.concurrency} * ceil_div(test.sequence_tokens(), kPageTokens);
   if (pages > capacity.pages) {
-    fail(name_of(test), " needs -c ", pages * kPageTokens, " or more, and the plan has ",
+    fail(test_name(test), " needs -c ", pages * kPageTokens, " or more, and the plan has ",
          capacity.pages * kPageTokens);
   }
 }
@@ -132,7 +132,7 @@ Json percentiles_json(const std::vector<double>& seconds) {
 
 Json result_json(const Result& result) {
   const BenchTest& test = result.test;
-  return {{"name", name_of(test)},
+  return {{"name", test_name(test)},
           {"phase", test.phase == Phase::kPrefill ? "prefill" : "decode"},
           {"tokens", test.tokens},
           {"depth", test.depth},
@@ -158,7 +158,7 @@ void print_results(const std::vector<Result>& results) {
   std::vector<std::vector<std::string>> rows = {
       {"TEST", "TOKENS/S", "SPREAD", "OF LIMIT", "PREDICTED", "FIRST TOKEN", "BETWEEN TOKENS"}};
   for (const Result& result : results) {
-    rows.push_back({name_of(result.test), decimal(result.rate(), 1), decimal(result.spread(), 1),
+    rows.push_back({test_name(result.test), decimal(result.rate(), 1), decimal(result.spread(), 1),
                     decimal(100 * result.rate() / result.limit, 0) + "%",
                     decimal(result.predicted, 1),
                     percentiles_text(result.measured.first_token_seconds),
@@ -214,7 +214,7 @@ void bench_command(Flags& flags) {
   };
   std::vector<Result> results;
   for (const BenchTest& test : tests) {
-    log_info("measuring ", name_of(test), ", test ", results.size() + 1, " of ", tests.size());
+    log_info("measuring ", test_name(test), ", test ", results.size() + 1, " of ", tests.size());
     const HardwareLimits limits =
         hardware_limits(layout, placement->workers, placement->plan, test.concurrency);
     results.push_back({.test = test,

@@ -24,11 +24,11 @@ namespace {
 
 using hub::ConvertedTensor;
 
-std::string name_of(WeightType type) { return std::string(type_info(type).name); }
+std::string type_name(WeightType type) { return std::string(type_info(type).name); }
 
 WeightType parse_type(const std::string& text) {
   std::vector<std::string> names;
-  for (const WeightType type : encodable_types()) names.push_back(lower_case(name_of(type)));
+  for (const WeightType type : encodable_types()) names.push_back(lower_case(type_name(type)));
   return encodable_types()[parse_choice(lower_case(text), names)];
 }
 
@@ -79,7 +79,7 @@ void log_surprises(const std::vector<ConvertedTensor>& tensors) {
     if (tensor.type != tensor.wanted_type) ++widened[{tensor.wanted_type, tensor.type}];
   }
   for (const auto& [types, count] : widened) {
-    log_info(name_of(types.second), " stands in for ", name_of(types.first), " in ", count,
+    log_info(type_name(types.second), " stands in for ", type_name(types.first), " in ", count,
              " of the matrices, whose rows are no multiple of ",
              type_info(types.first).block_values);
   }
@@ -105,7 +105,7 @@ void print_as_json(const std::filesystem::path& output, const hub::Conversion& c
                                    {"bits_per_weight", bits_per_weight(conversion)}};
   for (const ConvertedTensor& tensor : conversion.tensors) {
     report["tensors"].push_back(
-        {{"name", tensor.name}, {"type", name_of(tensor.type)}, {"bytes", tensor.bytes()}});
+        {{"name", tensor.name}, {"type", type_name(tensor.type)}, {"bytes", tensor.bytes()}});
   }
   print_json(std::cout, report);
 }
@@ -114,7 +114,7 @@ void print_dry_run(const std::filesystem::path& output, const hub::Conversion& c
   std::vector<std::vector<std::string>> rows = {{"TENSOR", "TYPE", "SIZE"}};
   for (const ConvertedTensor& tensor : conversion.tensors) {
     rows.push_back(
-        {tensor.name, name_of(tensor.type), size_text(static_cast<double>(tensor.bytes()))});
+        {tensor.name, type_name(tensor.type), size_text(static_cast<double>(tensor.bytes()))});
   }
   print_table(std::cout, rows);
   std::cout << '\n'

@@ -1,36 +1,35 @@
 find_package(nlohmann_json REQUIRED)
-find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog REQUIRED)
 
+# These templates compile much faster so, and a request costs microseconds either way.
+add_compile_options(-O1)
+
 add_subdirectory(http)
 add_subdirectory(page)
-shoal_library(shoal_access
-  SOURCES http/access.cc queue_limit.cc
-  PUBLIC shoal_http
-  PRIVATE OpenSSL::Crypto shoal_channels)
+
+# From a request's body to tokens, and from tokens to a reply. It needs no server.
+shoal_library(shoal_api
+  SOURCES api/absent_features.cc api/api_error.cc api/block_format.cc api/boundaries.cc
+          api/chat_fields.cc api/chat_request.cc api/common_fields.cc api/content.cc api/json.cc
+          api/lazy_text.cc api/sampling_fields.cc api/spelling.cc api/text_prompts.cc
+          api/anthropic/messages_format.cc api/anthropic/messages_request.cc api/llama/completion.cc
+          api/llama/text_tasks.cc api/openai/choices_format.cc api/openai/choices_request.cc
+          api/openai/responses_format.cc api/openai/responses_request.cc
+  PUBLIC nlohmann_json::nlohmann_json shoal_grammar shoal_sampling shoal_text
+  PRIVATE spdlog::spdlog)
+
+shoal_library(shoal_telemetry
+  SOURCES telemetry/metrics.cc telemetry/reports.cc telemetry/request_log.cc
+  PUBLIC shoal_api shoal_http
+  PRIVATE prometheus-cpp::core shoal_page shoal_planner spdlog::spdlog)
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS openapi.json)
 file(READ openapi.json OPENAPI_JSON)
 configure_file(openapi.cc.in openapi.cc @ONLY)
 
-# From a request's body to tokens, and from tokens to a reply. It needs no server.
-shoal_library(shoal_apis
-  SOURCES api/absent_features.cc api/api_error.cc api/block_format.cc api/boundaries.cc api/chat_fields.cc
-          api/chat_request.cc api/common_fields.cc api/content.cc api/json.cc api/lazy_text.cc api/sampling_fields.cc
-          api/spelling.cc api/text_prompts.cc
-          api/anthropic/messages_format.cc api/anthropic/messages_request.cc
-          api/llama/completion.cc api/llama/text_tasks.cc
-          api/openai/choices_format.cc api/openai/choices_request.cc api/openai/responses_format.cc
-          api/openai/responses_request.cc
-  PUBLIC nlohmann_json::nlohmann_json shoal_grammar shoal_sampling shoal_text
-  PRIVATE spdlog::spdlog)
-
 shoal_library(shoal_gateway
-  SOURCES http/drain.cc gateway.cc telemetry/metrics.cc replier.cc telemetry/reports.cc telemetry/request_log.cc request_memory.cc
+  SOURCES drain.cc gateway.cc queue_limit.cc replier.cc request_memory.cc
           ${CMAKE_CURRENT_BINARY_DIR}/openapi.cc
-  PUBLIC shoal_access shoal_apis
-  PRIVATE prometheus-cpp::core shoal_page spdlog::spdlog)
-# These templates compile much faster so, and a request costs microseconds either way.
-target_compile_options(shoal_gateway PRIVATE -O1)
-target_compile_options(shoal_apis PRIVATE -O1)
+  PUBLIC shoal_api shoal_http shoal_telemetry
+  PRIVATE shoal_page spdlog::spdlog)

@@ -8,7 +8,7 @@
 #include "coordinator/gateway/api/apis.h"
 #include "coordinator/gateway/api/boundaries.h"
 #include "coordinator/gateway/api/common_fields.h"
-#include "coordinator/gateway/http/drain.h"
+#include "coordinator/gateway/drain.h"
 #include "coordinator/gateway/page/page.h"
 #include "coordinator/gateway/queue_limit.h"
 #include "coordinator/gateway/replier.h"

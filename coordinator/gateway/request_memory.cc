@@ -20,18 +20,18 @@ constexpr size_t kMatcherBytes = 320 << 10;
 constexpr size_t kSlack = 2;
 
 template <typename Item>
-size_t bytes_of(const std::vector<Item>& items) {
+size_t vector_bytes(const std::vector<Item>& items) {
   return items.size() * sizeof(Item);
 }
 
 size_t bytes_of_stops(const ReplyOptions& parsing) {
-  size_t bytes = bytes_of(parsing.stop);
+  size_t bytes = vector_bytes(parsing.stop);
   for (const std::string& stop : parsing.stop) bytes += stop.size();
   return bytes;
 }
 
 size_t bytes_of_generation(const GenerationRequest& generation) {
-  return kSlack * (bytes_of(generation.prompt) + bytes_of(generation.boundaries));
+  return kSlack * (vector_bytes(generation.prompt) + vector_bytes(generation.boundaries));
 }
 
 // A stream sends each at once.

@@ -18,9 +18,9 @@ bool takes_any_string(const TextRule& text) {
 }
 
 // Gives a dialect the rules to build with.
-class Builder final : public CallGrammar {
+class CallRuleBuilder final : public CallGrammar {
  public:
-  Builder(const std::vector<Tool>& tools, Rules& rules)
+  CallRuleBuilder(const std::vector<Tool>& tools, Rules& rules)
       : tools_(tools), rules_(rules), gap_(add_gap(rules)) {}
 
   std::map<std::string, RuleId> take_arguments() { return std::move(arguments_); }
@@ -133,7 +133,7 @@ class Builder final : public CallGrammar {
 }  // namespace
 
 CallRules add_call_rules(const Dialect& dialect, const std::vector<Tool>& tools, Rules& rules) {
-  Builder builder(tools, rules);
+  CallRuleBuilder builder(tools, rules);
   const RuleId call = dialect.add_call_rule(builder);
   return {.call = call, .arguments = builder.take_arguments(), .first = builder.gap()};
 }

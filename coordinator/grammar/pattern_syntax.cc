@@ -13,7 +13,7 @@ namespace {
 using Kind = Expression::Kind;
 
 constexpr size_t kMostBytes = 8192;
-constexpr int kMostDepth = 64;
+constexpr int kMostGroupDepth = 64;
 
 Reading opposite(Reading reading) {
   return reading == Reading::kNarrow ? Reading::kWide : Reading::kNarrow;
@@ -87,7 +87,8 @@ class Parser {
   }
 
   Expression choice(int depth) {
-    if (depth > kMostDepth) cannot_enforce("its groups are nested more than ", kMostDepth, " deep");
+    if (depth > kMostGroupDepth)
+      cannot_enforce("its groups are nested more than ", kMostGroupDepth, " deep");
     Expression result{.kind = Kind::kChoice, .parts = {sequence(depth)}};
     while (take("|")) result.parts.push_back(sequence(depth));
     return result;

@@ -28,7 +28,7 @@ RuleId add_format(const JsonFormat& format, Rules& rules) {
   return add_schema_rules(schema, rules);
 }
 
-RuleId add_calls(RuleId call, bool parallel, Rules& rules) {
+RuleId add_run_of_calls(RuleId call, bool parallel, Rules& rules) {
   const RuleId gap = add_gap(rules);
   if (!parallel) return rules.sequence({call, gap});
   const RuleId calls = rules.sequence({});
@@ -67,7 +67,7 @@ ReplyRules::ReplyRules(const ReplyShape& shape, const MemoryMeter& meter) {
   std::optional<RuleId> calls;
   if (!shape.tools.empty()) {
     call = add_call_rules(*shape.dialect, shape.tools, rules);
-    calls = add_calls(call->call, shape.parallel_calls, rules);
+    calls = add_run_of_calls(call->call, shape.parallel_calls, rules);
   }
   const std::optional<RuleId> fixed = add_fixed_answer(shape, calls, rules);
   const auto add_answer = [&](bool may_think_instead) {

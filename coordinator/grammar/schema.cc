@@ -13,7 +13,7 @@
 namespace shoal::grammar {
 namespace {
 
-constexpr int kMostDepth = 64;
+constexpr int kMostSchemaDepth = 64;
 constexpr size_t kLongestPlace = 200;  // bytes; each schema within a place keeps a copy
 
 // A keyword that is neither here nor read below is an annotation.
@@ -126,7 +126,8 @@ class Reader {
   }
 
   void check_depth(int depth) const {
-    if (depth > kMostDepth) fail("the schema is nested more than ", kMostDepth, " deep");
+    if (depth > kMostSchemaDepth)
+      fail("the schema is nested more than ", kMostSchemaDepth, " deep");
   }
 
   SchemaId id_of(const Json& json, std::string where, int depth) {

@@ -18,9 +18,9 @@ struct Case {
   std::vector<const Facts*> facts;
 };
 
-class Builder {
+class SchemaRuleBuilder {
  public:
-  Builder(const SchemaGraph& graph, Rules& rules)
+  SchemaRuleBuilder(const SchemaGraph& graph, Rules& rules)
       : graph_(graph), rules_(rules), budget_(rules.budget()) {}
 
   RuleId build() {
@@ -310,7 +310,7 @@ class Builder {
 }  // namespace
 
 RuleId add_schema_rules(const SchemaGraph& graph, Rules& rules) {
-  return Builder(graph, rules).build();
+  return SchemaRuleBuilder(graph, rules).build();
 }
 
 }  // namespace shoal::grammar

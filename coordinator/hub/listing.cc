@@ -15,7 +15,7 @@ using Json = nlohmann::json;
 constexpr size_t kMaxAnswerBytes = 64 << 20;
 constexpr int kMaxPages = 1000;
 constexpr int kMaxRetries = 4;
-constexpr std::chrono::milliseconds kFirstPause(150);
+constexpr std::chrono::milliseconds kFirstRetryPause(150);
 constexpr size_t kSha1Digits = 40;
 constexpr size_t kSha256Digits = 64;
 
@@ -63,7 +63,7 @@ Page get_page(HttpClient& client, const std::string& path) {
     } catch (const Interrupted&) {
       if (retries == kMaxRetries) throw;
     }
-    std::this_thread::sleep_for(kFirstPause * (1 << retries));
+    std::this_thread::sleep_for(kFirstRetryPause * (1 << retries));
   }
 }
 

@@ -10,7 +10,7 @@
 namespace shoal::planning {
 namespace {
 
-constexpr double kNever = std::numeric_limits<double>::infinity();
+constexpr double kNoFit = std::numeric_limits<double>::infinity();
 
 // One stage's figures, each indexed by layer.
 struct Owner {
@@ -47,7 +47,7 @@ struct Division {
 
 Division least_sum_below(std::span<const Owner> owners, uint32_t layers, double chunk_bound) {
   struct Best {
-    double seconds = kNever;
+    double seconds = kNoFit;
     uint32_t first = 0;
   };
   // For the first so many owners over the first so many layers.
@@ -66,7 +66,7 @@ Division least_sum_below(std::span<const Owner> owners, uint32_t layers, double 
     }
   }
 
-  if (best.back().back().seconds == kNever) return {};
+  if (best.back().back().seconds == kNoFit) return {};
   Division division;
   division.stages.resize(owners.size());
   uint32_t end = layers;
@@ -90,8 +90,8 @@ std::vector<Stage> split_layers(const CostModel& costs, const MemoryModel& memor
   for (const Stage& stage : stages) tables.push_back(tabulate(costs, memory, stage, limits));
 
   std::vector<Stage> best;
-  double best_seconds = kNever;
-  for (double bound = kNever;;) {
+  double best_seconds = kNoFit;
+  for (double bound = kNoFit;;) {
     Division division = least_sum_below(tables, costs.sums().config().layers(), bound);
     if (division.stages.empty()) return best;
     const double seconds = costs.predict(division.stages, {}).seconds;

@@ -19,3 +19,10 @@ shoal_library(shoal_text
           chat/reply_parser.cc chat/stop_filter.cc chat/tool_results.cc
   PUBLIC shoal_gguf nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::PCRE2 PkgConfig::utf8proc)
+
+# Each folder is a unit. Dialects all name their parts alike, so each of them is compiled alone.
+set_target_properties(shoal_text PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(folder calls chat jinja tokenizer)
+  file(GLOB sources ${folder}/*.cc)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()

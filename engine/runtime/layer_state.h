@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/backend/backend.h"
+#include "engine/model/config.h"
 
 namespace shoal {
 

@@ -1,2 +1,3 @@
-shoal_test(progress_bar_test SOURCES terminal/progress_bar_test.cc LIBRARIES shoal_cluster_progress)
-shoal_test(bench_test SOURCES commands/bench_test.cc LIBRARIES shoal_bench)
+shoal_test(cli_test
+  SOURCES commands/bench_test.cc terminal/progress_bar_test.cc
+  LIBRARIES shoal_commands shoal_terminal)

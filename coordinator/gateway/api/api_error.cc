@@ -12,7 +12,7 @@
 namespace shoal::gateway {
 namespace {
 
-const char* error_type(unsigned status) {
+const char* openai_error_type(unsigned status) {
   if (status == 401) return "authentication_error";
   if (status == 403) return "permission_error";
   if (status == 404) return "not_found_error";
@@ -27,7 +27,7 @@ std::string ApiError::json() const {
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
   return serialize({{"error",
                      {{"message", message},
-                      {"type", error_type(status)},
+                      {"type", openai_error_type(status)},
                       {"param", or_null(param)},
                       {"code", or_null(code)}}}});
 }

@@ -4,8 +4,6 @@ find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 
 shoal_library(shoal_http
-  SOURCES connection.cc exchange.cc listener.cc request_parser.cc server.cc tls_context.cc
+  SOURCES access.cc connection.cc exchange.cc listener.cc request_parser.cc server.cc tls_context.cc
   PUBLIC shoal_base
-  PRIVATE Boost::headers OpenSSL::SSL shoal_tls spdlog::spdlog Threads::Threads)
-# These templates compile much faster so, and a request costs microseconds either way.
-target_compile_options(shoal_http PRIVATE -O1)
+  PRIVATE Boost::headers OpenSSL::SSL shoal_channels shoal_tls spdlog::spdlog Threads::Threads)

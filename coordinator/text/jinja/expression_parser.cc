@@ -7,7 +7,7 @@ namespace shoal::jinja {
 namespace {
 
 template <typename Number>
-Value read_number(Cursor& cursor) {
+Value number_literal(Cursor& cursor) {
   const std::string_view digits = cursor.peek().text;
   Number number = 0;
   if (std::from_chars(digits.begin(), digits.end(), number).ec != std::errc()) {
@@ -135,7 +135,7 @@ Expression ExpressionParser::literal() {
   if (cursor_.peek().kind == Lexeme::Kind::kNumber) {
     const bool is_float = cursor_.peek().text.find_first_of(".eE") != std::string::npos;
     return make(Kind::kLiteral,
-                is_float ? read_number<double>(cursor_) : read_number<int64_t>(cursor_));
+                is_float ? number_literal<double>(cursor_) : number_literal<int64_t>(cursor_));
   }
   if (cursor_.peek().kind != Lexeme::Kind::kString) cursor_.fail_expecting("an expression");
   std::string text;

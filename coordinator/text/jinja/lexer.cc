@@ -12,10 +12,6 @@
 namespace shoal::jinja {
 namespace {
 
-using Kind = Lexeme::Kind;
-
-constexpr size_t kNotFound = std::string_view::npos;
-
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 
@@ -59,7 +55,7 @@ class Lexer {
         read_tag();
       }
     }
-    add(Kind::kEnd, "");
+    add(Lexeme::Kind::kEnd, "");
     return std::move(lexemes_);
   }
 
@@ -74,12 +70,12 @@ class Lexer {
   }
 
   void skip_spaces() { take(rest_.size() - strip(rest_, Ends::kLeft).size()); }
-  void add(Kind kind, std::string_view text) {
+  void add(Lexeme::Kind kind, std::string_view text) {
     lexemes_.push_back({kind, std::string(text), line_});
   }
 
   size_t next_tag() const {
-    for (size_t at = rest_.find('{'); at != kNotFound; at = rest_.find('{', at + 1)) {
+    for (size_t at = rest_.find('{'); at != std::string_view::npos; at = rest_.find('{', at + 1)) {
       if (peek(at + 1) == '{' || peek(at + 1) == '%' || peek(at + 1) == '#') return at;
     }
     return rest_.size();
@@ -97,7 +93,7 @@ class Lexer {
         text = text.substr(0, last_line);
       }
     }
-    if (!text.empty()) add(Kind::kText, text);
+    if (!text.empty()) add(Lexeme::Kind::kText, text);
   }
 
   // Takes the end of a tag, if it is next, with the white space that it claims.
@@ -116,7 +112,7 @@ class Lexer {
   void skip_comment() {
     take_open();
     const size_t end = rest_.find("#}");
-    if (end == kNotFound) fail("line ", line_, ": a comment is never closed");
+    if (end == std::string_view::npos) fail("line ", line_, ": a comment is never closed");
     take(end > 0 && (peek(end - 1) == '-' || peek(end - 1) == '+') ? end - 1 : end);
     accept_close("#}", true);
   }
@@ -124,7 +120,8 @@ class Lexer {
   void read_raw(size_t end_of_open) {
     take(end_of_open);
     accept_close("%}", false);
-    for (size_t at = rest_.find("{%"); at != kNotFound; at = rest_.find("{%", at + 1)) {
+    for (size_t at = rest_.find("{%"); at != std::string_view::npos;
+         at = rest_.find("{%", at + 1)) {
       if (const std::optional<size_t> end = end_of_bare_tag(rest_.substr(at), "endraw")) {
         read_text(at);
         take(*end);
@@ -139,13 +136,13 @@ class Lexer {
     const bool is_statement = peek(1) == '%';
     const std::string_view close = is_statement ? "%}" : "}}";
     const uint32_t first_line = line_;
-    add(Kind::kSymbol, rest_.substr(0, 2));
+    add(Lexeme::Kind::kSymbol, rest_.substr(0, 2));
     take_open();
     braces_ = 0;
     for (skip_spaces(); !rest_.empty(); skip_spaces()) {
       const uint32_t line = line_;
       if (braces_ == 0 && accept_close(close, is_statement)) {
-        lexemes_.push_back({Kind::kSymbol, std::string(close), line});
+        lexemes_.push_back({Lexeme::Kind::kSymbol, std::string(close), line});
         return;
       }
       read_lexeme();
@@ -157,7 +154,7 @@ class Lexer {
     if (is_letter(peek())) {
       size_t size = 1;
       while (is_letter(peek(size)) || is_digit(peek(size))) ++size;
-      add(Kind::kName, take(size));
+      add(Lexeme::Kind::kName, take(size));
     } else if (is_digit(peek())) {
       read_number();
     } else if (peek() == '"' || peek() == '\'') {
@@ -181,7 +178,7 @@ class Lexer {
         size = after_digits(exponent);
       }
     }
-    add(Kind::kNumber, take(size));
+    add(Lexeme::Kind::kNumber, take(size));
     std::erase(lexemes_.back().text, '_');
   }
 
@@ -195,7 +192,7 @@ class Lexer {
       text += next == '\\' ? read_escape() : std::string(1, next);
     }
     take(1);
-    add(Kind::kString, text);
+    add(Lexeme::Kind::kString, text);
   }
 
   std::string read_escape() {
@@ -206,7 +203,7 @@ class Lexer {
     if (letter == 'u') return read_code(16, 4, 4);
     if (letter == 'U') return read_code(16, 8, 8);
     const size_t known = std::string_view("\\'\"abfnrtv").find(letter);
-    if (known == kNotFound) return {'\\', letter};
+    if (known == std::string_view::npos) return {'\\', letter};
     return {"\\'\"\a\b\f\n\r\t\v"[known]};
   }
 
@@ -225,15 +222,15 @@ class Lexer {
   void read_symbol() {
     constexpr std::array<std::string_view, 6> kPairs = {"//", "**", "==", "!=", "<=", ">="};
     if (std::ranges::find(kPairs, rest_.substr(0, 2)) != kPairs.end()) {
-      add(Kind::kSymbol, take(2));
+      add(Lexeme::Kind::kSymbol, take(2));
       return;
     }
-    if (std::string_view("+-*/%~<>=.,:|()[]{}").find(peek()) == kNotFound) {
+    if (std::string_view("+-*/%~<>=.,:|()[]{}").find(peek()) == std::string_view::npos) {
       fail("line ", line_, ": unexpected character '", utf8::encode(utf8::decode(rest_).code), "'");
     }
     if (peek() == '{') ++braces_;
     if (peek() == '}' && braces_ > 0) --braces_;
-    add(Kind::kSymbol, take(1));
+    add(Lexeme::Kind::kSymbol, take(1));
   }
 
   std::string_view source_;
@@ -261,7 +258,8 @@ const Lexeme& Cursor::next() {
 
 bool Cursor::at(std::string_view word, size_t ahead) const {
   const Lexeme& lexeme = peek(ahead);
-  return (lexeme.kind == Kind::kName || lexeme.kind == Kind::kSymbol) && lexeme.text == word;
+  return (lexeme.kind == Lexeme::Kind::kName || lexeme.kind == Lexeme::Kind::kSymbol) &&
+         lexeme.text == word;
 }
 
 bool Cursor::accept(std::string_view word) {
@@ -275,12 +273,12 @@ void Cursor::expect(std::string_view word) {
 }
 
 std::string Cursor::expect_name() {
-  if (peek().kind != Kind::kName) fail_expecting("a name");
+  if (peek().kind != Lexeme::Kind::kName) fail_expecting("a name");
   return next().text;
 }
 
 void Cursor::fail_expecting(std::string_view wanted) const {
-  const std::string found = peek().kind == Kind::kEnd
+  const std::string found = peek().kind == Lexeme::Kind::kEnd
                                 ? "the end of the template"
                                 : "'" + utf8::repair(peek().text.substr(0, 40)) + "'";
   fail_here(concat("expected ", wanted, ", but found ", found));

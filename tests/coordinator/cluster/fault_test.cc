@@ -14,8 +14,6 @@ using namespace std::chrono_literals;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 
-std::filesystem::path model() { return test_model("tiny-qwen35moe"); }
-
 GenerationRequest long_request() { return request(40, 200); }
 
 // For a FakeWorker that loads and runs steps.
@@ -53,7 +51,7 @@ TEST(Grace, GrowsWithTheWeightsUpToTheRecoveryTimeout) {
 }
 
 TEST(Grace, SparesTheSurvivorsALoadIfTheWorkerReturnsInTime) {
-  Rig rig(model(), 2);
+  Rig rig(tiny_moe(), 2);
   // An hour or so, for these few megabytes.
   rig.options.faults = {.grace_period = 0s, .grace_per_gb = 200h, .recovery_timeout = 1h};
   const Answer expected = ask(rig.ready(), request(5, 3));
@@ -122,7 +120,7 @@ class LessContext : public ::testing::Test {
     options_.listen = rig_.add_worker(options_);
   }
 
-  Rig rig_{model()};
+  Rig rig_{tiny_moe()};
   WorkerOptions options_;
   const GenerationRequest large_ = request(300, 100);
 };
@@ -149,7 +147,7 @@ TEST_F(LessContext, IsAnErrorWhenTheWaitIsOver) {
 }
 
 TEST(Drain, AWorkerIsPlannedAroundWithNoGraceAndNoRecovery) {
-  Rig rig(model(), 2);
+  Rig rig(tiny_moe(), 2);
   rig.options.faults.grace_period = 1h;
   const Answer expected = ask(rig.ready(), long_request());
   Asking asking(*rig.cluster, long_request(), Pace::kSlow);
@@ -163,7 +161,7 @@ TEST(Drain, AWorkerIsPlannedAroundWithNoGraceAndNoRecovery) {
 
 // The second is heard of while it loads the first one's layers.
 TEST(Drain, OfAllWorkersAtOnceLetsTheOpenRequestsEnd) {
-  Rig rig(model(), 2);
+  Rig rig(tiny_moe(), 2);
   const Answer expected = ask(rig.ready(), long_request());
   Asking asking(*rig.cluster, long_request(), Pace::kSlow);
   asking.wait_for_tokens(2);
@@ -177,7 +175,7 @@ TEST(Drain, OfAllWorkersAtOnceLetsTheOpenRequestsEnd) {
 }
 
 TEST(Drain, AWorkerWithNoCoordinatorLeavesAtOnce) {
-  EXPECT_TRUE(Rig(model(), 1).workers[0]->drain(kPatience));
+  EXPECT_TRUE(Rig(tiny_moe(), 1).workers[0]->drain(kPatience));
 }
 
 // The fake is listed first, so the real worker measures the link to it, and fails.
@@ -192,7 +190,7 @@ TEST(BrokenLink, IsNotHeldAgainstAWorkerWhosePeerHasDied) {
     }
     return !dead;
   });
-  Rig rig(model(), 1);
+  Rig rig(tiny_moe(), 1);
   rig.options.workers.insert(rig.options.workers.begin(), peer.address());
   rig.options.plan.split = Split::kAuto;
   rig.options.faults.gather_time = 0s;
@@ -209,7 +207,7 @@ TEST(BrokenLink, ThatKeepsBreakingIsAnErrorAndNotRetriedForEver) {
     report.mutable_fault()->set_link_broke(true);
     return true;
   });
-  Rig rig(model());
+  Rig rig(tiny_moe());
   rig.options.workers = {worker.address()};
   EXPECT_THAT([&] { rig.ready(); }, fails_with(concat("worker ", worker.address(), ": no route")));
   EXPECT_EQ(loads, 3);
@@ -221,7 +219,7 @@ TEST(Recovery, ThatKeepsFailingDoesNotHoldRequestsForEver) {
     answer_with_token(7, command, report);
     return !crashes || !(command.has_load() || command.has_step());
   });
-  Rig rig(model());
+  Rig rig(tiny_moe());
   rig.options.workers = {worker.address()};
   rig.options.faults.recovery_timeout = 500ms;
   rig.options.faults.backoff = 0s;
@@ -244,7 +242,7 @@ TEST(Recovery, WaitsAgainAfterASecondLoss) {
     answer_with_token(7, command, report);
     return command.step().number() == 0 || ++steps != 1;
   });
-  Rig rig(model());
+  Rig rig(tiny_moe());
   rig.options.workers = {worker.address()};
   rig.options.faults = {.heartbeat_timeout = 1min,
                         .grace_period = 0s,
@@ -260,7 +258,7 @@ TEST(Recovery, FailsARequestThatKeepsCrashingItsWorkerAndServesTheNext) {
     answer_with_token(7, command, report);
     return command.step().tokens_size() != 13;
   });
-  Rig rig(model());
+  Rig rig(tiny_moe());
   rig.options.workers = {worker.address()};
   rig.options.faults.backoff = 100ms;
   EXPECT_THAT(
@@ -289,7 +287,7 @@ struct DeviceFault : ::testing::Test {
     }
     return true;
   }};
-  Rig rig{model()};
+  Rig rig{tiny_moe()};
 };
 
 TEST_F(DeviceFault, RestartsTheWorkerAndLosesNoAnswer) {
@@ -310,7 +308,7 @@ TEST(Versions, AWorkerOfAnotherIsNamedWithBoth) {
     report.mutable_welcome()->set_protocol_version(1);
     return true;
   });
-  Rig rig(model());
+  Rig rig(tiny_moe());
   rig.options.workers = {old.address()};
   wait_for_detail(rig.start(), concat(old.address(), " (it speaks protocol version 1, and the ",
                                       "coordinator version ", kProtocolVersion, ")"));

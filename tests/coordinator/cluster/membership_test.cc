@@ -10,13 +10,11 @@ namespace {
 using namespace std::chrono_literals;
 using ::testing::HasSubstr;
 
-std::filesystem::path model() { return test_model("tiny-qwen35moe"); }
-
 // Long enough that it is still going when the cluster changes.
-GenerationRequest long_request() { return request(40, 400); }
+GenerationRequest lasting_request() { return request(40, 400); }
 
 TEST(Membership, AnExplicitSplitWaitsForAWorkerThatStartsLate) {
-  Rig rig(model(), 2);
+  Rig rig(tiny_moe(), 2);
   const std::string late = rig.options.workers[1];
   rig.workers[1].reset();
   rig.options.faults.gather_time = 0s;
@@ -30,7 +28,7 @@ TEST(Membership, AnExplicitSplitWaitsForAWorkerThatStartsLate) {
 }
 
 TEST(Membership, AnAutomaticSplitStartsWithoutAnAbsentWorker) {
-  Rig rig(model(), 2);
+  Rig rig(tiny_moe(), 2);
   rig.workers[0].reset();
   rig.options.plan.split = Split::kAuto;
   rig.options.faults.gather_time = 50ms;
@@ -39,24 +37,24 @@ TEST(Membership, AnAutomaticSplitStartsWithoutAnAbsentWorker) {
 }
 
 TEST(Membership, AWorkerServesOneCoordinatorAtATime) {
-  Rig rig(model(), 2);
+  Rig rig(tiny_moe(), 2);
   const Answer expected = ask(rig.ready(), request(5, 3));
   Cluster second(rig.file, rig.options);
   wait_for_detail(second, "serving another coordinator");
   EXPECT_EQ(ask(*rig.cluster, request(5, 3)).tokens, expected.tokens);
 
-  const Asking unfinished(*rig.cluster, long_request());
+  const Asking unfinished(*rig.cluster, lasting_request());
   rig.cluster.reset();
   ASSERT_TRUE(second.wait_until_ready(kPatience));
   EXPECT_EQ(ask(second, request(5, 3)).tokens, expected.tokens);
 }
 
 TEST(Membership, AStreamGoesOnUnchangedWhenAWorkerJoins) {
-  Rig rig(model(), 1);
+  Rig rig(tiny_moe(), 1);
   rig.options.listen = "127.0.0.1:0";
-  const Answer expected = ask(rig.ready(), long_request());
+  const Answer expected = ask(rig.ready(), lasting_request());
 
-  Asking asking(*rig.cluster, long_request(), Pace::kSlow);
+  Asking asking(*rig.cluster, lasting_request(), Pace::kSlow);
   asking.wait_for_tokens(2);
   rig.add_worker({.join = rig.cluster->listen_address()});
   wait_until([&] { return rig.cluster->status().epoch == 2; });
@@ -68,7 +66,7 @@ TEST(Membership, AStreamGoesOnUnchangedWhenAWorkerJoins) {
 }
 
 TEST(Membership, AJoinedWorkerFindsTheNextCoordinator) {
-  Rig rig(model());
+  Rig rig(tiny_moe());
   rig.options.listen = "127.0.0.1:0";
   rig.options.listen = rig.start().listen_address();
   wait_for_detail(*rig.cluster, "a worker to join");
@@ -78,7 +76,7 @@ TEST(Membership, AJoinedWorkerFindsTheNextCoordinator) {
 }
 
 TEST(Membership, AJoinerIsDialledWhereItAdvertises) {
-  Rig rig(model(), 1);
+  Rig rig(tiny_moe(), 1);
   const std::string advertised = std::exchange(rig.options.workers, {}).front();
   rig.options.listen = "127.0.0.1:0";
   rig.add_worker({.join = rig.start().listen_address(), .advertise = advertised});
@@ -91,7 +89,7 @@ TEST(Membership, AJoinerIsDialledWhereItAdvertises) {
 }
 
 TEST(Membership, AWildcardStandsForTheAddressThatTheJoinCameFrom) {
-  Rig rig(model(), 1);
+  Rig rig(tiny_moe(), 1);
   const std::string address = std::exchange(rig.options.workers, {}).front();
   rig.options.listen = "127.0.0.1:0";
   rig.add_worker({.join = rig.start().listen_address(),
@@ -102,7 +100,7 @@ TEST(Membership, AWildcardStandsForTheAddressThatTheJoinCameFrom) {
 
 TEST(Membership, AWorkerWithNoRoomForAShareForcesNoNewPlan) {
   const TempDir empty;
-  Rig rig(model(), 1);
+  Rig rig(tiny_moe(), 1);
   rig.options.listen = "127.0.0.1:0";
   const std::string door = rig.ready().listen_address();
   rig.add_worker({.model_dir = empty.path(), .cache_size = 1000, .join = door});
@@ -120,7 +118,7 @@ TEST(Membership, AWorkerWithNoRoomForAShareForcesNoNewPlan) {
 }
 
 TEST(Membership, ANewcomerThatIsOfNoUseChangesNothing) {
-  Rig rig(model(), 1);
+  Rig rig(tiny_moe(), 1);
   rig.options.listen = "127.0.0.1:0";
   rig.options.plan.split = Split::kAuto;
   rig.add_worker({.memory_bytes = 1000, .join = rig.ready().listen_address()});
@@ -134,7 +132,7 @@ TEST(Membership, ANewcomerThatIsOfNoUseChangesNothing) {
 }
 
 TEST(Membership, ANameStandsForAllItsAddressesAsTheyChange) {
-  Rig rig(model());
+  Rig rig(tiny_moe());
   const std::string port = std::to_string(parse_address(rig.add_worker()).port);
   rig.add_worker({.listen = "127.0.0.2:" + port});
   rig.add_worker({.listen = "127.0.0.3:" + port});
@@ -155,7 +153,7 @@ TEST(Membership, ANameStandsForAllItsAddressesAsTheyChange) {
 }
 
 TEST(Membership, OneWorkerAtTwoAddressesCountsOnce) {
-  Rig rig(model(), 1);
+  Rig rig(tiny_moe(), 1);
   const uint16_t port = parse_address(rig.options.workers[0]).port;
   rig.options.workers.push_back(concat("localhost:", port));
   rig.options.workers.push_back(concat("[::ffff:127.0.0.1]:", port));
@@ -163,10 +161,10 @@ TEST(Membership, OneWorkerAtTwoAddressesCountsOnce) {
 }
 
 TEST(Loss, AStreamGoesOnUnchangedOverTheSurvivors) {
-  const Answer expected = ask(Rig(model(), 1).ready(), long_request());
+  const Answer expected = ask(Rig(tiny_moe(), 1).ready(), lasting_request());
   for (const size_t victim : {0, 1, 2}) {
-    Rig rig(model(), 3);
-    Asking asking(rig.ready(), long_request(), Pace::kSlow);
+    Rig rig(tiny_moe(), 3);
+    Asking asking(rig.ready(), lasting_request(), Pace::kSlow);
     asking.wait_for_tokens(5);
     rig.workers[victim].reset();
     EXPECT_EQ(asking.answer().tokens, expected.tokens) << victim;
@@ -176,9 +174,9 @@ TEST(Loss, AStreamGoesOnUnchangedOverTheSurvivors) {
 }
 
 TEST(Loss, OfAnExpertHostEndsNoStream) {
-  Rig rig(model(), 3);
+  Rig rig(tiny_moe(), 3);
   rig.options.plan.split = Split::kExperts;
-  Asking asking(rig.ready(), long_request(), Pace::kSlow);
+  Asking asking(rig.ready(), lasting_request(), Pace::kSlow);
   asking.wait_for_tokens(5);
   rig.workers[rig.cluster->placement()->plan.stages[0].holdings.back().worker].reset();
   EXPECT_EQ(asking.answer().tokens.size(), 400U) << asking.answer().error;
@@ -189,19 +187,19 @@ TEST(Loss, OfAnExpertHostEndsNoStream) {
 class LossOfANeededWorker : public ::testing::Test {
  protected:
   LossOfANeededWorker() {
-    const Footprint whole = Rig(model(), 1).ready().status().workers[0].footprint;
+    const Footprint whole = Rig(tiny_moe(), 1).ready().status().workers[0].footprint;
     options_.memory_bytes = whole.scratch + (whole.total() - whole.scratch) * 6 / 10;
     rig_.add_worker(options_);
     options_.listen = rig_.add_worker(options_);
   }
 
-  Rig rig_{model()};
+  Rig rig_{tiny_moe()};
   WorkerOptions options_;
 };
 
 TEST_F(LossOfANeededWorker, IsReplayedWhenItReturnsAndTheOtherDoesNotReload) {
-  const Answer expected = ask(rig_.ready(), long_request());
-  Asking asking(*rig_.cluster, long_request(), Pace::kSlow);
+  const Answer expected = ask(rig_.ready(), lasting_request());
+  Asking asking(*rig_.cluster, lasting_request(), Pace::kSlow);
   asking.wait_for_tokens(5);
   rig_.workers[1].reset();
   wait_for_detail(*rig_.cluster, "does not fit");
@@ -216,7 +214,7 @@ TEST_F(LossOfANeededWorker, IsReplayedWhenItReturnsAndTheOtherDoesNotReload) {
 
 TEST_F(LossOfANeededWorker, FailsRequestsByNameAndHealsLater) {
   rig_.options.faults.recovery_timeout = 1s;
-  Asking asking(rig_.ready(), long_request(), Pace::kSlow);
+  Asking asking(rig_.ready(), lasting_request(), Pace::kSlow);
   asking.wait_for_tokens(5);
   rig_.workers[1].reset();
   EXPECT_THAT(asking.answer().error, HasSubstr("waiting for worker " + options_.listen));
@@ -228,7 +226,7 @@ TEST_F(LossOfANeededWorker, FailsRequestsByNameAndHealsLater) {
 }
 
 TEST_F(LossOfANeededWorker, WaitsIfItDrainsUntilTheOpenRequestsHaveEnded) {
-  Asking asking(rig_.ready(), long_request(), Pace::kSlow);
+  Asking asking(rig_.ready(), lasting_request(), Pace::kSlow);
   asking.wait_for_tokens(2);
   auto drained = std::async(std::launch::async, [&] { return rig_.workers[1]->drain(kPatience); });
   wait_until([&] { return rig_.cluster->status().workers[1].state == WorkerState::kDraining; });
@@ -239,14 +237,14 @@ TEST_F(LossOfANeededWorker, WaitsIfItDrainsUntilTheOpenRequestsHaveEnded) {
 }
 
 TEST_F(LossOfANeededWorker, IsNotPutOffForEverByADrain) {
-  Asking asking(rig_.ready(), long_request(), Pace::kSlow);
+  Asking asking(rig_.ready(), lasting_request(), Pace::kSlow);
   asking.wait_for_tokens(2);
   EXPECT_FALSE(rig_.workers[1]->drain(200ms));
 }
 
 TEST(Weights, GoOnceToAWorkerThatLacksThem) {
   const TempDir empty;
-  Rig rig(model(), 1);
+  Rig rig(tiny_moe(), 1);
   rig.add_worker({.model_dir = empty.path()});
   const Answer expected = ask(rig.ready(), request(5, 3));
   const std::vector<WorkerStatus> workers = rig.cluster->status().workers;
@@ -256,7 +254,7 @@ TEST(Weights, GoOnceToAWorkerThatLacksThem) {
   }
   EXPECT_EQ(workers[0].received_weight_bytes, 0U);
   EXPECT_GE(workers[1].received_weight_bytes, share_bytes);
-  EXPECT_LT(workers[1].received_weight_bytes, std::filesystem::file_size(model()) * 7 / 10);
+  EXPECT_LT(workers[1].received_weight_bytes, std::filesystem::file_size(tiny_moe()) * 7 / 10);
 
   rig.cluster.reset();
   rig.workers[1].reset();
@@ -268,13 +266,13 @@ TEST(Weights, GoOnceToAWorkerThatLacksThem) {
 
 TEST(Weights, ThatAWorkerCannotKeepAreAnErrorThatNamesIt) {
   const TempDir empty;
-  Rig rig(model());
+  Rig rig(tiny_moe());
   const std::string address = rig.add_worker({.model_dir = empty.path(), .cache_size = 1000});
   EXPECT_THAT([&] { rig.ready(); }, fails_with("worker " + address));
 }
 
 TEST(Survey, DescribesWorkersAndTheirLinks) {
-  Rig rig(model(), 1);
+  Rig rig(tiny_moe(), 1);
   rig.add_worker({.memory_bytes = 12345});
   const std::vector<WorkerDescription> workers = survey_workers(rig.options);
   ASSERT_EQ(workers.size(), 2U);

@@ -17,6 +17,8 @@ namespace shoal::testing {
 
 inline constexpr std::chrono::seconds kPatience{60};
 
+inline std::filesystem::path tiny_moe() { return test_model("tiny-qwen35moe"); }
+
 struct Answer {
   std::vector<Token> tokens;
   std::vector<std::vector<float>> logits;

@@ -33,9 +33,9 @@ struct Tally {
 
 // Faults come in bursts, with calm between. Each may do lasting harm. In a harsh schedule the last
 // also outlasts the recovery timeout.
-class Schedule {
+class RandomSchedule {
  public:
-  explicit Schedule(uint64_t seed)
+  explicit RandomSchedule(uint64_t seed)
       : random_(seed),
         layout_(small_model(one_in(8))),
         plan_(small_plan(one_in(2) ? 1024 : 0, one_in(3) ? Split::kAuto : Split::kLayers)),
@@ -270,11 +270,11 @@ TEST_P(RandomFaults, LoseNoAnswerInAThousandSchedules) {
   Tally tally;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread
   if (const char* seed = std::getenv("SHOAL_TEST_SEED"))
-    return Schedule(std::stoull(seed)).run(tally);
+    return RandomSchedule(std::stoull(seed)).run(tally);
   for (uint64_t index = 0; index < kSchedules && !HasFailure(); ++index) {
     const uint64_t seed = GetParam() * kSchedules + index;
     SCOPED_TRACE(concat("seed ", seed));
-    Schedule(seed).run(tally);
+    RandomSchedule(seed).run(tally);
   }
   if (HasFailure()) return;
   for (const int count :

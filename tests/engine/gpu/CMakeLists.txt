@@ -20,3 +20,4 @@ add_executable(gpu_test EXCLUDE_FROM_ALL backend_test.cc sampling_test.cc transf
                ../backend/operation_conformance_test.cc ../backend/weight_conformance_test.cc)
 target_link_libraries(gpu_test PRIVATE shoal_check shoal_gpu_emulator shoal_planner
                                        shoal_test_support GTest::gtest_main)
+shoal_unite(gpu_test)

@@ -10,7 +10,7 @@
 namespace shoal::gateway {
 namespace {
 
-const char* error_type(unsigned status) {
+const char* anthropic_error_type(unsigned status) {
   switch (status) {
     case 401:
       return "authentication_error";
@@ -31,10 +31,10 @@ const char* error_type(unsigned status) {
 
 Json error_of(const ApiError& error) {
   return {{"type", "error"},
-          {"error", {{"type", error_type(error.status)}, {"message", error.message}}}};
+          {"error", {{"type", anthropic_error_type(error.status)}, {"message", error.message}}}};
 }
 
-Json usage_of(const Usage& usage) {
+Json messages_usage(const Usage& usage) {
   return {{"input_tokens", usage.computed_tokens()},
           {"cache_creation_input_tokens", 0},
           {"cache_read_input_tokens", usage.cached_tokens},
@@ -93,7 +93,8 @@ class MessagesFormat final : public BlockFormat {
   }
 
   std::string closing(const ReplyEnd& end, const Usage& usage) override {
-    return typed_event("message_delta", {{"delta", stop_fields(end)}, {"usage", usage_of(usage)}}) +
+    return typed_event("message_delta",
+                       {{"delta", stop_fields(end)}, {"usage", messages_usage(usage)}}) +
            typed_event("message_stop", Json::object());
   }
 
@@ -141,7 +142,7 @@ class MessagesFormat final : public BlockFormat {
             {"content", Json::array()},
             {"stop_reason", nullptr},
             {"stop_sequence", nullptr},
-            {"usage", usage_of(usage)}};
+            {"usage", messages_usage(usage)}};
   }
 
   std::string model_name_;

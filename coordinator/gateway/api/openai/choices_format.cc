@@ -12,7 +12,7 @@
 namespace shoal::gateway {
 namespace {
 
-Json usage_of(const Usage& usage) {
+Json choices_usage(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.generated_tokens},
           {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
@@ -41,7 +41,7 @@ class ChoicesFormat : public ReplyFormat {
 
   LazyText whole(const std::vector<ReplyEvent>& sums) override {
     Json reply = envelope(names_.whole_object);
-    reply["usage"] = usage_of(*sums.back().usage);
+    reply["usage"] = choices_usage(*sums.back().usage);
     reply["timings"] = timings_of(*sums.back().usage);
     LazyText text(open_at(reply, "choices") + "[");
     for (const ReplyEvent& sum : sums) {
@@ -78,7 +78,7 @@ class ChoicesFormat : public ReplyFormat {
     if (options_.include_usage) {
       events += spell(last);
       last["choices"].clear();
-      last["usage"] = usage_of(*event.usage);
+      last["usage"] = choices_usage(*event.usage);
     }
     last["timings"] = timings_of(*event.usage);
     return events + spell(last) + data_event("[DONE]");

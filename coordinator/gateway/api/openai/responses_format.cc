@@ -10,7 +10,7 @@
 namespace shoal::gateway {
 namespace {
 
-Json usage_of(const Usage& usage) {
+Json responses_usage(const Usage& usage) {
   return {
       {"input_tokens", usage.prompt_tokens},
       {"input_tokens_details", {{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", 0}}},
@@ -106,7 +106,7 @@ class ResponsesFormat final : public BlockFormat {
     for (const Block& block : blocks()) result["output"].push_back(item(block, true));
     if (end.outcome == Outcome::kLength)
       result["incomplete_details"]["reason"] = "max_output_tokens";
-    result["usage"] = usage_of(usage);
+    result["usage"] = responses_usage(usage);
     result["timings"] = timings_of(usage);
     return result;
   }

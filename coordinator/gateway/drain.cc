@@ -1,4 +1,4 @@
-#include "coordinator/gateway/http/drain.h"
+#include "coordinator/gateway/drain.h"
 
 #include <thread>
 
