@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/backend/backend.h"
+#include "engine/model/config.h"
 
 namespace shoal::check {
 
