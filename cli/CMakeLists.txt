@@ -6,9 +6,6 @@ find_package(tomlplusplus REQUIRED)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
-# Nothing here is on a hot path, and -O2 takes much longer to compile.
-add_compile_options(-O1)
-
 shoal_library(shoal_terminal
   SOURCES terminal/cluster_progress.cc terminal/figures.cc terminal/line_editor.cc
           terminal/logging.cc terminal/progress_bar.cc terminal/table.cc terminal/terminal.cc

@@ -28,7 +28,7 @@ function(shoal_protocol name file)
   add_library(${name} STATIC ${stem}.pb.cc ${stem}.grpc.pb.cc)
   target_include_directories(${name} SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(${name} PUBLIC gRPC::grpc++ protobuf::libprotobuf ${ARGN})
-  target_compile_options(${name} PRIVATE -w -O1)
+  target_compile_options(${name} PRIVATE -w)
 endfunction()
 
 add_subdirectory(transport/tls)
@@ -43,7 +43,9 @@ add_subdirectory(wire/weights)
 find_package(spdlog REQUIRED)
 shoal_protocol(shoal_cluster_protocol cluster)
 shoal_library(shoal_proto
-  SOURCES transport/event_loop.cc transport/grpc_log.cc transport/link_probe.cc transport/log.cc transport/watchdog.cc wire/wire.cc
+  SOURCES transport/event_loop.cc transport/grpc_log.cc transport/link_probe.cc transport/log.cc
+          transport/watchdog.cc wire/wire.cc
   PUBLIC shoal_channels shoal_cluster_protocol shoal_model_types shoal_sampling
   PRIVATE spdlog::spdlog)
-set_property(SOURCE transport/grpc_log.cc PROPERTY COMPILE_DEFINITIONS SHOAL_GRPC_RELEASE=${grpc_release})
+set_property(SOURCE transport/grpc_log.cc
+             PROPERTY COMPILE_DEFINITIONS SHOAL_GRPC_RELEASE=${grpc_release})

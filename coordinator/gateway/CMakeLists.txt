@@ -2,9 +2,6 @@ find_package(nlohmann_json REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog REQUIRED)
 
-# These templates compile much faster so, and a request costs microseconds either way.
-add_compile_options(-O1)
-
 add_subdirectory(http)
 add_subdirectory(page)
 

@@ -7,5 +7,3 @@ shoal_library(shoal_hub
           remote_files.cc repository_cache.cc settings.cc
   PUBLIC shoal_base
   PRIVATE CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto shoal_convert shoal_gguf)
-# The time goes to the network and to libraries, and -O2 takes much longer to compile.
-target_compile_options(shoal_hub PRIVATE -O1)
