@@ -7,23 +7,60 @@ import pytest
 CHECK = Path(__file__).parents[2] / ".ci/check_layout.py"
 
 
+def complaints(root, folder, header):
+    (root / folder).mkdir(parents=True)
+    (root / folder / "a.cc").write_text(f"#include {header}\n")
+    command = [sys.executable, CHECK, f"{folder}/a.cc"]
+    result = subprocess.run(command, cwd=root, capture_output=True, text=True)
+    assert result.returncode == bool(result.stderr)
+    return result.stderr
+
+
 @pytest.mark.parametrize(
-    ("file", "header", "allowed"),
+    ("folder", "allowed", "refused"),
     [
-        ("worker/a.cc", '"engine/runtime/shard.h"', True),
-        ("worker/a.cc", '"coordinator/hub/hub.h"', False),
-        ("worker/a.cc", "<coordinator/hub/hub.h>", False),
-        ("worker/a.cc", '"worker/../coordinator/hub/hub.h"', False),
-        ("coordinator/a.cc", '"engine/gguf/file.h"', True),
-        ("coordinator/a.cc", '"engine/runtime/shard.h"', False),
-        ("engine/a.cc", "<sys/mman.h>", True),
-        ("engine/a.cc", "<spdlog/spdlog.h>", False),
-        ("engine/a.cc", "<cuda_runtime.h>", False),
-        ("engine/backend/gpu/a.cc", "<cuda_runtime.h>", True),
+        ("engine/ops", "engine/quant", "engine/gguf"),
+        ("engine/model/families", "engine/model/blocks", "engine/backend"),
+        ("engine/model/blocks", "engine/ops", "engine/runtime/blocks"),
+        ("engine/backend", "engine/ops", "engine/model"),
+        ("engine/backend/cpu/kernels", "engine/backend", "engine/backend/gpu"),
+        ("engine/runtime/blocks", "engine/model/blocks", "engine/check"),
+        ("proto/transport", "shoal/v1", "proto/wire"),
+        ("proto/wire", "engine/model", "engine/runtime"),
+        ("worker", "engine/runtime", "coordinator/hub"),
+        ("worker", "worker/weights", "worker/../coordinator/hub"),
+        ("coordinator/cluster", "engine/model", "engine/runtime"),
+        ("coordinator/cluster", "engine/ops", "engine/backend"),
+        ("coordinator/planner", "engine/model", "engine/model/blocks"),
+        ("coordinator/scheduler", "engine/model", "engine/model/blocks"),
+        ("coordinator/text", "engine/base", "coordinator/text/jinja"),
+        ("coordinator/text/dialects", "coordinator/text/calls", "coordinator/text/tokenizer"),
+        ("coordinator/gateway/http", "proto/transport", "coordinator/gateway/api"),
+        ("coordinator/gateway/api/openai", "coordinator/text/chat", "coordinator/gateway"),
+        ("coordinator/gateway/telemetry", "coordinator/cluster", "cli/terminal"),
+        ("cli/flags", "cli/terminal", "cli/commands"),
     ],
 )
-def test_includes_follow_the_layout(tmp_path, file, header, allowed):
-    (tmp_path / file).parent.mkdir(parents=True)
-    (tmp_path / file).write_text(f"#include {header}\n")
-    result = subprocess.run([sys.executable, CHECK, file], cwd=tmp_path, capture_output=True)
-    assert (result.returncode, b"may not include" in result.stderr) == (not allowed, not allowed)
+def test_a_room_includes_only_those_below_it(tmp_path, folder, allowed, refused):
+    assert complaints(tmp_path / "good", folder, f'"{allowed}/b.h"') == ""
+    assert f"may not include {refused}" in complaints(tmp_path / "bad", folder, f'"{refused}/b.h"')
+
+
+@pytest.mark.parametrize(
+    ("folder", "header", "allowed"),
+    [
+        ("worker", "<coordinator/hub/hub.h>", False),
+        ("worker", "<spdlog/spdlog.h>", True),
+        ("engine/base", "<sys/mman.h>", True),
+        ("engine/base", "<spdlog/spdlog.h>", False),
+        ("engine/runtime", "<cuda_runtime.h>", False),
+        ("engine/backend/gpu", "<cuda_runtime.h>", True),
+    ],
+)
+def test_libraries_stay_where_they_belong(tmp_path, folder, header, allowed):
+    assert ("may not include" not in complaints(tmp_path, folder, header)) == allowed
+
+
+@pytest.mark.parametrize("folder", ["engine", "coordinator/annex"])
+def test_every_file_is_in_a_room(tmp_path, folder):
+    assert "in no room" in complaints(tmp_path, folder, "<vector>")
