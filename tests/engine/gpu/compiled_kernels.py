@@ -16,8 +16,9 @@ import pytest
 from tests.required import require
 
 ROOT = Path(__file__).parents[3]
-# One folder for every architecture, so that the host's code is compiled once.
-BUILD = ROOT / "build/gpu"
+# One folder for every architecture, so that the host's code is compiled once. It is as deep as
+# build/ and has the same flags, so ccache may have that code from there already.
+BUILD = ROOT / "build-gpu"
 OBJECTS = BUILD / "backend/gpu/CMakeFiles/shoal_gpu_runtime.dir"
 # Decode has kernels for each type, and prefill for each family of types. A float type is a family.
 FLOAT_TYPES = 3
@@ -57,7 +58,8 @@ def run(*command, text=None):
 
 
 def build(*options):
-    run("cmake", "-S", ROOT / "engine", "-B", BUILD, "-G", "Ninja", *options)
+    werror = f"-DSHOAL_WERROR={os.environ.get('SHOAL_WERROR', 'OFF')}"
+    run("cmake", "-S", ROOT / "engine", "-B", BUILD, "-G", "Ninja", werror, *options)
     shutil.rmtree(OBJECTS, ignore_errors=True)
     OBJECTS.mkdir(parents=True)
     return run("cmake", "--build", BUILD, "--parallel", str(len(os.sched_getaffinity(0))))
