@@ -4,9 +4,8 @@ import json
 
 import pytest
 
+from tests.cli.commands.test_perplexity import against, report
 from tests.models import model_path
-
-from .test_perplexity import against, report
 
 MODEL = "tiny-qwen35moe"
 # Two attention layers, each with two KV heads of 64 values.

@@ -191,7 +191,7 @@ TARGETS = {
         BINARY_WORDS,
         [
             "engine/gguf/header.cc",
-            "engine/model/[cl]*.cc",
+            "engine/model/**/*.cc",
             "engine/sampling/sampler.cc",
             "coordinator/text/tokenizer/*tokenizer.cc",
             "coordinator/text/tokenizer/vocabulary.cc",

@@ -89,7 +89,7 @@ def test_commands(folder: Path, programs: list[str], scripts: list[str]) -> list
 def main() -> str | None:
     parser = argparse.ArgumentParser(prog="./run test sanitize", description=__doc__)
     parser.add_argument("kind", choices=SANITIZERS)
-    parser.add_argument("tests", nargs="*", help="such as cluster_test or tests/e2e/test_api.py")
+    parser.add_argument("tests", nargs="*", help="such as cluster_test or tests/e2e/test_faults.py")
     args = parser.parse_args()
     sanitizer, folder = SANITIZERS[args.kind], ROOT / f"build-{args.kind}"
     tests = args.tests or sanitizer.tests

@@ -1,5 +1,5 @@
 // Converted checkpoints, run by the engine, against transformers' answers. What the files hold,
-// and what is refused, is in tests/e2e/test_convert.py.
+// and what is refused, is in tests/coordinator/convert/test_convert.py.
 #include "coordinator/convert/convert.h"
 
 #include <iostream>

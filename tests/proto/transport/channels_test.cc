@@ -1,5 +1,6 @@
 // gRPC rewords its errors from one release to the next, and CI has only one release. So these are
-// the statuses that 1.83 gave for each fault. tests/e2e/test_link_tls.py causes the faults afresh.
+// the statuses that 1.83 gave for each fault. tests/proto/transport/test_link_tls.py causes the
+// faults afresh.
 #include "proto/transport/channels.h"
 
 #include <grpcpp/support/status.h>

@@ -6,7 +6,7 @@ import time
 import pexpect
 import pyte
 
-from .harness import PATIENCE
+from tests.e2e.harness import PATIENCE
 
 ROWS, COLUMNS = 40, 110
 UP, LEFT, CTRL_A, CTRL_C, CTRL_D = "\x1b[A", "\x1b[D", "\x01", "\x03", "\x04"

@@ -5,10 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.models import scripted_model_path
-
-from .harness import wait_for
-from .raw_http import (
+from tests.e2e.harness import wait_for
+from tests.e2e.raw_http import (
     COMPLETIONS,
     ENDLESS,
     SCRIPT,
@@ -19,6 +17,7 @@ from .raw_http import (
     post_bytes,
     read_to_end,
 )
+from tests.models import scripted_model_path
 
 CANCELLED = 'shoal_requests_total{outcome="cancelled"}'
 

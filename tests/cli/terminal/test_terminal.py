@@ -8,8 +8,9 @@ import time
 
 import pytest
 
-from .harness import PATIENCE
-from .talker import ANSWER, REFRAIN, THOUGHT, talker_path
+from tests.e2e.harness import PATIENCE
+from tests.e2e.talker import ANSWER, REFRAIN, THOUGHT, talker_path
+
 from .terminal import CTRL_A, CTRL_C, CTRL_D, LEFT, UP, Terminal
 
 

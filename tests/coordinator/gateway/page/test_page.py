@@ -8,11 +8,10 @@ import signal
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.e2e.harness import PATIENCE, wait_for
+from tests.e2e.talker import ANSWER, CODE, MARKDOWN, REFRAIN, THOUGHT, talker_path
 from tests.models import model_path
 from tests.required import require
-
-from .harness import PATIENCE, wait_for
-from .talker import ANSWER, CODE, MARKDOWN, REFRAIN, THOUGHT, talker_path
 
 expect.set_options(timeout=1000 * PATIENCE)
 

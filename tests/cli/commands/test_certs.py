@@ -7,7 +7,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
-from .certificates import CLIENT, PEM, SERVER, authority, mount, node
+from tests.e2e.certificates import CLIENT, PEM, SERVER, authority, mount, node
 
 
 def certs(shoal, *flags):

@@ -10,10 +10,9 @@ from contextlib import closing
 import openai
 import pytest
 
+from tests.e2e.harness import is_running, wait_for
+from tests.e2e.real_models import SMOLLM2, pull_or_skip
 from tests.models import model_path
-
-from .harness import is_running, wait_for
-from .real_models import SMOLLM2, pull_or_skip
 
 MODEL = "tiny-qwen35moe"
 

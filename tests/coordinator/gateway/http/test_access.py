@@ -9,11 +9,9 @@ from contextlib import closing
 import openai
 import pytest
 
-from tests.models import scripted_model_path
-
-from .certificates import SERVER, authority, mount, node
-from .harness import PATIENCE, wait_for
-from .raw_http import (
+from tests.e2e.certificates import SERVER, authority, mount, node
+from tests.e2e.harness import PATIENCE, wait_for
+from tests.e2e.raw_http import (
     COMPLETIONS,
     ENDLESS,
     SCRIPT,
@@ -24,6 +22,7 @@ from .raw_http import (
     post_bytes,
     read_to_end,
 )
+from tests.models import scripted_model_path
 
 
 def test_keys_and_origins(shoal):

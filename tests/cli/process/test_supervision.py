@@ -5,9 +5,8 @@ import socket
 
 import pytest
 
+from tests.e2e.harness import PATIENCE
 from tests.models import model_path
-
-from .harness import PATIENCE
 
 
 @pytest.fixture

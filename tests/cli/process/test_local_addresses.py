@@ -5,9 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.e2e.recorder import recording
 from tests.models import model_path
-
-from .recorder import recording
 
 MODEL = "tiny-qwen3"
 HOSTS = "127.0.0.1 localhost near\n127.0.1.1 box.example.org box\n"

@@ -6,10 +6,9 @@ import struct
 
 import pytest
 
+from tests.e2e.certificates import authority, mount, node
+from tests.e2e.harness import PATIENCE, wait_for
 from tests.models import model_path
-
-from .certificates import authority, mount, node
-from .harness import PATIENCE, wait_for
 
 SMALL = ("-m", model_path("tiny-qwen35moe"), "-c", 512, "-np", 1)
 JOINABLE = ("--cluster-listen", "127.0.0.1:0")

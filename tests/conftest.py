@@ -1,6 +1,6 @@
 import pytest
 
-from .harness import Shoal
+from tests.e2e.harness import Shoal
 
 
 @pytest.fixture

@@ -6,9 +6,8 @@ import shutil
 import gguf
 import pytest
 
+from tests.e2e import flag_reference
 from tests.models import model_path
-
-from . import flag_reference
 
 MODEL = "tiny-qwen3"
 

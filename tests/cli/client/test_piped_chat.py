@@ -8,10 +8,9 @@ import subprocess
 
 import pytest
 
+from tests.e2e.harness import PATIENCE
+from tests.e2e.recorder import recording
 from tests.models import model_path
-
-from .harness import PATIENCE
-from .recorder import recording
 
 TEXT, PROMPT = "The word is zebra.", "Which word?"
 

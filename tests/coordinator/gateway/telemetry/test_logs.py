@@ -5,9 +5,8 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from tests.coordinator.hub.mock_hub import MockHub
+from tests.e2e.harness import wait_for
 from tests.models import model_path
-
-from .harness import wait_for
 
 MODEL = "tiny-qwen35moe"
 REQUEST = {"prompt": [65, 66, 67], "max_tokens": 5, "ignore_eos": True}

@@ -7,10 +7,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.models import scripted_model_path
-
-from .harness import wait_for
-from .raw_http import (
+from tests.e2e.harness import wait_for
+from tests.e2e.raw_http import (
     COMPLETIONS,
     ENDLESS,
     SCRIPT,
@@ -22,6 +20,7 @@ from .raw_http import (
     post_bytes,
     read_to_end,
 )
+from tests.models import scripted_model_path
 
 # Some 9 MB of events, which is more than the sockets' buffers hold.
 WORDY = {**ENDLESS, "stream": True, "logprobs": 100, "max_tokens": 1000}

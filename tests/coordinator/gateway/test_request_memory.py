@@ -7,10 +7,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.models import scripted_model_path
-
-from .harness import SANITIZED, wait_for
-from .heavy_requests import (
+from tests.e2e.harness import SANITIZED, wait_for
+from tests.e2e.heavy_requests import (
     CAP,
     HEAVY,
     fill_queue,
@@ -20,7 +18,8 @@ from .heavy_requests import (
     wait_until_nothing_is_held,
     write_wide_model,
 )
-from .raw_http import COMPLETIONS, ENDLESS, SCRIPT, SHORT, assert_answers, dial, paused
+from tests.e2e.raw_http import COMPLETIONS, ENDLESS, SCRIPT, SHORT, assert_answers, dial, paused
+from tests.models import scripted_model_path
 
 MIB = 1 << 20
 BYSTANDER = {"prompt": "B", "max_tokens": 20, "ignore_eos": True, "stream": True}

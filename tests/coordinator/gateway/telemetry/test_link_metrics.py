@@ -1,9 +1,8 @@
 """The figures for each worker's steps and links. tests/deploy has Prometheus scrape them."""
 
+from tests.e2e.harness import wait_for
 from tests.models import model_path
 from tests.models.presets import find_preset
-
-from .harness import wait_for
 
 MODEL = "tiny-qwen35moe"
 

@@ -5,10 +5,9 @@ import signal
 
 import pytest
 
+from tests.e2e.harness import wait_for
+from tests.e2e.raw_http import COMPLETIONS
 from tests.models import model_path
-
-from .harness import wait_for
-from .raw_http import COMPLETIONS
 
 MODEL = "tiny-qwen35moe"
 VICTIM, SPY, MONITOR = ({"Authorization": f"Bearer {key}"} for key in ("victim", "spy", "monitor"))
