@@ -46,7 +46,7 @@ endif()
 
 shoal_library(shoal_engine
   SOURCES backend/cpu/attention.cc backend/cpu/cores.cc backend/cpu/cpu_backend.cc
-          backend/cpu/delta_net.cc
+          backend/cpu/delta_net.cc backend/cpu/router.cc
           backend/cpu/processor.cc backend/cpu/products.cc backend/cpu/speed.cc
           backend/cpu/thread_pool.cc backend/cpu/tiles.cc backend/host_backend.cc
           backend/reference/reference_backend.cc runtime/forward.cc runtime/head_sampler.cc

@@ -53,7 +53,7 @@ Device find_device(const std::string& given) {
 void run_a_kernel(Backend& backend) {
   const std::unique_ptr<Buffer> buffer = backend.allocate(2 * sizeof(float));
   const Rows one{buffer.get(), 1, 1};
-  backend.add(one, one);
+  backend.add(one, 1, one);
   backend.finish();
 }
 

@@ -192,16 +192,19 @@ class Backend {
 
   // These treat each row alone, and need no step.
   virtual void norm(Rows input, const Buffer& weights, float epsilon, Rows output) = 0;
-  virtual void add(Rows addend, Rows sum) = 0;
+  virtual void add(Rows addend, float factor, Rows sum) = 0;  // sum += factor * addend
+  virtual void scale(Rows rows, float factor) = 0;
   virtual void project(Rows input, std::span<const Projection> projections) = 0;
   // RoPE in place. Heads are spread evenly over a row, and may have a gate after each.
   virtual void rotate(const Rotation& rotation, Rows heads) = 0;
   // Adds SwiGLU(input) to `sum`, times the logistic of the row's `gate` if there is one.
   virtual void feed_forward(const FeedForward& weights, Rows input, const Buffer* gate,
                             Rows sum) = 0;
-  // Writes `used` ExpertChoices for each row, likeliest first, and counts them in `picks`, a
-  // uint64 for each expert.
-  virtual void route(Rows logits, uint32_t used, const Buffer& choices, const Buffer& picks) = 0;
+  // Writes `routing.used` ExpertChoices for each row, best first, and counts them in `picks`, a
+  // uint64 for each expert. `bias`, if there is one, is a float for each expert. A row's choices
+  // are distinct experts even if its logits are not finite.
+  virtual void route(Rows logits, const Routing& routing, const Buffer* bias, const Buffer& choices,
+                     const Buffer& picks) = 0;
   // Adds to `sum` the weighted results of those of each row's choices that the bank holds.
   virtual void run_experts(const ExpertBank& bank, Rows input, uint32_t used, const Buffer& choices,
                            Rows sum) = 0;

@@ -99,8 +99,13 @@ void HostBackend::select_outputs(Rows input, Rows output) {
   }
 }
 
-void HostBackend::add(Rows addend, Rows sum) {
-  std::transform(addend.row(0), addend.row(addend.count), sum.row(0), sum.row(0), std::plus());
+void HostBackend::add(Rows addend, float factor, Rows sum) {
+  std::transform(addend.row(0), addend.row(addend.count), sum.row(0), sum.row(0),
+                 [factor](float term, float total) { return total + factor * term; });
+}
+
+void HostBackend::scale(Rows rows, float factor) {
+  for (float& value : std::span(rows.row(0), rows.row(rows.count))) value *= factor;
 }
 
 // Only the definition: a host samples from whole rows, which cost it nothing to fetch.

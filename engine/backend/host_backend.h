@@ -16,7 +16,8 @@ class HostBackend : public Backend {
   Matrix allocate_matrix(const MatrixShape& shape) override;
   void begin_step(const Batch& batch) override { batch_ = &batch; }
   void select_outputs(Rows input, Rows output) override;
-  void add(Rows addend, Rows sum) override;
+  void add(Rows addend, float factor, Rows sum) override;
+  void scale(Rows rows, float factor) override;
   void shortlist(Rows logits, const Shortlists& lists) override;
 
  protected:

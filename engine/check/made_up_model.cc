@@ -1,6 +1,7 @@
 #include "engine/check/made_up_model.h"
 
 #include <numeric>
+#include <optional>
 
 #include "engine/backend/timing.h"
 #include "engine/base/error.h"
@@ -16,7 +17,7 @@ ModelConfig qwen35(uint32_t layers, uint32_t width, uint32_t ffn_width, uint32_t
                      .vocabulary = 248320,
                      .ffn_width = ffn_width,
                      .epsilon = 1e-6F,
-                     .attention = {heads, kv_heads, 256, true, 64},
+                     .attention = {heads, kv_heads, 256, true, std::nullopt, 64},
                      .delta_net = {16, value_heads, 128, 4},
                      .moe = moe};
   for (uint32_t layer = 0; layer < layers; ++layer) {

@@ -65,7 +65,7 @@ Values embedding(Rig& rig, WeightType type) {
   rig.backend->embed(table, 0, rows);
   rig.backend->select_outputs(rows, last);
   rig.backend->norm(last, rig.buffer(rig.random(kWidth)), 1e-6F, last);
-  rig.backend->add({rows.buffer, 3, kWidth}, last);
+  rig.backend->add({rows.buffer, 3, kWidth}, 1, last);
   return rig.read(last);
 }
 
@@ -88,7 +88,7 @@ Values repeated_step(Rig& rig) {
   for (int step = 0; step < 5; ++step) {
     const Values values = rig.random(kWidth);
     rig.backend->upload(std::as_bytes(std::span(values)), *input.buffer);
-    for (int i = 0; i < 8; ++i) rig.backend->add(input, sum);
+    for (int i = 0; i < 8; ++i) rig.backend->add(input, 1, sum);
     append(all, rig.read(sum));
   }
   return all;
@@ -101,7 +101,7 @@ Values large_transfers(Rig& rig) {
   const Rows sum = rig.rows(values, kWidth);
   const Rows addend = rig.rows(values, kWidth);
   const auto add_first_row = [&] {
-    rig.backend->add({addend.buffer, 1, kWidth}, {sum.buffer, 1, kWidth});
+    rig.backend->add({addend.buffer, 1, kWidth}, 1, {sum.buffer, 1, kWidth});
   };
   add_first_row();
   std::ranges::reverse(values);
@@ -128,7 +128,7 @@ Values network(Rig& rig, WeightType type, uint32_t experts) {
     } else {
       const Buffer& choices = rig.buffer(std::vector<ExpertChoice>(size_t{tokens} * kUsed));
       const Buffer& picks = rig.buffer(std::vector<uint64_t>(experts));
-      rig.backend->route(rig.random_rows(tokens, experts), kUsed, choices, picks);
+      rig.backend->route(rig.random_rows(tokens, experts), {kUsed}, nullptr, choices, picks);
       rig.backend->run_experts(bank, input, kUsed, choices, sum);
     }
     append(all, rig.read(sum));

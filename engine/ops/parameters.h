@@ -1,6 +1,7 @@
 // The shapes and the arithmetic that a model gives to a back end's operations.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
@@ -26,6 +27,8 @@ struct AttentionConfig {
   uint32_t query_width() const { return heads * head_size; }
   uint32_t gated_query_width() const { return query_width() * (gated ? 2 : 1); }
   uint32_t kv_width() const { return kv_heads * head_size; }
+  // Must be positive.
+  float score_scale() const { return scale.value_or(1 / std::sqrt(static_cast<float>(head_size))); }
 };
 
 struct DeltaNetConfig {
@@ -37,6 +40,8 @@ struct DeltaNetConfig {
   bool grouped = false;
 
   uint32_t values_per_key() const { return value_heads / key_heads; }
+  // How many neighbouring value heads read one key head.
+  uint32_t key_run() const { return grouped ? values_per_key() : 1; }
   uint32_t value_width() const { return value_heads * head_size; }
   uint32_t conv_width() const { return (2 * key_heads + value_heads) * head_size; }
   // Floats that a sequence keeps for a layer.
@@ -57,6 +62,9 @@ enum class RouterScore : uint8_t { kSoftmax, kSigmoid };
 // A row takes the `used` experts whose scores, plus a bias if there is one, are highest. Their
 // weights are their scores without the bias, divided by the sum of those, times `scale`.
 struct Routing {
+  // Joins the sum, so that scores which all underflow give weights of zero rather than NaN.
+  static constexpr float kSumEpsilon = 1e-20F;
+
   uint32_t used = 0;
   RouterScore score = RouterScore::kSoftmax;
   float scale = 1;

@@ -184,7 +184,7 @@ void Forward::mixture(uint32_t index, const LayerWeights& weights, const ExpertB
   const Projection gates[] = {{&weights.router, logits},
                               {&weights.shared_gate, view(scratch.shared_gate, 1)}};
   backend.project(normed(), std::span(gates, weights.shared_gate ? 2 : 1));
-  backend.route(logits, shape.experts_used, *scratch.choices, *state.expert_picks);
+  backend.route(logits, {shape.experts_used}, nullptr, *scratch.choices, *state.expert_picks);
 
   const auto run_ours = [&] {
     if (experts != nullptr) {
@@ -217,7 +217,7 @@ void Forward::collect() const {
   peers.experts->collect(host.rows);
   // The dispatch waited for the last layer's use of these sums.
   backend.upload_beside(std::as_bytes(std::span(host.rows)), *scratch.remote_sums);
-  backend.add(view(scratch.remote_sums, config.width), residual());
+  backend.add(view(scratch.remote_sums, config.width), 1, residual());
 }
 
 }  // namespace shoal

@@ -102,6 +102,7 @@ class Attention {
                      .values = cached_head(*cache_.values, cache_.value_type, piece.kv_head),
                      .pages = piece.segment->pages.data(),
                      .head_size = config_.head_size,
+                     .scale = config_.score_scale(),
                      .rows = piece.queries};
     for (uint32_t i = 0; i < piece.queries; ++i) {
       block.queries[i] = locate(queries_, piece, i);

@@ -1,10 +1,10 @@
 // The threaded CPU back end. The heavy operations are in products.h and mixers.h.
 #include <algorithm>
-#include <cmath>
 
 #include "engine/backend/cpu/mixers.h"
 #include "engine/backend/cpu/processor.h"
 #include "engine/backend/cpu/products.h"
+#include "engine/backend/cpu/router.h"
 #include "engine/backend/cpu/speed.h"
 #include "engine/backend/cpu/tiles.h"
 #include "engine/backend/devices.h"
@@ -24,24 +24,6 @@ void rotate_pairs(const float* angles, size_t pairs, bool adjacent, float* head)
     head[n * step] = a * angles[n] - b * angles[pairs + n];
     head[n * step + partner] = a * angles[pairs + n] + b * angles[n];
   }
-}
-
-// A softmax over all, renormalised over the chosen, is a softmax over the chosen.
-void choose_experts(std::span<const float> logits, std::span<ExpertChoice> chosen) {
-  size_t count = 0;
-  for (uint32_t expert = 0; expert < logits.size(); ++expert) {
-    const float logit = logits[expert];
-    if (count == chosen.size() && !(logit > chosen.back().weight)) continue;
-    count = std::min(count + 1, chosen.size());
-    size_t place = count - 1;
-    for (; place != 0 && logit > chosen[place - 1].weight; --place)
-      chosen[place] = chosen[place - 1];
-    chosen[place] = {expert, logit};
-  }
-  const float largest = chosen.front().weight;
-  float total = 0;
-  for (ExpertChoice& choice : chosen) total += choice.weight = std::exp(choice.weight - largest);
-  for (ExpertChoice& choice : chosen) choice.weight /= total;
 }
 
 class CpuBackend final : public HostBackend {
@@ -130,10 +112,13 @@ class CpuBackend final : public HostBackend {
     cpu::feed_forward(context(), weights, input, gate, sum);
   }
 
-  void route(Rows logits, uint32_t used, const Buffer& choices, const Buffer& picks) override {
-    const std::span all(choices.as<ExpertChoice>(), size_t{logits.count} * used);
+  void route(Rows logits, const Routing& routing, const Buffer* bias, const Buffer& choices,
+             const Buffer& picks) override {
+    const size_t used = routing.used;
+    const std::span all(choices.as<ExpertChoice>(), logits.count * used);
     context().each_row(logits.count, logits.width, [&](size_t row) {
-      choose_experts({logits.row(row), logits.width}, all.subspan(row * used, used));
+      choose_experts({logits.row(row), logits.width}, routing,
+                     bias != nullptr ? bias->as<float>() : nullptr, all.subspan(row * used, used));
     });
     for (const ExpertChoice& choice : all) ++picks.as<uint64_t>()[choice.expert];
   }

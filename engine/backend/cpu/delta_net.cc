@@ -53,7 +53,7 @@ class DeltaRule {
     for (uint32_t at = std::max(segment.position, segment.settled()); at < segment.end(); ++at) {
       const DeltaToken token = own_token(work, at);
       const LogEntry entry = log_entry(work, at);
-      if (work.head < config_.key_heads) std::copy_n(token.key, size_, entry.key);
+      if (is_first_of_its_key(work.head)) std::copy_n(token.key, size_, entry.key);
       std::copy_n(token.value, size_, entry.value);
       entry.factors[0] = token.decay;
       entry.factors[1] = token.beta;
@@ -65,6 +65,9 @@ class DeltaRule {
     float *key, *value, *factors;
   };
 
+  uint32_t key_head(uint32_t head) const { return head / key_run_ % config_.key_heads; }
+  bool is_first_of_its_key(uint32_t head) const { return head == key_head(head) * key_run_; }
+
   float* stored(uint64_t index, uint32_t head) const {
     return cache_.states->as<float>() + index * config_.state_size() + head * size_ * size_;
   }
@@ -72,14 +75,14 @@ class DeltaRule {
   LogEntry log_entry(const SegmentHead& work, uint32_t position) const {
     float* row = cache_.log->as<float>() +
                  cache_.places.log().in_slot(work.segment.slot, position) * config_.log_width();
-    return {row + work.head % config_.key_heads * size_, row + key_width_ + work.head * size_,
+    return {row + key_head(work.head) * size_, row + key_width_ + work.head * size_,
             row + key_width_ + config_.value_width() + size_t{2} * work.head};
   }
 
   DeltaToken own_token(const SegmentHead& work, uint32_t position) const {
     const size_t row = work.row_of(position);
     const size_t head = work.head;
-    const float* query = in_.mixed.row(row) + head % config_.key_heads * size_;
+    const float* query = in_.mixed.row(row) + key_head(work.head) * size_;
     const float alpha = in_.alpha.row(row)[head] + in_.alpha_bias->as<float>()[head];
     return {.query = query,
             .key = query + key_width_,
@@ -145,6 +148,7 @@ class DeltaRule {
   const DeltaRuleInputs& in_;
   const RecurrentCache& cache_;
   Rows output_;
+  uint32_t key_run_ = config_.key_run();
   size_t size_ = config_.head_size;
   size_t key_width_ = config_.key_heads * size_;
 };

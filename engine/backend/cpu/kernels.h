@@ -76,6 +76,7 @@ struct QueryBlock {
   CachedHead keys, values;
   const uint32_t* pages;
   uint32_t head_size;
+  float scale;  // of the scores
   uint32_t rows;
   const float* queries[kMaxQueryRows];
   uint32_t visible[kMaxQueryRows];  // how many tokens each may see; ascending

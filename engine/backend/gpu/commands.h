@@ -10,6 +10,7 @@
 #include "engine/ops/batch.h"
 #include "engine/ops/row_history.h"
 #include "engine/ops/shortlist.h"
+#include "engine/quant/weight_type.h"
 
 namespace shoal::gpu {
 
@@ -117,9 +118,19 @@ struct Add {
   const float* addend;
   float* sum;
   uint64_t count;
+  float factor;
 
   Grid grid() const { return {blocks_for(count)}; }
   bool operator==(const Add&) const = default;
+};
+
+struct Scale {
+  float* values;
+  uint64_t count;
+  float factor;
+
+  Grid grid() const { return {blocks_for(count)}; }
+  bool operator==(const Scale&) const = default;
 };
 
 struct Norm {
@@ -221,10 +232,12 @@ struct Product {
 };
 
 struct Route {
-  const float* logits;
+  const float *logits, *bias;
   ExpertChoice* choices;
   uint64_t* picks;
   uint32_t count, experts, used;
+  RouterScore score;
+  float scale;
 
   Grid grid() const { return {ceil_div(count, kBlockTeams)}; }
   bool operator==(const Route&) const = default;
@@ -291,6 +304,7 @@ struct Attend {
   const float* queries;
   float *output, *partials;
   uint32_t heads;
+  float scale;  // of the scores
   bool gated, matrix_cores;
 
   // The values, the largest score and the sum of the weights.
@@ -342,9 +356,13 @@ struct DeltaRule {
   DeltaFactors* factors;
   float *states, *log, *output;
   RowHistory places;
-  uint32_t key_heads, value_heads, size, log_width;
+  uint32_t key_heads, value_heads, key_run, size, log_width;
   float epsilon;
 
+  constexpr uint32_t key_head(uint32_t head) const { return head / key_run % key_heads; }
+  constexpr bool is_first_of_its_key(uint32_t head) const {
+    return head == key_head(head) * key_run;
+  }
   // The threads that share one row of a head's state.
   constexpr uint32_t row_threads() const { return size <= 8 * kThreadValues ? 8 : kTeamThreads; }
   Grid grid() const {
@@ -396,8 +414,9 @@ struct Probe {
   bool operator==(const Probe&) const = default;
 };
 
-using Command = std::variant<Copy, PackTiles, Embed, SelectOutputs, Add, Norm, Rotate, Quantize,
-                             Product, Route, GroupChoices, MixExperts, CacheTokens, Attend,
-                             MergeSplits, Convolve, DeltaRule, SummariseSpans, Shortlist, Probe>;
+using Command =
+    std::variant<Copy, PackTiles, Embed, SelectOutputs, Add, Scale, Norm, Rotate, Quantize, Product,
+                 Route, GroupChoices, MixExperts, CacheTokens, Attend, MergeSplits, Convolve,
+                 DeltaRule, SummariseSpans, Shortlist, Probe>;
 
 }  // namespace shoal::gpu

@@ -173,8 +173,8 @@ class GpuBackend final : public Backend {
                            cache.value_type,      config.kv_heads,         config.head_size};
     queue_.push(CacheTokens{step_, paged, keys.row(0), values.row(0)});
     if (queries.count == 0) return;
-    Attend command{step_,   paged,        queries.row(0), output.row(0),
-                   nullptr, config.heads, config.gated};
+    Attend command{step_,   paged,        queries.row(0),       output.row(0),
+                   nullptr, config.heads, config.score_scale(), config.gated};
     // Decode too, or a token's bits would depend on the length of its step.
     command.matrix_cores = matrix_cores_ && Attend::suits_matrix_cores(paged);
     const uint64_t partials =
@@ -198,11 +198,26 @@ class GpuBackend final : public Backend {
     auto* factors = workspace().take<DeltaFactors>(uint64_t{output.count} * config.value_heads);
     using enum DeltaRule::Phase;
     for (const DeltaRule::Phase phase : {kFactors, kRecurrence, kGate}) {
-      queue_.push(DeltaRule{phase, step_, in.mixed.row(0), in.alpha.row(0), in.beta.row(0),
-                            in.gate.row(0), floats(in.decay_rate), floats(in.alpha_bias),
-                            floats(in.head_norm), factors, cache.states->as<float>(),
-                            cache.log->as<float>(), output.row(0), cache.places, config.key_heads,
-                            config.value_heads, config.head_size, config.log_width(), in.epsilon});
+      queue_.push(DeltaRule{phase,
+                            step_,
+                            in.mixed.row(0),
+                            in.alpha.row(0),
+                            in.beta.row(0),
+                            in.gate.row(0),
+                            floats(in.decay_rate),
+                            floats(in.alpha_bias),
+                            floats(in.head_norm),
+                            factors,
+                            cache.states->as<float>(),
+                            cache.log->as<float>(),
+                            output.row(0),
+                            cache.places,
+                            config.key_heads,
+                            config.value_heads,
+                            config.key_run(),
+                            config.head_size,
+                            config.log_width(),
+                            in.epsilon});
     }
   }
 
@@ -211,8 +226,12 @@ class GpuBackend final : public Backend {
         Norm{input.row(0), weights.as<float>(), output.row(0), input.count, input.width, epsilon});
   }
 
-  void add(Rows addend, Rows sum) override {
-    queue_.push(Add{addend.row(0), sum.row(0), uint64_t{sum.count} * sum.width});
+  void add(Rows addend, float factor, Rows sum) override {
+    queue_.push(Add{addend.row(0), sum.row(0), uint64_t{sum.count} * sum.width, factor});
+  }
+
+  void scale(Rows rows, float factor) override {
+    queue_.push(Scale{rows.row(0), uint64_t{rows.count} * rows.width, factor});
   }
 
   void rotate(const Rotation& rotation, Rows heads) override {
@@ -222,9 +241,10 @@ class GpuBackend final : public Backend {
                        rotation.hadamard ? rotation.hadamard_size() : 0});
   }
 
-  void route(Rows logits, uint32_t used, const Buffer& choices, const Buffer& picks) override {
-    queue_.push(Route{logits.row(0), choices.as<ExpertChoice>(), picks.as<uint64_t>(), logits.count,
-                      logits.width, used});
+  void route(Rows logits, const Routing& routing, const Buffer* bias, const Buffer& choices,
+             const Buffer& picks) override {
+    queue_.push(Route{logits.row(0), floats(bias), choices.as<ExpertChoice>(), picks.as<uint64_t>(),
+                      logits.count, logits.width, routing.used, routing.score, routing.scale});
   }
 
   void shortlist(Rows logits, const Shortlists& lists) override {

@@ -48,6 +48,23 @@ Vector softmax(Vector x) {
   return scaled(x, 1 / std::reduce(x.begin(), x.end()));
 }
 
+Vector expert_scores(Vector logits, RouterScore score) {
+  if (score == RouterScore::kSoftmax) return softmax(logits);
+  std::ranges::transform(logits, logits.begin(), logistic);
+  return logits;
+}
+
+// From the best to the worst. A tie goes to the lower expert, and a NaN comes last.
+std::vector<uint32_t> ranked_experts(const Vector& scores, const Buffer* bias) {
+  std::vector<uint32_t> experts(scores.size());
+  std::iota(experts.begin(), experts.end(), 0);
+  std::ranges::sort(experts, {}, [&](uint32_t expert) {
+    const double merit = scores[expert] + (bias != nullptr ? bias->as<float>()[expert] : 0);
+    return std::pair(std::isnan(merit) ? INFINITY : -merit, expert);
+  });
+  return experts;
+}
+
 Vector decode_row(const Matrix& matrix, uint32_t place, uint32_t row) {
   const MatrixShape& shape = matrix.shape;
   std::vector<float> values(shape.columns);
@@ -157,7 +174,9 @@ struct DeltaState {
   }
 
   Vector unit(const float* heads, size_t value_head) const {
-    const Vector x = widen(heads + value_head % config.key_heads * size, size);
+    const size_t key_head =
+        config.grouped ? value_head / config.values_per_key() : value_head % config.key_heads;
+    const Vector x = widen(heads + key_head * size, size);
     return scaled(x, 1 / std::sqrt(dot(x, x) + in.epsilon));
   }
 
@@ -213,6 +232,7 @@ class ReferenceBackend final : public HostBackend {
   void attend(const AttentionConfig& config, Rows queries, Rows keys, Rows values,
               const KvCache& cache, Rows output) override {
     const size_t size = config.head_size;
+    const double divisor = config.scale ? 1.0 / *config.scale : std::sqrt(size);
     each_token([&](const Segment& segment, uint32_t position, uint32_t row) {
       const CachedRows cached_keys{*cache.keys, cache.key_type, segment, keys.width};
       const CachedRows cached_values{*cache.values, cache.value_type, segment, values.width};
@@ -224,8 +244,7 @@ class ReferenceBackend final : public HostBackend {
         const size_t first = head / (config.heads / config.kv_heads) * size;
         Vector scores;
         for (uint32_t past = 0; past <= position; ++past) {
-          scores.push_back(dot(widen(query, size), cached_keys.get(past, first, size)) /
-                           std::sqrt(size));
+          scores.push_back(dot(widen(query, size), cached_keys.get(past, first, size)) / divisor);
         }
         scores = softmax(scores);
         Vector mixed(size);
@@ -337,18 +356,19 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
-  void route(Rows logits, uint32_t used, const Buffer& choices, const Buffer& picks) override {
+  void route(Rows logits, const Routing& routing, const Buffer* bias, const Buffer& choices,
+             const Buffer& picks) override {
+    auto* choice = choices.as<ExpertChoice>();
     for (size_t row = 0; row < logits.count; ++row) {
-      Vector odds = softmax(row_of(logits, row));
-      const std::span<ExpertChoice> chosen(choices.as<ExpertChoice>() + row * used, used);
-      double total = 0;
-      for (ExpertChoice& choice : chosen) {
-        const auto best = std::ranges::max_element(odds);
-        choice = {static_cast<uint32_t>(best - odds.begin()), static_cast<float>(*best)};
-        total += std::exchange(*best, -1);
-        ++picks.as<uint64_t>()[choice.expert];
+      const Vector scores = expert_scores(row_of(logits, row), routing.score);
+      std::vector<uint32_t> chosen = ranked_experts(scores, bias);
+      chosen.resize(routing.used);
+      double total = Routing::kSumEpsilon;
+      for (const uint32_t expert : chosen) total += scores[expert];
+      for (const uint32_t expert : chosen) {
+        *choice++ = {expert, static_cast<float>(scores[expert] / total * routing.scale)};
+        ++picks.as<uint64_t>()[expert];
       }
-      for (ExpertChoice& choice : chosen) choice.weight /= static_cast<float>(total);
     }
   }
 

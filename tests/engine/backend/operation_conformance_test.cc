@@ -87,6 +87,17 @@ TEST(OperationConformance, AttendsOverRaggedBatches) {
   expect_attention_conforms({35, 1, 32, true}, kF16, kF16, {{3, 1}, {1, 2}}, 1);
 }
 
+TEST(OperationConformance, AttendsWithAGivenScale) {
+  using enum CacheType;
+  expect_attention_conforms({16, 8, 64, false, 1.0F / 64}, kF16, kF16, {{7, 1}, {1, 3}}, 1);
+  expect_attention_conforms({2, 1, 64, false, 0.2F}, kQ8_0, kQ8_0, {{7, 1}, {1, 3}}, 1);
+}
+
+TEST(OperationConformance, AttendsWithGroupsThatDoNotDivideABlock) {
+  using enum CacheType;
+  expect_attention_conforms({24, 2, 128}, kF16, kF16, {{7, 1}, {1, 3}}, 1);
+}
+
 TEST(OperationConformance, AttendsOverQuantizedCaches) {
   const std::vector<std::vector<uint32_t>> lengths = {{35, 1}, {1, 2}, {3, 1}};
   using enum CacheType;
@@ -173,6 +184,27 @@ TEST(OperationConformance, FollowsTheDeltaRuleAcrossStepsDraftsAndSnapshots) {
   }
 }
 
+TEST(OperationConformance, FollowsTheDeltaRuleWithValueHeadsGroupedByKey) {
+  expect_conforms(10 * kRoundingError,
+                  [](Rig& rig) { return check::delta_rule(rig, {2, 6, 16, 1, true}); });
+}
+
+TEST(OperationConformance, AddsMultiplesAndScales) {
+  for (const Subject& subject : subjects()) {
+    Rig rig(subject.open());
+    const Rows all = rig.rows({1, 2, 3, 4, 5, 6, 7, 8}, 2);
+    rig.backend->add(rig.rows({8, -4, 2, 0, 1, 12}, 2), 0.25F, {all.buffer, 3, 2});
+    rig.backend->scale({all.buffer, 2, 2}, -3);
+    EXPECT_EQ(rig.read(all), (Values{-9, -3, -10.5F, -12, 5.25F, 9, 7, 8})) << subject.name;
+  }
+  expect_conforms(kRoundingError, [](Rig& rig) {
+    const Rows sum = rig.random_rows(5, 77);
+    rig.backend->add(rig.random_rows(5, 77), 0.22F, sum);
+    rig.backend->scale(sum, 12);
+    return rig.read(sum);
+  });
+}
+
 TEST(OperationConformance, Normalises) {
   for (const uint32_t width : {1, 77, 4096}) {
     expect_conforms(kRoundingError, [width](Rig& rig) {
@@ -207,24 +239,101 @@ TEST(OperationConformance, EndsARotationWithAHadamardTransform) {
   }
 }
 
-TEST(OperationConformance, RoutesAndCountsPicks) {
-  for (const auto& [experts, used] : {std::pair(205U, 8U), {3U, 3U}, {13U, 1U}}) {
-    expect_conforms(kRoundingError, [experts, used](Rig& rig) {
-      constexpr uint32_t kRows = 50;
-      Values logits = rig.random(size_t{kRows} * experts);
-      std::fill_n(logits.begin(), experts, 0.5F);  // a tie goes to the lowest
-      const Buffer& choices = rig.buffer(std::vector<ExpertChoice>(size_t{kRows} * used));
-      const Buffer& picks = rig.buffer(std::vector<uint64_t>(experts, 1));
-      rig.backend->route(rig.rows(logits, experts), used, choices, picks);
-      Values all;
-      for (const ExpertChoice& choice : rig.read<ExpertChoice>(choices, size_t{kRows} * used)) {
-        append(all, {static_cast<float>(choice.expert), 100 * choice.weight});
-      }
-      for (const uint64_t count : rig.read<uint64_t>(picks, experts))
-        all.push_back(static_cast<float>(count));
-      return all;
-    });
+// The choices of all rows, as pairs of an expert and a weight in percent, and then the picks.
+Values routed(Rig& rig, Rows logits, const Routing& routing, const Buffer* bias) {
+  const size_t count = size_t{logits.count} * routing.used;
+  const Buffer& choices = rig.buffer(std::vector<ExpertChoice>(count));
+  const Buffer& picks = rig.buffer(std::vector<uint64_t>(logits.width, 1));
+  rig.backend->route(logits, routing, bias, choices, picks);
+  Values all;
+  for (const ExpertChoice& choice : rig.read<ExpertChoice>(choices, count)) {
+    append(all, {static_cast<float>(choice.expert), 100 * choice.weight});
   }
+  for (const uint64_t picked : rig.read<uint64_t>(picks, logits.width)) {
+    all.push_back(static_cast<float>(picked));
+  }
+  return all;
+}
+
+TEST(OperationConformance, RoutesAndCountsPicks) {
+  using enum RouterScore;
+  const std::pair<uint32_t, Routing> routers[] = {{205, {8}},
+                                                  {3, {3}},
+                                                  {13, {1}},
+                                                  {512, {10, kSoftmax, 1.5F}},
+                                                  {160, {8, kSigmoid, 2.5F}},
+                                                  {3, {3, kSigmoid}}};
+  for (const auto& router : routers) {
+    for (const bool biased : {false, true}) {
+      expect_conforms(kRoundingError, [&](Rig& rig) {
+        const uint32_t experts = router.first;
+        Values logits = rig.random(size_t{50} * experts);
+        std::fill_n(logits.begin(), experts, 0.5F);  // a tie goes to the lowest
+        const Buffer* bias = biased ? &rig.buffer(rig.random(experts, 0.05F)) : nullptr;
+        return routed(rig, rig.rows(logits, experts), router.second, bias);
+      });
+    }
+  }
+}
+
+TEST(OperationConformance, RoutesByBiasedScoresButWeighsWithoutTheBias) {
+  // The sigmoids are 1/2, 3/4, 1/4 and 1/2, and the softmax is 3/16, 9/16, 1/16 and 3/16.
+  const Values logits = {0, std::log(3.0F), -std::log(3.0F), 0};
+  const std::pair<RouterScore, Values> cases[] = {
+      {RouterScore::kSigmoid, {2, 50, 1, 150, 1, 2, 2, 1}},
+      {RouterScore::kSoftmax, {2, 20, 1, 180, 1, 2, 2, 1}}};
+  for (const Subject& subject : subjects()) {
+    Rig rig(subject.open());
+    const Buffer& bias = rig.buffer(Values{0.2F, 0, 0.6F, -1});
+    for (const auto& [score, expected] : cases) {
+      const Values actual = routed(rig, rig.rows(logits, 4), {2, score, 2}, &bias);
+      EXPECT_LT(relative_error(actual, expected), kRoundingError) << subject.name;
+    }
+    const Values underflowing = {-200, -200};
+    EXPECT_EQ(routed(rig, rig.rows(underflowing, 2), {1, RouterScore::kSigmoid}, nullptr),
+              (Values{0, 0, 2, 1}))
+        << subject.name;
+  }
+}
+
+TEST(OperationConformance, RoutesToDistinctExpertsWhateverTheLogits) {
+  constexpr uint32_t kExperts = 40, kUsed = 4;
+  for (const Subject& subject : subjects()) {
+    Rig rig(subject.open());
+    const auto expect_distinct = [&](const Values& logits, RouterScore score, const Buffer* bias) {
+      const Values all = routed(rig, rig.rows(logits, kExperts), {kUsed, score}, bias);
+      EXPECT_EQ(std::count(all.end() - kExperts, all.end(), 2.0F), kUsed) << subject.name;
+    };
+    const Buffer& bias = rig.buffer(rig.random(kExperts));
+    for (const float odd : {NAN, INFINITY, -INFINITY}) {
+      for (const uint32_t spoilt : {1U, kExperts - 1, kExperts}) {
+        Values logits = rig.random(kExperts);
+        std::fill_n(logits.begin(), spoilt, odd);
+        for (const RouterScore score : {RouterScore::kSoftmax, RouterScore::kSigmoid}) {
+          expect_distinct(logits, score, nullptr);
+          expect_distinct(logits, score, &bias);
+        }
+      }
+    }
+  }
+}
+
+TEST(OperationConformance, RunsTenOfHundredsOfExperts) {
+  expect_conforms(kRoundingError, [](Rig& rig) {
+    constexpr uint32_t kExperts = 512, kUsed = 10, kWidth = 16, kRows = 6;
+    const MatrixShape shape{WeightType::kF32, kWidth, kWidth, kExperts};
+    const ExpertBank bank{{rig.matrix(shape), rig.matrix(shape), rig.matrix(shape)},
+                          rig.backend->allocate(kExperts * sizeof(int32_t))};
+    std::vector<int32_t> places(kExperts);
+    std::iota(places.begin(), places.end(), 0);
+    rig.backend->upload(std::as_bytes(std::span(places)), *bank.places);
+    const Buffer& choices = rig.buffer(std::vector<ExpertChoice>(size_t{kRows} * kUsed));
+    const Rows sum = rig.rows(Values(size_t{kRows} * kWidth), kWidth);
+    rig.backend->route(rig.random_rows(kRows, kExperts), {kUsed}, nullptr, choices,
+                       rig.buffer(std::vector<uint64_t>(kExperts)));
+    rig.backend->run_experts(bank, rig.random_rows(kRows, kWidth), kUsed, choices, sum);
+    return rig.read(sum);
+  });
 }
 
 TEST(OperationConformance, ShortlistsTheLikeliestAndTheNamed) {

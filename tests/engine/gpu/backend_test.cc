@@ -210,7 +210,7 @@ TEST(GpuBackend, StaysWithinLaunchLimitsAndItsWorkspaceAtTheRealShapes) {
   }
   const auto gpu = make_emulated_backend({.dry = true});
   const auto buffer = gpu->allocate(0);
-  gpu->add({buffer.get(), 1 << 16, 1 << 16}, {buffer.get(), 1 << 16, 1 << 16});
+  gpu->add({buffer.get(), 1 << 16, 1 << 16}, 1, {buffer.get(), 1 << 16, 1 << 16});
   EXPECT_THAT([&] { gpu->finish(); }, fails_with("no GPU takes a grid of 16777216 x 1 x 1"));
 }
 
@@ -260,7 +260,7 @@ ModelConfig small_config() {
           .ffn_width = 256,
           .epsilon = 1e-6F,
           .mixers = {Mixer::kDeltaNet, Mixer::kAttention},
-          .attention = {4, 2, 64, true, 16},
+          .attention = {4, 2, 64, true, std::nullopt, 16},
           .delta_net = {4, 8, 32, 4},
           .moe = {3, 2, 256}};
 }

@@ -70,7 +70,7 @@ TEST(Transfers, KeepTheirOrderWhenSmallOnesOutgrowTheirMemory) {
     for (int i = 1; i <= 10; ++i) {
       const Values values(kLarge / 2, static_cast<float>(i));
       rig.backend->upload(std::as_bytes(std::span(values)), addend);
-      rig.backend->add(first_value(addend), first_value(sum));
+      rig.backend->add(first_value(addend), 1, first_value(sum));
     }
     EXPECT_EQ(rig.read(first_value(sum)), Values{55});
   }
@@ -81,7 +81,7 @@ TEST(Transfers, TakeAPrefillsActivationsInAndOutWithOneWait) {
   Tally tally;
   Rig rig(make_emulated_backend({.order = Order::kReverse, .tally = &tally}));
   const Buffer& buffer = rig.buffer(values);
-  rig.backend->add(first_value(buffer), first_value(buffer));
+  rig.backend->add(first_value(buffer), 1, first_value(buffer));
   Values result = rig.read<float>(buffer, values.size());
   EXPECT_EQ(tally.waits, 1);
   --result[0];
@@ -96,19 +96,19 @@ TEST(Transfers, GoOutAndComeBackBesideKernels) {
     const Buffer& rows = rig.buffer(counting(count, 2));
     const Buffer& theirs = rig.buffer(Values(count));
     const Buffer& sum = rig.buffer(Values{100});
-    rig.backend->add(first_value(rows), first_value(rows));
+    rig.backend->add(first_value(rows), 1, first_value(rows));
     const Tally before = tally;
 
     Values host(count);
     const Download part{&rows, std::as_writable_bytes(std::span(host))};
     rig.backend->download_beside(
         {&part, 1}, [&] { host[0] *= 10; },
-        [&] { rig.backend->add(first_value(rows), first_value(sum)); });
+        [&] { rig.backend->add(first_value(rows), 1, first_value(sum)); });
     EXPECT_EQ(tally.overlapped_waits, before.overlapped_waits + 1);
     const unsigned copies = tally.overlapped_copies;
     rig.backend->upload_beside(std::as_bytes(std::span(host)), theirs);
     EXPECT_EQ(tally.overlapped_copies, copies + (count == kLarge ? 1 : 0));
-    rig.backend->add(first_value(theirs), first_value(sum));
+    rig.backend->add(first_value(theirs), 1, first_value(sum));
     EXPECT_EQ(rig.read(first_value(sum)), Values{100 + 4 + 40});
   }
 }

@@ -319,7 +319,7 @@ class CountingBackend final : public HostBackend {
   void project(Rows, std::span<const Projection>) override {}
   void rotate(const Rotation&, Rows) override {}
   void feed_forward(const FeedForward&, Rows, const Buffer*, Rows) override {}
-  void route(Rows, uint32_t, const Buffer&, const Buffer&) override {}
+  void route(Rows, const Routing&, const Buffer*, const Buffer&, const Buffer&) override {}
   void run_experts(const ExpertBank&, Rows, uint32_t, const Buffer&, Rows) override {}
 
   uint64_t allocated = 0;

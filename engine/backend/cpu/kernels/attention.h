@@ -54,11 +54,10 @@ class AttentionKernels {
       with_page(block, block.keys, table[i],
                 [&](const auto& keys) { keys.score(block, next, scores + i * kPageTokens); });
     }
-    const float scale = 1 / __builtin_sqrtf(static_cast<float>(block.head_size));
     for (uint32_t row = 0; row < block.rows; ++row) {
       const uint32_t visible = block.visible[row] > first ? block.visible[row] - first : 0;
       const float unit = block.query_units != nullptr ? block.query_units[row] : 1;
-      exponentiate(scores + row * kScoreStride, pages * kPageTokens, visible, scale * unit,
+      exponentiate(scores + row * kScoreStride, pages * kPageTokens, visible, block.scale * unit,
                    rows[row]);
       std::memset(rows[row].sums, 0, block.head_size * sizeof(float));
     }

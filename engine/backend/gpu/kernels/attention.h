@@ -104,11 +104,10 @@ struct AttendKernel {
     const uint32_t lane = thread_index() % kQueryThreads;
     const float* from =
         c.queries + work.head(c, smaller(query, work.queries - 1)) * size * (c.gated ? 2 : 1);
-    const float scale = 1 / sqrtf(static_cast<float>(size));
     for (uint32_t first = 4 * lane; first < size; first += 4 * kQueryThreads) {
       const auto numbers = load<Float4>(from + first);
       for (uint32_t i = 0; i < 4; ++i) {
-        Method::put_query(shared.method, query, first + i, numbers.at[i] * scale);
+        Method::put_query(shared.method, query, first + i, numbers.at[i] * c.scale);
       }
     }
     if (lane == 0) shared.queries[query].total = {kNoScore, 0};

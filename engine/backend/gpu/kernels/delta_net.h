@@ -55,7 +55,7 @@ struct DeltaHead {
 
   SHOAL_DEVICE DeltaHead(const DeltaRule& c, size_t row, uint32_t head) {
     const float* mixed = c.mixed + row * (2 * c.key_heads + c.value_heads) * c.size;
-    query = mixed + head % c.key_heads * c.size;
+    query = mixed + c.key_head(head) * c.size;
     key = query + c.key_heads * c.size;
     value = mixed + (2 * c.key_heads + head) * c.size;
   }
@@ -68,7 +68,7 @@ struct LoggedHead {
 
   SHOAL_DEVICE LoggedHead(const DeltaRule& c, uint32_t slot, uint32_t position, uint32_t head) {
     float* row = c.log + c.places.log().in_slot(slot, position) * c.log_width;
-    key = row + head % c.key_heads * c.size;
+    key = row + c.key_head(head) * c.size;
     value = row + (c.key_heads + head) * c.size;
     factors = reinterpret_cast<DeltaFactors*>(row + (c.key_heads + c.value_heads) * c.size) + head;
   }
@@ -214,7 +214,7 @@ struct DeltaGateKernel : NoSharedMemory {
     const DeltaHead vectors(c, block_index().x, head);
     const LoggedHead logged(c, row.slot, row.position, head);
     for (uint32_t i = team_lane(); i < c.size; i += kTeamThreads) {
-      if (head < c.key_heads) logged.key[i] = vectors.key[i];
+      if (c.is_first_of_its_key(head)) logged.key[i] = vectors.key[i];
       logged.value[i] = vectors.value[i];
     }
     if (team_lane() == 0)

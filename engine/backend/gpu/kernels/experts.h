@@ -9,43 +9,78 @@ namespace shoal::gpu {
 
 // A team for each row.
 struct RouteKernel : NoSharedMemory {
-  struct Candidate {
-    float logit;
-    uint32_t expert;
-
-    SHOAL_DEVICE bool beats(Candidate other) const {
-      return logit > other.logit || (logit == other.logit && expert < other.expert);
-    }
-  };
-
   static SHOAL_DEVICE void run(const Route& c, Shared& /*shared*/) {
     const size_t row = block_index().x * kBlockTeams + team_index();
     if (row >= c.count) return;
+    const float* logits = c.logits + row * c.experts;
     ExpertChoice* choices = c.choices + row * c.used;
+    // Scores rise with logits, and a softmax's sum cancels in the weights. So without a bias, only
+    // the chosen are scored.
+    const bool biased = c.bias != nullptr;
+    Scorer score = biased ? scorer_over(c, logits) : Scorer{c.score};
     Candidate last{};
-    float top = 0;
-    float total = 0;
+    float total = Routing::kSumEpsilon;
     for (uint32_t rank = 0; rank < c.used; ++rank) {
       Candidate best{-INFINITY, UINT32_MAX};
       for (uint32_t expert = team_lane(); expert < c.experts; expert += kTeamThreads) {
+        const float merit = biased ? score(logits[expert]) + c.bias[expert] : logits[expert];
         // A NaN ranks last, so that the choices are real experts whatever the logits.
-        const Candidate each{fmaxf(c.logits[row * c.experts + expert], -INFINITY), expert};
+        const Candidate each{fmaxf(merit, -INFINITY), expert};
         if ((rank == 0 || last.beats(each)) && each.beats(best)) best = each;
       }
-      for (uint32_t mask = kTeamThreads / 2; mask > 0; mask /= 2) {
-        const Candidate other{shuffle_float(best.logit, mask), shuffle_xor(best.expert, mask)};
-        if (other.beats(best)) best = other;
-      }
-      last = best;
-      if (rank == 0) top = best.logit;
-      const float weight = expf(best.logit - top);
+      last = best_across(best);
+      if (rank == 0 && !biased) score.largest = last.merit;
+      const float weight = score(logits[last.expert]);
       total += weight;
-      if (rank % kTeamThreads == team_lane()) choices[rank] = {best.expert, weight};
+      if (rank % kTeamThreads == team_lane()) choices[rank] = {last.expert, weight};
     }
     for (uint32_t rank = team_lane(); rank < c.used; rank += kTeamThreads) {
-      choices[rank].weight /= total;
+      choices[rank].weight = choices[rank].weight / total * c.scale;
       increment(c.picks + choices[rank].expert);
     }
+  }
+
+ private:
+  struct Candidate {
+    float merit;
+    uint32_t expert;
+
+    SHOAL_DEVICE bool beats(Candidate other) const {
+      return merit > other.merit || (merit == other.merit && expert < other.expert);
+    }
+  };
+
+  // Turns one row's logits into scores. Only a softmax needs `largest` and `sum`.
+  struct Scorer {
+    RouterScore kind;
+    float largest = 0;
+    float sum = 1;
+
+    SHOAL_DEVICE float operator()(float logit) const {
+      return kind == RouterScore::kSigmoid ? logistic(logit) : expf(logit - largest) / sum;
+    }
+  };
+
+  static SHOAL_DEVICE Scorer scorer_over(const Route& c, const float* logits) {
+    if (c.score == RouterScore::kSigmoid) return {c.score};
+    float largest = -INFINITY;
+    for (uint32_t expert = team_lane(); expert < c.experts; expert += kTeamThreads) {
+      largest = fmaxf(largest, logits[expert]);
+    }
+    largest = max_across(largest, kTeamThreads);
+    float sum = 0;
+    for (uint32_t expert = team_lane(); expert < c.experts; expert += kTeamThreads) {
+      sum += expf(logits[expert] - largest);
+    }
+    return {c.score, largest, sum_across(sum)};
+  }
+
+  static SHOAL_DEVICE Candidate best_across(Candidate best) {
+    for (uint32_t mask = kTeamThreads / 2; mask > 0; mask /= 2) {
+      const Candidate other{shuffle_float(best.merit, mask), shuffle_xor(best.expert, mask)};
+      if (other.beats(best)) best = other;
+    }
+    return best;
   }
 };
 

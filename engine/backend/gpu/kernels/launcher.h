@@ -30,6 +30,7 @@ struct Launcher {
   void operator()(const Copy& c) const { target.copy(c); }
   void operator()(const SelectOutputs& c) const { launch<SelectOutputsKernel>(c); }
   void operator()(const Add& c) const { launch<AddKernel>(c); }
+  void operator()(const Scale& c) const { launch<ScaleKernel>(c); }
   void operator()(const Norm& c) const { launch<NormKernel>(c); }
   void operator()(const Rotate& c) const { launch<RotateKernel>(c); }
   void operator()(const Quantize& c) const { launch<QuantizeKernel>(c); }

@@ -17,7 +17,14 @@ struct SelectOutputsKernel : NoSharedMemory {
 struct AddKernel : NoSharedMemory {
   static SHOAL_DEVICE void run(const Add& c, Shared& /*shared*/) {
     const uint64_t index = thread_in_x();
-    if (index < c.count) c.sum[index] += c.addend[index];
+    if (index < c.count) c.sum[index] += c.factor * c.addend[index];
+  }
+};
+
+struct ScaleKernel : NoSharedMemory {
+  static SHOAL_DEVICE void run(const Scale& c, Shared& /*shared*/) {
+    const uint64_t index = thread_in_x();
+    if (index < c.count) c.values[index] *= c.factor;
   }
 };
 

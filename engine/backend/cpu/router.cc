@@ -1,0 +1,63 @@
+#include "engine/backend/cpu/router.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace shoal::cpu {
+namespace {
+
+// Turns one row's logits into scores. Only a softmax needs `largest` and `sum`.
+struct Scorer {
+  RouterScore kind;
+  float largest = 0;
+  float sum = 1;
+
+  float operator()(float logit) const {
+    if (kind == RouterScore::kSigmoid) return 1 / (1 + std::exp(-logit));
+    return std::exp(logit - largest) / sum;
+  }
+};
+
+Scorer scorer_over(std::span<const float> logits, RouterScore kind) {
+  if (kind == RouterScore::kSigmoid) return {kind};
+  const float largest = std::ranges::max(logits);
+  float sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - largest);
+  return {kind, largest, sum};
+}
+
+// Fills `best` with the experts of the highest `merit(expert)`, which it leaves as their weights.
+template <typename Merit>
+void keep_best(size_t experts, Merit merit, std::span<ExpertChoice> best) {
+  size_t count = 0;
+  for (uint32_t expert = 0; expert < experts; ++expert) {
+    const float value = merit(expert);
+    if (count == best.size() && !(value > best.back().weight)) continue;
+    count = std::min(count + 1, best.size());
+    size_t place = count - 1;
+    for (; place != 0 && value > best[place - 1].weight; --place) best[place] = best[place - 1];
+    best[place] = {expert, value};
+  }
+}
+
+}  // namespace
+
+void choose_experts(std::span<const float> logits, const Routing& routing, const float* bias,
+                    std::span<ExpertChoice> chosen) {
+  Scorer score{routing.score};
+  if (bias != nullptr) {
+    score = scorer_over(logits, routing.score);
+    keep_best(
+        logits.size(), [&](uint32_t expert) { return score(logits[expert]) + bias[expert]; },
+        chosen);
+  } else {
+    // Scores rise with logits, and a softmax's sum cancels below, so only the chosen are scored.
+    keep_best(logits.size(), [&](uint32_t expert) { return logits[expert]; }, chosen);
+    score.largest = logits[chosen.front().expert];
+  }
+  float total = Routing::kSumEpsilon;
+  for (ExpertChoice& choice : chosen) total += choice.weight = score(logits[choice.expert]);
+  for (ExpertChoice& choice : chosen) choice.weight = choice.weight / total * routing.scale;
+}
+
+}  // namespace shoal::cpu
