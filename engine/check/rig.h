@@ -35,6 +35,11 @@ Block random_block(std::mt19937& engine, std::optional<uint8_t> fill) {
     if constexpr (requires { block.scales; }) {
       block.scales.scale = float_to_half(number / 400);
       block.scales.min_scale = float_to_half(number / 50);
+    } else if constexpr (std::is_same_v<Block, BlockIQ1_M>) {
+      for (int bits = float_to_half(number / 200); uint16_t& quad : block.quads) {
+        quad = static_cast<uint16_t>((quad & 0xfff) | bits << 12);
+        bits >>= 4;
+      }
     } else if constexpr (requires { block.exponent; }) {
       block.exponent = static_cast<uint8_t>(116 + engine() % 4);
     } else {

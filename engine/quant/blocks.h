@@ -3,6 +3,8 @@
 #pragma once
 
 #include "engine/quant/blocks/floats.h"
+#include "engine/quant/blocks/iq1_m.h"
+#include "engine/quant/blocks/iq1_s.h"
 #include "engine/quant/blocks/iq2_s.h"
 #include "engine/quant/blocks/iq2_xs.h"
 #include "engine/quant/blocks/iq2_xxs.h"
@@ -38,6 +40,7 @@ struct BlockList {
 using SupportedBlocks =
     BlockList<BlockF32, BlockF16, BlockBF16, BlockQ8_0, BlockQ4_0, BlockQ4_K, BlockQ5_K, BlockQ6_K,
               BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ2_K, BlockQ3_K, BlockIQ4_NL, BlockIQ4_XS,
-              BlockIQ3_S, BlockIQ3_XXS, BlockIQ2_S, BlockIQ2_XS, BlockIQ2_XXS, BlockMXFP4>;
+              BlockIQ3_S, BlockIQ3_XXS, BlockIQ2_S, BlockIQ2_XS, BlockIQ2_XXS, BlockIQ1_M,
+              BlockIQ1_S, BlockMXFP4>;
 
 }  // namespace shoal

@@ -26,10 +26,12 @@ enum class WeightType : uint32_t {
   kIQ2_XXS = 16,
   kIQ2_XS = 17,
   kIQ3_XXS = 18,
+  kIQ1_S = 19,
   kIQ4_NL = 20,
   kIQ3_S = 21,
   kIQ2_S = 22,
   kIQ4_XS = 23,
+  kIQ1_M = 29,
   kBF16 = 30,
   kMXFP4 = 39,
 };

@@ -34,6 +34,8 @@ _SCALES = {
     Type.IQ2_S: (0, 18.5 * 3.1),
     Type.IQ2_XS: (0, 18.5 * 3.1),
     Type.IQ2_XXS: (0, 18.5 * 2.9),
+    Type.IQ1_M: (48, 9.22 * 0.78),
+    Type.IQ1_S: (0, 9.22 * 0.78),
     Type.MXFP4: (0, 5.85),
 }
 # The minimum's scale, or the offset, as the multiple of the scale that centres the codes.
@@ -84,6 +86,12 @@ def _random_blocks(name: str, values: int, deviation: float, kind: Type) -> Byte
     if kind == Type.MXFP4:
         # The nearest power of two.
         blocks[:, offset] = np.frexp(scales * np.float32(0.5**0.5))[1] + 128
+        return blocks
+    if kind == Type.IQ1_M:
+        # A nibble at the top of each of four words.
+        bits = scales.astype(np.float16).view(np.uint16)
+        for index, words in enumerate(blocks.view(np.uint16)[:, offset // 2 :].T):
+            words[:] = (words & 0x0FFF) | (bits >> 4 * index << 12)
         return blocks
     if kind in (Type.Q8_0, Type.Q4_0, Type.Q5_0, Type.IQ4_NL):
         scales[1::2] *= -1  # the codes lean negative

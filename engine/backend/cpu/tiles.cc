@@ -20,6 +20,7 @@ consteval NarrowFields narrow_fields() {
   using enum WeightType;
   switch (Block::kType) {
     case kF32:
+    case kIQ1_M:
       return {0, 0};
     case kMXFP4:
       return {0, 1, 1};

@@ -14,6 +14,7 @@ from gguf import quants
 HEAD = """\
 // Written by codebooks.py from the `gguf` Python package (MIT licence, Georgi Gerganov and the ggml
 // authors). An entry of a grid is the magnitudes of neighbouring values, a byte each, lowest first.
+// In kIq1Grid it is eight values of -1, 0 or 1, each plus one: four low nibbles, then four high.
 #pragma once
 
 #include <cstdint>
@@ -32,11 +33,20 @@ def table(element: str, name: str, numbers: Iterable[str]) -> str:
     return f"inline constexpr {element} {name}[{len(entries)}] = {{\n{lines}}};\n"
 
 
-def grid(name: str, codec: Any) -> str:
-    codec.init_grid()
-    entries = codec.grid.reshape(codec.grid_shape).astype("uint8")
+def byte_rows(name: str, entries: Any) -> str:
     numbers = ("0x" + entry[::-1].tobytes().hex() for entry in entries)
     return table(f"uint{8 * entries.shape[1]}_t", name, numbers)
+
+
+def grid(name: str, codec: Any) -> str:
+    codec.init_grid()
+    return byte_rows(name, codec.grid.reshape(codec.grid_shape).astype("uint8"))
+
+
+def ternary_grid(name: str, codec: Any) -> str:
+    codec.init_grid()
+    levels = (codec.grid.reshape(codec.grid_shape) + 1).astype("uint8")
+    return byte_rows(name, levels[:, :4] | levels[:, 4:] << 4)
 
 
 if __name__ == "__main__":
@@ -49,6 +59,7 @@ if __name__ == "__main__":
         grid("kIq2SGrid", quants.IQ2_S),
         grid("kIq2XsGrid", quants.IQ2_XS),
         grid("kIq2XxsGrid", quants.IQ2_XXS),
+        ternary_grid("kIq1Grid", quants.IQ1_S),
         TAIL,
         sep="\n",
     )

@@ -45,4 +45,10 @@ constexpr int grid_code(Entry entry, uint32_t signs, int index) {
   return ((signs >> (index % 8)) & 1) != 0 ? -magnitude : magnitude;
 }
 
+// Value `index` of an IQ1 block, in eighths: its entry's -1, 0 or 1, moved up or down by an eighth.
+constexpr int ternary_code(uint32_t entry, bool moved_down, int index) {
+  const auto level = static_cast<int>((entry >> (index % 4 * 8 + index / 4 % 2 * 4)) & 3);
+  return 8 * (level - 1) + (moved_down ? -1 : 1);
+}
+
 }  // namespace shoal

@@ -71,9 +71,9 @@ TEST_F(GgufFile, RefusesWhatCannotBeTrue) {
 
 TEST_F(GgufFile, NamesAWeightTypeThatItDoesNotRun) {
   const std::string whole = read_file(test_model("tiny-f16"));
-  const std::pair<uint32_t, const char*> others[] = {{9, "Q8_1"},   {15, "Q8_K"},  {19, "IQ1_S"},
-                                                     {24, "I8"},    {29, "IQ1_M"}, {34, "TQ1_0"},
-                                                     {35, "TQ2_0"}, {40, "NVFP4"}, {41, "Q1_0"}};
+  const std::pair<uint32_t, const char*> others[] = {{9, "Q8_1"},   {15, "Q8_K"},  {24, "I8"},
+                                                     {34, "TQ1_0"}, {35, "TQ2_0"}, {40, "NVFP4"},
+                                                     {41, "Q1_0"}};
   for (const auto& [id, name] : others) {
     EXPECT_THAT(opening(patched(whole, "token_embd.weight", 20, id)),
                 fails_with(concat("token_embd.weight is of type ", name, "; Shoal runs F32, ")));

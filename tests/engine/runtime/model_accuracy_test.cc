@@ -99,7 +99,8 @@ INSTANTIATE_TEST_SUITE_P(Types, QuantizedModel,
 // The conformance tests hold the other instruction sets to these types.
 INSTANTIATE_TEST_SUITE_P(RarerTypes, QuantizedModel,
                          Combine(Values("q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "iq4_nl", "iq4_xs",
-                                        "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "mxfp4"),
+                                        "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "iq1_m",
+                                        "iq1_s", "mxfp4"),
                                  Values(all_backends().front())),
                          Accuracy::test_name);
 

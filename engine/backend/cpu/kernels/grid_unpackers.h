@@ -91,9 +91,8 @@ struct GridUnpacker : UnpackerOf<Isa, Block, kCodes> {
     for_each<4>([&](int i) SHOAL_INLINE {
       nibbles |= this->strip.words(offset + i * stride) >> 28 << (8 * i);
     });
-    return odd(nibbles);
+    return this->odd(nibbles);
   }
-  SHOAL_INLINE static Words odd(Words nibbles) { return nibbles + nibbles + kEachByte; }
 };
 
 template <typename Isa>

@@ -4,6 +4,7 @@
 
 #include "engine/backend/cpu/kernels/grid_unpackers.h"
 #include "engine/backend/cpu/kernels/product.h"
+#include "engine/backend/cpu/kernels/ternary_unpackers.h"
 
 namespace shoal::cpu {
 

@@ -68,6 +68,9 @@ struct BitFields {
     return (pairs & kOne * 0x10001) | (pairs << (8 - kBits) & kOne * 0x1000100);
   }
 
+  // Twice each byte, plus one.
+  SHOAL_INLINE static Words odd(Words bytes) { return bytes + bytes + kEachByte; }
+
   SHOAL_INLINE static Words minus(Words bytes, int8_t amount) {
     return reinterpret_cast<Words>(reinterpret_cast<typename V::Bytes>(bytes) - amount);
   }

@@ -1,5 +1,6 @@
 // For each quantized type: how to get the codes and scales of a strip of rows out of a tile.
-// block_product.h says what they mean, and grid_unpackers.h has the types with a codebook.
+// block_product.h says what they mean, and grid_unpackers.h and ternary_unpackers.h have the types
+// with a grid.
 //
 // An Unpacker has, where its type has those terms:
 //   scale, min_scale           floats

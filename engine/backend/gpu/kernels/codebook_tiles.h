@@ -246,4 +246,84 @@ struct Tile<BlockIQ2_XXS> {
   }
 };
 
+SHOAL_TABLE auto kIq1Words = std::bit_cast<Pack<uint32_t, 2048>>(kIq1Grid);
+
+// Sets the codes, in eighths, that entry `index` of an IQ1 group stands for. They are summed with
+// 128 added, so that none is negative and borrows from the next.
+SHOAL_DEVICE void set_ternary_codes(uint32_t index, uint32_t entry, bool moved_down,
+                                    WeightGroup& weights) {
+  const uint32_t levels = kIq1Words.at[entry];
+  const uint32_t lowest = moved_down ? (128 - 9) * kEachByte : (128 - 7) * kEachByte;
+  for (uint32_t i = 0; i < 2; ++i) {
+    const uint32_t eighths = (levels >> (4 * i) & 3 * kEachByte) * 8;
+    weights.codes.at[2 * index + i] = (lowest + eighths) ^ 128 * kEachByte;
+  }
+}
+
+template <>
+struct Tile<BlockIQ1_M> {
+  static constexpr Terms kTerms = Terms::kHalfScales;
+
+  uint32_t entries[8][kTileRows];
+  uint16_t entry_nibbles[8][kTileRows];
+  uint64_t heads[kTileRows];  // the scale, and then three bits for each half of a group
+
+  SHOAL_DEVICE void put(uint32_t row, const BlockIQ1_M& block) {
+    uint64_t head = block.scale();
+    for (uint32_t quad = 0; quad < 4; ++quad) {
+      head |= uint64_t{block.quads[quad] & 0xfffU} << (16 + 12 * quad);
+    }
+    heads[row] = head;
+    for (uint32_t group = 0; group < 8; ++group) {
+      entries[group][row] = word_at(block.entries + 4 * group);
+      entry_nibbles[group][row] =
+          block.entry_nibbles[2 * group] | block.entry_nibbles[2 * group + 1] << 8;
+    }
+  }
+  SHOAL_DEVICE WeightGroup get(uint32_t row, uint32_t group) const {
+    const uint64_t head = heads[row];
+    const uint32_t low = entries[group][row];
+    const uint32_t nibbles = entry_nibbles[group][row];
+    const auto halves = static_cast<uint32_t>(head >> (16 + 6 * group));
+    WeightGroup weights{{},
+                        widen_half(static_cast<Half>(head)) / 8,
+                        0,
+                        {odd_scale(halves & 7), odd_scale(halves >> 3 & 7)}};
+    SHOAL_UNROLL
+    for (uint32_t i = 0; i < 4; ++i) {
+      const uint32_t nibble = nibbles >> (4 * i);
+      set_ternary_codes(i, byte_of(low, i) | (nibble & 7) << 8, (nibble & 8) != 0, weights);
+    }
+    return weights;
+  }
+};
+
+template <>
+struct Tile<BlockIQ1_S> {
+  static constexpr Terms kTerms = Terms::kScale;
+
+  uint32_t entries[8][kTileRows];
+  uint16_t rests[8][kTileRows];
+  Half scales[kTileRows];
+
+  SHOAL_DEVICE void put(uint32_t row, const BlockIQ1_S& block) {
+    for (uint32_t group = 0; group < 8; ++group) {
+      entries[group][row] = word_at(block.entries + 4 * group);
+      rests[group][row] = block.groups[group];
+    }
+    scales[row] = block.scale;
+  }
+  SHOAL_DEVICE WeightGroup get(uint32_t row, uint32_t group) const {
+    const uint32_t low = entries[group][row];
+    const uint32_t rest = rests[group][row];
+    const int group_scale = odd_scale(rest >> 12 & 7);
+    WeightGroup weights{{}, widen_half(scales[row]) / 8 * static_cast<float>(group_scale)};
+    SHOAL_UNROLL
+    for (uint32_t i = 0; i < 4; ++i) {
+      set_ternary_codes(i, byte_of(low, i) | (rest >> (3 * i) & 7) << 8, rest >> 15 != 0, weights);
+    }
+    return weights;
+  }
+};
+
 }  // namespace shoal::gpu
