@@ -19,6 +19,8 @@ constexpr std::pair<std::string_view, std::string_view> kPreTokenizers[] = {
               R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+) ByteLevel())"},
     {"llama-bpe", R"(Split((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
                   R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+) ByteLevel())"},
+    {"dbrx", R"(Split((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
+             R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+ inverted Removed) ByteLevel())"},
     {"smollm", "Digits(individual) ByteLevel(regex)"},
     {"gpt-2", "ByteLevel(regex)"},
 };

@@ -28,12 +28,19 @@ RuleId add_format(const JsonFormat& format, Rules& rules) {
   return add_schema_rules(schema, rules);
 }
 
-RuleId add_run_of_calls(RuleId call, bool parallel, Rules& rules) {
+RuleId add_run_of_calls(RuleId call, const ReplyShape& shape, Rules& rules) {
   const RuleId gap = add_gap(rules);
-  if (!parallel) return rules.sequence({call, gap});
-  const RuleId calls = rules.sequence({});
-  rules.replace(calls, SequenceRule{{call, gap, rules.choice({rules.sequence({}), calls})}});
-  return calls;
+  const RuleId nothing = rules.sequence({});
+  const auto spaced = [&](std::string_view markup) {
+    return markup.empty() ? nothing : rules.sequence({rules.literal(std::string(markup)), gap});
+  };
+  const CallList list = shape.dialect->list.value_or(CallList());
+  const RuleId calls = rules.sequence({call, gap});
+  if (shape.parallel_calls) {
+    const RuleId more = rules.sequence({spaced(list.separator), calls});
+    rules.replace(calls, SequenceRule{{call, gap, rules.choice({nothing, more})}});
+  }
+  return rules.sequence({spaced(list.open), calls, spaced(list.close)});
 }
 
 // A reply that opens a think block is read as thinking, so it must not pass for an answer too.
@@ -67,7 +74,7 @@ ReplyRules::ReplyRules(const ReplyShape& shape, const MemoryMeter& meter) {
   std::optional<RuleId> calls;
   if (!shape.tools.empty()) {
     call = add_call_rules(*shape.dialect, shape.tools, rules);
-    calls = add_run_of_calls(call->call, shape.parallel_calls, rules);
+    calls = add_run_of_calls(call->call, shape, rules);
   }
   const std::optional<RuleId> fixed = add_fixed_answer(shape, calls, rules);
   const auto add_answer = [&](bool may_think_instead) {
@@ -97,7 +104,7 @@ RuleId ReplyRules::add_thinking(const ReplyShape& shape, std::optional<RuleId> c
   std::vector<RuleId> endings = {rest};
   if (calls) endings.push_back(*calls);
 
-  if (!dialect.call.open.empty()) {
+  if (!dialect.call.close.empty()) {
     const std::string not_in_call = concat("^[^<{]|", close, "|", pattern_of(dialect.call.close));
     call_in_thought = add_text_without(not_in_call, rules);
     const bool may_end_turn = !calls && !shape.format;

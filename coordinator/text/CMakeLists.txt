@@ -9,9 +9,11 @@ shoal_library(shoal_text
           jinja/functions.cc jinja/json_input.cc jinja/lexer.cc jinja/methods.cc jinja/operators.cc
           jinja/parser.cc jinja/predicates.cc jinja/printing.cc jinja/scope.cc jinja/strings.cc
           jinja/template.cc jinja/value.cc
-          calls/call_grammar.cc calls/code_tracker.cc calls/json_call_reader.cc calls/json_mender.cc
+          calls/call_grammar.cc calls/code_tracker.cc calls/element_call_reader.cc
+          calls/element_grammar.cc calls/json_call_reader.cc calls/json_mender.cc
           calls/parameter_types.cc
-          dialects/dialect.cc dialects/llama3.cc dialects/qwen_json.cc dialects/qwen_xml.cc
+          dialects/dialect.cc dialects/glm.cc dialects/granite.cc dialects/llama3.cc
+          dialects/qwen_json.cc dialects/qwen_xml.cc
           tokenizer/composition.cc tokenizer/merges.cc tokenizer/pre_tokenizer.cc
           tokenizer/tokenizer.cc tokenizer/vocabulary.cc
           chat/call_run.cc chat/chat_template.cc chat/effort.cc chat/late_system_turns.cc

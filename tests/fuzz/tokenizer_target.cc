@@ -69,7 +69,8 @@ class PlainEncoder {
 
  private:
   Pieces merge(std::string_view word) const {
-    if (rule_.is_llama3() && vocabulary_.find_ordinary(word)) return {std::string(word)};
+    if (rule_.habits().takes_whole_pieces && vocabulary_.find_ordinary(word))
+      return {std::string(word)};
     Pieces pieces;
     for (const char byte : word) pieces.emplace_back(1, byte);
     while (true) {
@@ -115,7 +116,7 @@ bool check(std::string_view input) {
   if (!accepts([&] { tokenizer.emplace(vocabulary.metadata()); })) return false;
 
   // Special tokens are cut out before the rest is composed, so only a client's text is foreseeable.
-  if (PreTokenizer(pre_tokenizer).wants_composed_text() && may_compose(input)) {
+  if (PreTokenizer(pre_tokenizer).habits().composes && may_compose(input)) {
     check_round_trip(*tokenizer, tokenizer->encode(MarkedText(std::string(input), Origin::kClient)),
                      compose(input));
     return true;

@@ -20,8 +20,8 @@ Peek member_start(const Peek& from, std::string_view& key) {
 
 class JsonCallReader final : public CallReader {
  public:
-  JsonCallReader(std::string_view opening_tag, std::string_view closing_tag)
-      : opening_tag_(opening_tag), closing_tag_(closing_tag) {}
+  JsonCallReader(std::string_view opening_tag, std::string_view closing_tag, bool opens_list)
+      : opening_tag_(opening_tag), closing_tag_(closing_tag), opens_list_(opens_list) {}
 
   Status read(ReplyText& text, std::string& arguments) override {
     Step status;
@@ -64,7 +64,8 @@ class JsonCallReader final : public CallReader {
   }
 
   Step read_opening(ReplyText& text) {
-    const Peek opening = text.peek().literal(opening_tag_).spaces().literal("{");
+    const Peek tag = text.peek().literal(opening_tag_).spaces();
+    const Peek opening = (opens_list_ ? tag.optional("[").spaces() : tag).literal("{");
     if (!opening.found()) return text.awaits(opening) ? Status::kWaiting : Status::kNotACall;
     text.advance(opening.size());
     state_ = State::kKey;
@@ -128,8 +129,8 @@ class JsonCallReader final : public CallReader {
   // would hand that markup to the tool.
   bool lacks_a_quote(const ReplyText& text) const {
     const std::string_view said = jinja::strip(text.since(value_start_), jinja::Ends::kRight);
-    return value_.in_string() &&
-           (said.ends_with("}}") || (!closing_tag_.empty() && said.ends_with(closing_tag_)));
+    return value_.in_string() && (said.ends_with("}}") || said.ends_with("}}]") ||
+                                  (!closing_tag_.empty() && said.ends_with(closing_tag_)));
   }
 
   Step end_member() {
@@ -155,6 +156,7 @@ class JsonCallReader final : public CallReader {
 
   std::string_view opening_tag_;
   std::string_view closing_tag_;
+  bool opens_list_;
   State state_ = State::kOpening;
   bool begun_ = false;
   bool mended_ = false;
@@ -170,7 +172,11 @@ class JsonCallReader final : public CallReader {
 
 std::unique_ptr<CallReader> make_json_call_reader(std::string_view opening_tag,
                                                   std::string_view closing_tag) {
-  return std::make_unique<JsonCallReader>(opening_tag, closing_tag);
+  return std::make_unique<JsonCallReader>(opening_tag, closing_tag, /*opens_list=*/false);
+}
+
+std::unique_ptr<CallReader> make_json_list_reader(std::string_view opening_tag) {
+  return std::make_unique<JsonCallReader>(opening_tag, "", /*opens_list=*/true);
 }
 
 }  // namespace shoal

@@ -15,4 +15,7 @@ namespace shoal {
 std::unique_ptr<CallReader> make_json_call_reader(std::string_view opening_tag,
                                                   std::string_view closing_tag);
 
+// The same for the first call of a JSON list, whose bracket follows the opening tag.
+std::unique_ptr<CallReader> make_json_list_reader(std::string_view opening_tag);
+
 }  // namespace shoal

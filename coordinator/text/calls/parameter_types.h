@@ -1,4 +1,4 @@
-// The XML form of a call writes strings bare, so only a tool's schema tells 7 from "7".
+// A call in elements writes strings bare, so only a tool's schema tells 7 from "7".
 #pragma once
 
 #include <cstdint>

@@ -51,21 +51,23 @@ class Peek {
 
   // A name on one line, and the byte that ends it. Sets `name` if it is found.
   Peek word(char terminator, std::string_view& name) const {
-    if (!found()) return *this;
-    const std::string_view next = rest().substr(0, kLongestWord + 1);
-    const auto end = std::ranges::find_if(
-        next, [&](char byte) { return byte == terminator || byte == '<' || byte == '\n'; });
-    if (end == next.end()) {
-      return with(next.size() > kLongestWord ? Result::kAbsent : Result::kUndecided);
-    }
-    name = {next.begin(), end};
-    return past(name.size() + 1).only_if(*end == terminator && !name.empty());
+    return word_before(terminator, name).literal({&terminator, 1});
   }
+
+  // A name that runs up to a tag or the end of its line.
+  Peek bare_word(std::string_view& name) const { return word_before('<', name); }
 
   // Matches no bytes.
   Peek unless(std::string_view unwanted) const {
     const Peek next = literal(unwanted);
     return next.undecided() ? next : only_if(!next.found());
+  }
+
+  // Matches no bytes, and wants one that is not among these.
+  Peek unless_any_of(std::string_view bytes) const {
+    if (!found()) return *this;
+    if (rest().empty()) return with(Result::kUndecided);
+    return only_if(bytes.find(rest().front()) == std::string_view::npos);
   }
 
   Peek only_if(bool condition) const {
@@ -79,6 +81,18 @@ class Peek {
   enum class Result : uint8_t { kFound, kAbsent, kUndecided };
 
   std::string_view rest() const { return text_.substr(size_); }
+
+  Peek word_before(char terminator, std::string_view& name) const {
+    if (!found()) return *this;
+    const std::string_view next = rest().substr(0, kLongestWord + 1);
+    const auto end = std::ranges::find_if(
+        next, [&](char byte) { return byte == terminator || byte == '<' || byte == '\n'; });
+    if (end == next.end()) {
+      return with(next.size() > kLongestWord ? Result::kAbsent : Result::kUndecided);
+    }
+    name = {next.begin(), end};
+    return past(name.size()).only_if(!name.empty());
+  }
 
   Peek past(size_t count) const {
     Peek next = *this;

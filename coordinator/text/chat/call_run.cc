@@ -1,6 +1,7 @@
 #include "coordinator/text/chat/call_run.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -11,10 +12,10 @@ namespace {
 // So much of an opening tag, as in "<tool_c", can hardly be anything else.
 constexpr size_t kTellingBytes = 7;
 
-// Whether markup that follows `answer` is laid out as a call, and not as part of a sentence.
-bool stands_apart(std::string_view markup, const CodeTracker& answer, const Dialect& dialect) {
-  const std::string_view tag = dialect.call.open;
-  return answer.at_line_start() || (!tag.empty() && markup.starts_with(concat(tag, "\n")));
+bool ends_with_a_sentence(std::string_view text) {
+  constexpr auto kStops =
+      std::to_array<std::string_view>({".", ":", "!", "?", "。", "：", "！", "？"});
+  return std::ranges::any_of(kStops, [&](std::string_view stop) { return text.ends_with(stop); });
 }
 
 }  // namespace
@@ -57,12 +58,14 @@ CallRun::Step CallRun::step(ReplyText& text, std::vector<CallDelta>& calls) {
 CallRun::Step CallRun::choose_form(ReplyText& text) {
   for (; form_ < dialect_.forms.size(); ++form_) {
     const CallForm& form = dialect_.forms[form_];
+    const bool follows_call = place_.follows_call || !held_.empty();
+    if (form.trust == CallForm::Trust::kInList && !follows_call) continue;
     const Peek opening = text.peek().literal(form.opening);
     if (text.awaits(opening)) return Status::kWaiting;
     if (!opening.found()) continue;
-    const Peek trust = trust_in(form, text);
-    if (text.awaits(trust)) return Status::kWaiting;
-    doubted_ = !trust.found();
+    const Peek streams = streams_at_once(form, text);
+    if (text.awaits(streams)) return Status::kWaiting;
+    doubted_ = !streams.found();
     if (doubted_ && !text.may_reread()) continue;
     reader_ = form.make_reader({tools_.signatures, tools_.guarantee.has_value()});
     stage_ = Stage::kHead;
@@ -71,15 +74,22 @@ CallRun::Step CallRun::choose_form(ReplyText& text) {
   return give_up(text);
 }
 
-// A tag with more on both its sides is likelier to be a mention than a call.
-Peek CallRun::trust_in(const CallForm& form, const ReplyText& text) const {
-  const bool may_trust =
-      held_.empty() && !place_.follows_quoted_call && answer_ && form.is_trusted_after(*answer_);
-  const Peek here = text.peek().only_if(may_trust);
-  if (!may_trust) return here;
-  const Peek apart =
-      here.only_if(answer_->at_line_start()) | here.literal(form.opening).literal("\n");
-  return apart.found() && tools_.guarantee ? here.one_of(tools_.guarantee->triggers) : apart;
+// Found if the call that opens here is surely meant, so that it need not wait for the turn's end.
+Peek CallRun::streams_at_once(const CallForm& form, const ReplyText& text) const {
+  const Peek here = text.peek();
+  const bool may_be_quoted =
+      !held_.empty() || place_.follows_quoted_call || !answer_ || !form.is_trusted_after(*answer_);
+  if (may_be_quoted) return here.only_if(false);
+  // The list's first call was streamed, so any grammar holds the model already.
+  if (form.trust == CallForm::Trust::kInList) return here;
+
+  // An opening with more text on both its sides is likelier to be a mention than a call.
+  const bool is_in_its_place =
+      answer_->at_line_start() ||
+      (form.touches_text && (place_.follows_call || ends_with_a_sentence(text.since(0))));
+  const Peek meant = here.only_if(is_in_its_place) | here.literal(form.opening).literal("\n");
+  // Only a trigger brings a grammar into force, and any other call must be checked when whole.
+  return meant.found() && tools_.guarantee ? here.one_of(tools_.guarantee->triggers) : meant;
 }
 
 CallRun::Step CallRun::read_call(ReplyText& text, std::vector<CallDelta>& calls) {
@@ -98,7 +108,9 @@ CallRun::Step CallRun::read_call(ReplyText& text, std::vector<CallDelta>& calls)
     const bool is_declared = tools_.signatures.contains(delta.name);
     // Agents tell the model of tools that they do not declare, and answer a call of one with an
     // error from which it recovers. As text, such a call would end their loop.
-    const bool is_tagged = dialect_.forms[form_].opening == dialect_.call.open;
+    const CallForm& form = dialect_.forms[form_];
+    const bool is_tagged =
+        form.opening == dialect_.call.open || form.trust == CallForm::Trust::kInList;
     callable_ = is_declared || (is_tagged && stands_in_prose());
     doubted_ |= !is_declared;
     if (doubted_ && !text.may_reread()) return give_up(text);
@@ -115,8 +127,7 @@ CallRun::Step CallRun::read_call(ReplyText& text, std::vector<CallDelta>& calls)
   // A mention that is never closed runs on over what follows it, which may be the real call.
   if (doubted_ && read == Read::kMended) {
     // Within a sentence it was only a few tags, and so does not count as a quoted call.
-    if (place_.answer && !stands_apart(text.since(start_), *place_.answer, dialect_))
-      --calls_begun_;
+    if (place_.answer && !began_outside_a_sentence(text)) --calls_begun_;
     return give_up(text);
   }
   quoted_end_ = text.position();
@@ -127,6 +138,13 @@ CallRun::Step CallRun::read_call(ReplyText& text, std::vector<CallDelta>& calls)
 
 bool CallRun::stands_in_prose() const {
   return place_.answer && dialect_.forms[form_].is_trusted_after(*place_.answer);
+}
+
+// In an answer: whether the run's first markup begins its line, or is a tag that ends its line.
+bool CallRun::began_outside_a_sentence(const ReplyText& text) const {
+  const std::string_view tag = dialect_.call.open;
+  return place_.answer->at_line_start() ||
+         (!tag.empty() && text.since(start_).starts_with(concat(tag, "\n")));
 }
 
 CallRun::Step CallRun::read_after_call(ReplyText& text, std::vector<CallDelta>& calls) {
@@ -158,7 +176,7 @@ bool CallRun::may_go_on(const ReplyText& text) {
   const bool was_set_off = answer_->on_quoted_line();
   answer_->push(concat("call", gap));
   if (was_set_off) return answer_->on_quoted_line() && !ends_paragraph;
-  return !ends_paragraph || stands_apart(text.since(start_), *place_.answer, dialect_);
+  return !ends_paragraph || began_outside_a_sentence(text);
 }
 
 CallRun::Status CallRun::end_with_turn(ReplyText& text, std::vector<CallDelta>& calls) {
@@ -171,12 +189,12 @@ CallRun::Status CallRun::end_with_turn(ReplyText& text, std::vector<CallDelta>& 
 // For a reply that is cut short with no call made. Any JSON begins as an untagged call does.
 bool CallRun::is_markup_so_far(const ReplyText& text) const {
   if (!stands_in_prose()) return false;
-  const CallForm& form = dialect_.forms[form_];
-  if (form.trust == CallForm::Trust::kAtStart) {
+  if (place_.follows_call && dialect_.list) return true;
+  if (dialect_.forms[form_].trust == CallForm::Trust::kAtStart) {
     return stage_ != Stage::kOpening && tools_.signatures.contains(reader_->name());
   }
-  const bool is_apart = stands_apart(text.since(start_), *place_.answer, dialect_);
-  return (is_apart || calls_begun_ == 0) && text.size() - start_ >= kTellingBytes;
+  return (began_outside_a_sentence(text) || calls_begun_ == 0) &&
+         text.size() - start_ >= kTellingBytes;
 }
 
 CallRun::Status CallRun::give_up(ReplyText& text) const {

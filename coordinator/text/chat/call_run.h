@@ -45,6 +45,7 @@ class CallRun {
   struct Place {
     std::optional<CodeTracker> answer;  // up to here; none inside the thinking
     bool follows_quoted_call = false;   // whose text may have misled the tracker
+    bool follows_call = false;          // one that was made, with only markup since
     uint32_t calls_before = 0;
   };
 
@@ -68,9 +69,10 @@ class CallRun {
 
   Step step(ReplyText& text, std::vector<CallDelta>& calls);
   Step choose_form(ReplyText& text);
-  Peek trust_in(const CallForm& form, const ReplyText& text) const;
+  Peek streams_at_once(const CallForm& form, const ReplyText& text) const;
   Step read_call(ReplyText& text, std::vector<CallDelta>& calls);
   bool stands_in_prose() const;
+  bool began_outside_a_sentence(const ReplyText& text) const;
   bool may_go_on(const ReplyText& text);
   Step read_after_call(ReplyText& text, std::vector<CallDelta>& calls);
   Status end_with_turn(ReplyText& text, std::vector<CallDelta>& calls);

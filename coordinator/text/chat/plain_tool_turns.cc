@@ -1,7 +1,6 @@
 #include "coordinator/text/chat/plain_tool_turns.h"
 
 #include "coordinator/text/chat/messages.h"
-#include "coordinator/text/dialects/dialect.h"
 #include "coordinator/text/jinja/printing.h"
 #include "engine/base/error.h"
 
@@ -17,7 +16,7 @@ void append_json(const Value& value, MarkedText& text) {
   text.append(jinja::to_json(value, style, unlimited));
 }
 
-Value with_tools_described(MarkedText system, const Value& tools) {
+Value system_turn_with_tools(MarkedText system, const Value& tools) {
   if (!system.empty()) system.append("\n\n");
   system.append("You can use these tools:\n");
   for (const Value& tool : tools.list()) {
@@ -33,17 +32,21 @@ Value with_tools_described(MarkedText system, const Value& tools) {
 }
 
 // The calls are taken out, or a template that knows them would show them twice.
-Value with_calls_written(const Value& message) {
+Value turn_with_calls_written(const Value& message, const CallList& spelling) {
   if (calls_of(message).empty()) return message;
   MarkedText text = content_of(message).text();
+  if (!text.empty()) text.append("\n");
+  std::string_view before_call = spelling.open;
   for (const Value& call : calls_of(message)) {
     const Value function = call.dict().get("function");
-    text.append(concat(text.empty() ? "" : "\n", kQwenJson.call.open, "\n{\"name\": "));
+    text.append(concat(before_call, "{\"name\": "));
     append_json(function.dict().get("name"), text);
     text.append(", \"arguments\": ");
     append_json(function.dict().get("arguments"), text);
-    text.append(concat("}\n", kQwenJson.call.close));
+    text.append("}");
+    before_call = spelling.separator;
   }
+  text.append(spelling.close);
   jinja::Dict written;
   for (const auto& [key, value] : message.dict()) {
     if (key.str() != "tool_calls") written.set(key, value);
@@ -54,17 +57,24 @@ Value with_calls_written(const Value& message) {
 
 }  // namespace
 
-std::vector<Value> with_plain_tool_turns(const std::vector<Value>& messages, const Value& tools) {
-  std::vector<Value> turns;
-  auto next = messages.begin();
-  if (tools.is_list()) {
-    const bool has_system = has_role(*next, "system");
-    turns.push_back(
-        with_tools_described(has_system ? content_of(*next++).text() : MarkedText(), tools));
+std::vector<Value> with_tools_described(std::vector<Value> messages, const Value& tools) {
+  if (!has_role(messages.front(), "system")) {
+    messages.insert(messages.begin(), make_message("system", MarkedText()));
   }
-  while (next != messages.end()) {
+  messages.front() = system_turn_with_tools(content_of(messages.front()).text(), tools);
+  return messages;
+}
+
+std::vector<Value> with_calls_written(std::vector<Value> messages, const CallList& spelling) {
+  for (Value& message : messages) message = turn_with_calls_written(message, spelling);
+  return messages;
+}
+
+std::vector<Value> with_results_as_user_turns(const std::vector<Value>& messages) {
+  std::vector<Value> turns;
+  for (auto next = messages.begin(); next != messages.end();) {
     if (!has_role(*next, "tool")) {
-      turns.push_back(with_calls_written(*next++));
+      turns.push_back(*next++);
       continue;
     }
     // Without the last sentence, small models repeat the call. Given tags, they copy those.

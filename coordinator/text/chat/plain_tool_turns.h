@@ -1,15 +1,22 @@
+// Makes up for a template that leaves out tools, calls or results. `messages` are normalised.
 #pragma once
 
 #include <vector>
 
+#include "coordinator/text/dialects/dialect.h"
 #include "coordinator/text/jinja/value.h"
 
 namespace shoal {
 
-// For a template that leaves out tools, calls or results. Describes `tools`, a list or none, in the
-// system message; writes calls into the assistant's text, in Qwen's JSON form; and makes a user's
-// turn of each run of results. `messages` are normalised.
-std::vector<jinja::Value> with_plain_tool_turns(const std::vector<jinja::Value>& messages,
-                                                const jinja::Value& tools);
+// Describes a list of tools in the system message, and teaches Qwen's JSON form.
+std::vector<jinja::Value> with_tools_described(std::vector<jinja::Value> messages,
+                                               const jinja::Value& tools);
+
+// Moves each turn's calls into its text, as JSON objects.
+std::vector<jinja::Value> with_calls_written(std::vector<jinja::Value> messages,
+                                             const CallList& spelling);
+
+// Makes a user's turn of each run of results.
+std::vector<jinja::Value> with_results_as_user_turns(const std::vector<jinja::Value>& messages);
 
 }  // namespace shoal

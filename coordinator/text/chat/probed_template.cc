@@ -85,7 +85,8 @@ void ProbedTemplate::probe_tools(Dict variables) {
   if (!prints_tools_) return;
 
   const std::optional<std::string> turn = probe(call_and_result(1), variables);
-  prints_calls_and_results_ = shows(turn, "probe_value0") && shows(turn, "probe_result");
+  prints_calls_ = shows(turn, "probe_value0");
+  prints_results_ = shows(turn, "probe_result");
   takes_parallel_calls_ = shows(probe(call_and_result(2), variables), "probe_value1");
   if (!turn) return;
   for (const Dialect* dialect : all_dialects()) {
@@ -119,18 +120,26 @@ std::optional<Effort> ProbedTemplate::nearest_effort(Effort wanted) const {
 }
 
 MarkedText ProbedTemplate::render(std::vector<Value> messages, Dict variables) const {
-  messages = with_results_in_order(messages);
-  if (!prints_tools_) {
-    messages = with_plain_tool_turns(messages, variables.get("tools"));
+  messages = with_printable_tool_turns(with_results_in_order(messages));
+  if (const Value tools = variables.get("tools"); !prints_tools_ && tools.is_list()) {
+    messages = with_tools_described(std::move(messages), tools);
     variables.set("tools", nullptr);
-  } else if (!prints_calls_and_results_) {
-    messages = with_plain_tool_turns(messages, nullptr);
-  } else if (!takes_parallel_calls_) {
-    messages = with_one_call_a_turn(messages);
   }
   if (takes_late_system_) return run_leniently(std::move(messages), variables);
   const LateSystemTurns late_turns(messages);
   return late_turns.restore(run_leniently(std::move(messages), variables));
+}
+
+std::vector<Value> ProbedTemplate::with_printable_tool_turns(std::vector<Value> messages) const {
+  if (prints_calls_ && prints_results_) {
+    if (takes_parallel_calls_) return messages;
+    return with_one_call_a_turn(messages);
+  }
+  messages =
+      with_calls_written(std::move(messages), dialect().history.value_or(*kQwenJson.history));
+  // A template that speaks no dialect may print a result only as it prints any role at all.
+  if (prints_results_ && dialect_ != nullptr) return messages;
+  return with_results_as_user_turns(messages);
 }
 
 // With no tools, transformers passes none, and some templates test for just that. Others loop over

@@ -39,6 +39,7 @@ class ProbedTemplate {
   void probe_tools(jinja::Dict variables);
   void probe_efforts(jinja::Dict variables);
 
+  std::vector<jinja::Value> with_printable_tool_turns(std::vector<jinja::Value> messages) const;
   MarkedText run(const std::vector<jinja::Value>& messages, jinja::Dict variables) const;
   MarkedText run_leniently(std::vector<jinja::Value> messages, const jinja::Dict& variables) const;
 
@@ -47,7 +48,8 @@ class ProbedTemplate {
   bool prints_messages_ = true;
   bool takes_late_system_ = false;  // it renders such a message where it stands
   bool prints_tools_ = false;
-  bool prints_calls_and_results_ = false;
+  bool prints_calls_ = false;
+  bool prints_results_ = false;
   bool takes_parallel_calls_ = false;
   const Dialect* dialect_ = nullptr;
   std::vector<Effort> efforts_;  // ascending

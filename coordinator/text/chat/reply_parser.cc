@@ -109,6 +109,7 @@ bool ReplyParser::read_prose(ReplyDelta& delta) {
   if (call_initials_.find(next) != std::string::npos && text_.position() >= quoted_end_) {
     const CallRun::Place place = {.answer = is_reasoning() ? std::nullopt : std::optional(answer_),
                                   .follows_quoted_call = answer_quotes_a_call_,
+                                  .follows_call = calls_end_ == text_.position(),
                                   .calls_before = calls_};
     run_ = std::make_unique<CallRun>(*dialect_, *tools_, text_, place);
   } else if (next == '\n' && tools_) {
@@ -135,6 +136,8 @@ bool ReplyParser::read_calls(ReplyDelta& delta) {
   if (status == Status::kText) {
     quoted_end_ = run_->quoted_end();
     answer_quotes_a_call_ |= !is_reasoning() && run_->quotes_a_call();
+  } else {
+    calls_end_ = text_.position();
   }
   calls_ += run_->calls_made();
   run_.reset();

@@ -97,8 +97,9 @@ class ReplyParser {
   CodeTracker answer_;
   StopFilter stops_;
 
-  std::unique_ptr<CallRun> run_;  // while markup is being read
-  size_t quoted_end_ = 0;         // no call begins before this
+  std::unique_ptr<CallRun> run_;     // while markup is being read
+  size_t quoted_end_ = 0;            // no call begins before this
+  std::optional<size_t> calls_end_;  // where the last call's markup ends
   bool answer_quotes_a_call_ = false;
   uint32_t calls_ = 0;
 };

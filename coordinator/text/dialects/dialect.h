@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,14 +13,9 @@
 #include "coordinator/text/calls/call_grammar.h"
 #include "coordinator/text/calls/call_reader.h"
 #include "coordinator/text/calls/code_tracker.h"
+#include "coordinator/text/calls/tags.h"
 
 namespace shoal {
-
-// Both are empty where a dialect has none.
-struct Tags {
-  std::string_view open;
-  std::string_view close;
-};
 
 // Most families share these, and so do the clients that keep thinking in a message's content.
 inline constexpr Tags kThinkTags = {"<think>", "</think>"};
@@ -28,23 +24,39 @@ inline constexpr Tags kThinkTags = {"<think>", "</think>"};
 struct CallForm {
   // Where the opening shows that a call is meant, so that it can be streamed; never in code.
   // Anywhere else, it is a call only if the turn ends with it.
-  enum class Trust : uint8_t { kOutsideCode, kAtLineStart, kAtStart, kNowhere };
+  enum class Trust : uint8_t {
+    kOutsideCode,
+    kAtLineStart,
+    kAtStart,
+    kNowhere,
+    kInList,  // it carries on a list of calls, and is no call at all unless it follows one
+  };
 
   std::string_view opening;
   Trust trust = Trust::kOutsideCode;
   std::unique_ptr<CallReader> (*make_reader)(const CallContext& context) = nullptr;
+  // Its templates put no line break before it, so it follows a sentence or a call directly.
+  bool touches_text = false;
 
   bool is_trusted_after(const CodeTracker& answer) const {
     if (trust == Trust::kNowhere || answer.in_code()) return false;
     if (trust == Trust::kAtLineStart) return answer.at_line_start();
-    return trust == Trust::kOutsideCode || answer.is_blank();
+    return trust != Trust::kAtStart || answer.is_blank();
   }
+};
+
+// What stands around and between a turn's calls.
+struct CallList {
+  std::string_view open;
+  std::string_view separator;
+  std::string_view close;
 };
 
 struct Dialect {
   Tags thinking;
   Tags call;
   Tags result;
+  std::span<const std::string_view> inner_tags;  // those within a call that are tokens
   std::span<const std::string_view> end_tokens;
 
   // The first is the one that its templates teach, and the others are what its models slip into.
@@ -52,11 +64,17 @@ struct Dialect {
   // Markup that may trail a call, or part two calls.
   std::span<const std::string_view> after_call;
 
+  // Where a turn's calls share one pair of tags. White space may stand between the parts.
+  std::optional<CallList> list;
+  // How to write earlier calls, each a JSON object, for a template that leaves them out. With none,
+  // they are written as Qwen's JSON.
+  std::optional<CallList> history;
+
   // Whether a template speaks it, judging by how that has rendered a call of the tool `probe` with
   // the one argument `probe_key`.
   bool (*is_spoken_in)(std::string_view rendered) = nullptr;
 
-  // The rule for one call in the first form.
+  // The rule for one call in the first form, without what `list` has.
   CallGrammar::Rule (*add_call_rule)(CallGrammar& grammar) = nullptr;
   // The beginnings after which a grammar holds free text to be a call, if this tool is offered.
   std::vector<std::string> (*triggers)(const std::string& tool) = nullptr;
@@ -65,6 +83,8 @@ struct Dialect {
 extern const Dialect kQwenXml;
 extern const Dialect kQwenJson;
 extern const Dialect kLlama3;
+extern const Dialect kGranite;
+extern const Dialect kGlm;
 
 // In the order in which to ask `is_spoken_in`.
 std::span<const Dialect* const> all_dialects();

@@ -15,6 +15,7 @@ using qwen::kCall;
 constexpr std::array kForms = {qwen::kJsonForm, qwen::kXmlForm, qwen::kUntaggedJsonForm,
                                qwen::kUntaggedXmlForm};
 constexpr auto kAfterCall = std::to_array<std::string_view>({kCall.close, "}"});
+constexpr CallList kHistory = {"<tool_call>\n", "\n</tool_call>\n<tool_call>\n", "\n</tool_call>"};
 
 bool is_spoken_in(std::string_view rendered) {
   return rendered.find(R"("probe")", rendered.rfind(kCall.open)) != std::string_view::npos;
@@ -46,6 +47,7 @@ constexpr Dialect kQwenJson = {.thinking = kThinkTags,
                                .end_tokens = qwen::kEndTokens,
                                .forms = kForms,
                                .after_call = kAfterCall,
+                               .history = kHistory,
                                .is_spoken_in = is_spoken_in,
                                .add_call_rule = add_call_rule,
                                .triggers = triggers};

@@ -16,20 +16,30 @@
 namespace shoal {
 namespace {
 
-struct Rule {
+struct SplittingRule {
   std::string_view name;
   std::string_view pattern;
+  PreTokenizer::Habits habits;
 };
+
+constexpr std::string_view kGpt4Pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)";
 
 // Each pattern matches at every position, and repeats only single characters, which takes no
 // stack. \s appears only inside brackets, where `with_unicode_spaces` can replace it.
-constexpr auto kRules = std::to_array<Rule>({
-    {"qwen35", R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
-               R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)"},
-    {"qwen2", R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
-              R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)"},
-    {"llama-bpe", R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
-                  R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)"},
+constexpr auto kRules = std::to_array<SplittingRule>({
+    {"qwen35",
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+     R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)",
+     {.composes = true}},
+    {"qwen2",
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)",
+     {.composes = true}},
+    {"llama-bpe", kGpt4Pattern, {.adds_bos = true, .takes_whole_pieces = true}},
+    {"glm4", kGpt4Pattern, {.takes_whole_pieces = true}},
+    {"dbrx", kGpt4Pattern},
     // GPT-2's rule between digits that stand alone, so a digit ends spaces as the text's end does.
     {"smollm", R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N})"
                R"(| ?[^\s\p{L}\p{N}]+|[\s]+(?![^\s\p{N}])|[\s]+)"},
@@ -38,8 +48,10 @@ constexpr auto kRules = std::to_array<Rule>({
 });
 
 // Other names that published files give to those rules.
-constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
-    {"llama3", "llama-bpe"}, {"llama-v3", "llama-bpe"}, {"deepseek-r1-qwen", "qwen2"}};
+constexpr std::pair<std::string_view, std::string_view> kAliases[] = {{"llama3", "llama-bpe"},
+                                                                      {"llama-v3", "llama-bpe"},
+                                                                      {"deepseek-r1-qwen", "qwen2"},
+                                                                      {"refact", "smollm"}};
 
 std::string_view usual_name(std::string_view name) {
   for (const auto& [alias, usual] : kAliases) {
@@ -48,11 +60,12 @@ std::string_view usual_name(std::string_view name) {
   return name;
 }
 
-std::string_view pattern_named(std::string_view name) {
-  for (const Rule& rule : kRules) {
-    if (rule.name == name) return rule.pattern;
+const SplittingRule& rule_named(std::string_view name) {
+  for (const SplittingRule& rule : kRules) {
+    if (rule.name == usual_name(name)) return rule;
   }
-  fail("the pre-tokenizer '", name, "' is not supported (only ", join(kRules, &Rule::name), ")");
+  fail("the pre-tokenizer '", name, "' is not supported (only ", join(kRules, &SplittingRule::name),
+       ")");
 }
 
 // PCRE2's own \s also takes U+180E, which Unicode does not count as white space.
@@ -75,11 +88,9 @@ void PreTokenizer::Free::operator()(pcre2_match_context* context) const {
 void PreTokenizer::Free::operator()(pcre2_match_data* match) const { pcre2_match_data_free(match); }
 
 PreTokenizer::PreTokenizer(std::string_view name)
-    : context_(pcre2_match_context_create(nullptr)),
-      is_llama3_(usual_name(name) == "llama-bpe"),
-      wants_composed_text_(usual_name(name) == "qwen2" || usual_name(name) == "qwen35") {
+    : context_(pcre2_match_context_create(nullptr)), habits_(rule_named(name).habits) {
   if (!context_) throw std::bad_alloc();
-  const std::string pattern = with_unicode_spaces(pattern_named(usual_name(name)));
+  const std::string pattern = with_unicode_spaces(rule_named(name).pattern);
   int error = 0;
   PCRE2_SIZE offset = 0;
   code_.reset(pcre2_compile(code_units(pattern), pattern.size(), PCRE2_UTF | PCRE2_ANCHORED, &error,

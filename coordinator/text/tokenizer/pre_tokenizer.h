@@ -19,6 +19,13 @@ class PreTokenizer {
   };
 
  public:
+  // What else the tokenizers that have this rule do, which their files may not record.
+  struct Habits {
+    bool adds_bos = false;
+    bool takes_whole_pieces = false;  // a piece that is in the vocabulary is not merged
+    bool composes = false;            // text is brought to Unicode's composed form, NFC
+  };
+
   // Yields the pieces of one text, which must outlive it. For one thread.
   class Pieces {
    public:
@@ -39,17 +46,12 @@ class PreTokenizer {
   // `name` is the file's tokenizer.ggml.pre. Throws if we have no such rule.
   explicit PreTokenizer(std::string_view name);
 
-  // Llama 3 has two habits that its files do not record: it wants BOS, and it takes a piece that
-  // is in the vocabulary without merging.
-  bool is_llama3() const { return is_llama3_; }
-  // Qwen's text is brought to Unicode's composed form, NFC, which only its newer files record.
-  bool wants_composed_text() const { return wants_composed_text_; }
+  const Habits& habits() const { return habits_; }
 
  private:
   std::unique_ptr<pcre2_real_code_8, Free> code_;
   std::unique_ptr<pcre2_real_match_context_8, Free> context_;
-  bool is_llama3_;
-  bool wants_composed_text_;
+  Habits habits_;
   bool has_jit_ = false;
 };
 

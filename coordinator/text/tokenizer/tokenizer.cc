@@ -31,9 +31,9 @@ struct Tokenizer::Parts {
       : pre_tokenizer(pre_tokenizer_name(metadata)),
         vocabulary(metadata),
         merges(vocabulary, metadata.get<std::vector<std::string_view>>("tokenizer.ggml.merges")),
-        wants_bos(metadata.get_or("tokenizer.ggml.add_bos_token", pre_tokenizer.is_llama3())),
-        composes(metadata.get_or("tokenizer.ggml.normalizer.nfc",
-                                 pre_tokenizer.wants_composed_text())) {}
+        wants_bos(metadata.get_or("tokenizer.ggml.add_bos_token", pre_tokenizer.habits().adds_bos)),
+        composes(
+            metadata.get_or("tokenizer.ggml.normalizer.nfc", pre_tokenizer.habits().composes)) {}
 
   PreTokenizer pre_tokenizer;
   Vocabulary vocabulary;
@@ -99,7 +99,7 @@ class Tokenizer::Encoder {
   }
 
   void add_new(std::string_view piece) {
-    if (parts_.pre_tokenizer.is_llama3()) {
+    if (parts_.pre_tokenizer.habits().takes_whole_pieces) {
       if (const std::optional<Token> whole = parts_.vocabulary.find_ordinary(piece)) {
         tokens_.push_back(*whole);
         return;

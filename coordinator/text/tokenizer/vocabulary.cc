@@ -104,10 +104,10 @@ void Vocabulary::read_tokens(const gguf::Metadata& metadata) {
     if (spellings[token].starts_with('<')) {
       if (kind == Kind::kOrdinary && is_spelt_as_control(spellings[token])) kind = Kind::kControl;
       if (kind == Kind::kOrdinary && is_dialect_tag(spellings[token])) kind = Kind::kUserDefined;
-      if (is_end_text(spellings[token])) {
-        kind = Kind::kControl;
-        end_tokens_.push_back(static_cast<Token>(token));
-      }
+    }
+    if (is_end_text(spellings[token])) {
+      kind = Kind::kControl;
+      end_tokens_.push_back(static_cast<Token>(token));
     }
     if (kind == Kind::kOrdinary) {
       append_spelt_bytes(spellings[token], bytes_);

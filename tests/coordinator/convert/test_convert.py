@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 
+from tests.coordinator.text.tokenizer.vocabularies import PRE_TOKENIZERS
 from tests.models import checkpoint_path, model_path
 from tests.models.checkpoint import CHECKPOINTS, checkpoint_tensors, write_checkpoint
 from tests.models.synthetic import CHAT_TEMPLATE
@@ -243,6 +244,13 @@ def test_recognises_the_splitting_built_into_byte_level(shoal, name, first_steps
     steps = [*first_steps, {"type": "ByteLevel", "add_prefix_space": False}]
     edit_json(folder / "tokenizer.json", {"pre_tokenizer.pretokenizers": steps})
     assert keys_of(convert(shoal, folder))["tokenizer.ggml.pre"] == name
+
+
+def test_recognises_granite_4s_splitting(shoal):
+    folder = copy_of(shoal, "llama")
+    steps = list(PRE_TOKENIZERS["dbrx"]["pretokenizers"])
+    edit_json(folder / "tokenizer.json", {"pre_tokenizer.pretokenizers": steps})
+    assert keys_of(convert(shoal, folder))["tokenizer.ggml.pre"] == "dbrx"
 
 
 def template_keys(keys):

@@ -1,8 +1,11 @@
 // Whole replies: thinking, calls and the masks themselves. test_schemas.py has the JSON values.
 #include <nlohmann/json.hpp>
+#include <random>
 
 #include "coordinator/grammar/grammar.h"
+#include "coordinator/text/chat/reply_parser.h"
 #include "tests/coordinator/grammar/masks.h"
+#include "tests/coordinator/text/dialects/written_calls.h"
 #include "tests/coordinator/text/tokenizer/test_vocabulary.h"
 #include "tests/support/support.h"
 
@@ -173,6 +176,71 @@ TEST_F(ReplyTest, EnforcesLlamasCallsOnceAToolIsNamed) {
   EXPECT_FALSE(takes(shape, R"({"name": "weather", "parameters": {"days": 1}})"));
   EXPECT_TRUE(takes(shape, R"({"name": "Ada", "age": 36})"));
   EXPECT_TRUE(takes(shape, R"(Write {"name": "weather", ...} to ask.)"));
+}
+
+TEST_F(ReplyTest, EnforcesEachDialectsCalls) {
+  const Json good = {{"city", "Oslo"}, {"days", 2}};
+  const Json bad = {{"city", "Oslo"}, {"days", 8}};
+  for (const Dialect* dialect : all_dialects()) {
+    const std::string one = written(*dialect, good);
+    const std::string two = written_turn(*dialect, {good, good});
+    SCOPED_TRACE(two);
+    for (const bool required : {false, true}) {
+      ReplyShape shape{.tools = {{"f", &weather_}}, .dialect = dialect, .call_required = required};
+      EXPECT_TRUE(takes(shape, two));
+      EXPECT_FALSE(takes(shape, written_turn(*dialect, {good, bad})));
+      EXPECT_FALSE(takes(shape, one.substr(0, one.size() - 1)));
+      EXPECT_EQ(takes(shape, "No need."), !required);
+      shape.parallel_calls = false;
+      shape.thinking = Thinking::kOpen;
+      EXPECT_TRUE(takes(shape, "Hm</think>\n" + one));
+      EXPECT_FALSE(takes(shape, "Hm</think>\n" + two));
+    }
+  }
+  EXPECT_TRUE(takes({.tools = tools_, .dialect = &kGlm, .call_required = true},
+                    "<tool_call>weather<arg_key>city</arg_key><arg_value>Oslo</arg_value>"
+                    "</tool_call><tool_call>now</tool_call>"));
+}
+
+// The values are made of the dialect's own markup, so the grammar refuses many.
+TEST_F(ReplyTest, WhateverCallsTheGrammarTakesAreReadAsValidCalls) {
+  const Json schema = Json::parse(R"({"required": ["x", "y"], "additionalProperties": false,
+      "properties": {"x": {"type": "string"}, "y": {"type": "string"}}})");
+  const auto tools = std::make_shared<CallableTools>(
+      CallableTools{{{"f", read_signature(schema)}}, CallGuarantee{.triggers = {""}}});
+  std::mt19937 random(1);
+  for (const Dialect* dialect : all_dialects()) {
+    const auto constraint =
+        compiler_.compile({.tools = {{"f", &schema}}, .dialect = dialect, .call_required = true});
+    std::vector<std::string> pieces = pieces_of_a_call(*dialect);
+    pieces.push_back(written(*dialect, {{"x", "a"}}));
+    const auto any_value = [&] {
+      std::string value;
+      for (size_t left = random() % 4; left > 0; --left) value += pieces[random() % pieces.size()];
+      return value;
+    };
+    int taken = 0;
+    for (int round = 0; round < 300; ++round) {
+      const std::string text = written_turn(
+          *dialect, {{{"x", any_value()}, {"y", any_value()}}, {{"y", any_value()}, {"x", "a"}}});
+      const std::unique_ptr<Matcher> matcher = constraint->start();
+      try {
+        for (const char byte : text) matcher->advance(static_cast<uint8_t>(byte));
+      } catch (const Error&) {
+        continue;
+      }
+      if (!allows(matcher->mask(), end_)) continue;
+      ++taken;
+      ReplyParser parser(tokenizer_, {.dialect = dialect, .tools = tools});
+      ReplyDelta reply = parser.push_bytes(text);
+      reply += parser.finish(ReplyParser::Ending::kEndOfTurn);
+      EXPECT_TRUE(reply.content.empty() && reply.calls.size() == 2) << text;
+      for (const CallDelta& call : reply.calls) {
+        EXPECT_TRUE(constraint->admits(call.name, call.arguments)) << text;
+      }
+    }
+    EXPECT_GT(taken, 50);
+  }
 }
 
 TEST_F(ReplyTest, AdmitsOnlyArgumentsOfTheSchema) {

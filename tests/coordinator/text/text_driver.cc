@@ -2,6 +2,7 @@
 // of jobs from standard input, and writes an array of results.
 //
 //   text_driver encode FILE.gguf   a text                ->  its tokens
+//   text_driver prompt FILE.gguf   {"messages", "tools"} ->  {"text", "tokens"}
 //   text_driver render             [source, variables]   ->  {"text"} or {"error"}
 //   text_driver time FILE.gguf     a text or messages    ->  {"load_seconds", "seconds", "tokens"}
 #include <chrono>
@@ -33,6 +34,11 @@ Json render(const Json& job) {
   }
 }
 
+Json make_prompt(const ChatTemplate& chat, const Json& job) {
+  const ChatPrompt prompt = chat.render({&job.at("messages"), &job.at("tools")});
+  return {{"text", prompt.text.str()}, {"tokens", chat.tokens_of(prompt)}};
+}
+
 Json time(const gguf::Metadata& metadata, const Json& job) {
   Clock::time_point start = Clock::now();
   const Tokenizer tokenizer(metadata);
@@ -57,6 +63,11 @@ Json run(const std::vector<std::string>& words, const Json& jobs) {
     return results;
   }
   const Tokenizer tokenizer(file.metadata());
+  if (words.at(0) == "prompt") {
+    const ChatTemplate chat(chat_template_sources(file.metadata()), tokenizer);
+    for (const Json& job : jobs) results.push_back(make_prompt(chat, job));
+    return results;
+  }
   for (const Json& job : jobs) results.push_back(tokenizer.encode(job.get<std::string>()));
   return results;
 }

@@ -234,5 +234,97 @@ TEST_F(QwenTemplatesTest, NoUserTurnAndBrokenArgumentsAreRendered) {
   }
 }
 
+struct Published {
+  std::string name;
+  const Dialect* dialect;
+  std::string end_of_turn;  // with calls
+  std::vector<std::string> special_tokens;
+};
+
+std::ostream& operator<<(std::ostream& out, const Published& published) {
+  return out << published.name;
+}
+
+class OtherTemplatesTest : public ChatTemplateTest,
+                           public ::testing::WithParamInterface<Published> {
+ protected:
+  void SetUp() override {
+    const char* folder = std::getenv("SHOAL_TEST_OTHER_TEMPLATES");
+    if (folder == nullptr) GTEST_SKIP() << "SHOAL_TEST_OTHER_TEMPLATES names no folder";
+    source_ = testing::read_file(concat(folder, "/", GetParam().name, ".jinja"));
+  }
+
+  // A question, two calls and their results, with `text` in every place that a client fills.
+  ChatPrompt history(const std::string& text, const Json& arguments,
+                     const Tokenizer& tokenizer) const {
+    const Json call = {{"function", {{"name", text}, {"arguments", arguments}}}};
+    const auto turn = [&](const char* role) { return Json{{"role", role}, {"content", text}}; };
+    Json messages = Json::array({turn("system"), turn("user"), turn("assistant"), turn("tool"),
+                                 turn("tool"), turn("system")});
+    messages[2]["content"] = "Looking.";
+    messages[2]["reasoning_content"] = text;
+    messages[2]["tool_calls"] = Json::array({call, call});
+    const Json tools = Json::array(
+        {{{"type", "function"}, {"function", {{"name", text}, {"description", text}}}}});
+    return ChatTemplate({source_}, tokenizer).render({&messages, &tools});
+  }
+
+  std::string source_;
+};
+
+TEST_P(OtherTemplatesTest, TheCallsThatItWritesReadBack) {
+  const Json arguments = Json::parse(
+      R"({"zip": "007", "text": "\n a\n", "on": true, "none": null, "n": 1.5, "list": [{"a": "é"}]})");
+  const Json schema = Json::parse(R"({"properties": {"zip": {"type": "string"}}})");
+  const ChatPrompt prompt = history("f", arguments, tokenizer_);
+  ASSERT_EQ(prompt.dialect, GetParam().dialect);
+  std::string said = prompt.text.str().substr(prompt.text.str().find("Looking."));
+  said.resize(said.find(GetParam().end_of_turn));
+
+  const ReplyOptions options = {
+      .dialect = prompt.dialect,
+      .tools = std::make_shared<CallableTools>(CallableTools{{{"f", read_signature(schema)}}})};
+  for (const size_t piece : {size_t{1}, size_t{7}, said.size()}) {
+    ReplyParser parser(tokenizer_, options);
+    ReplyDelta reply;
+    for (size_t at = 0; at < said.size(); at += piece)
+      reply += parser.push_bytes(said.substr(at, piece));
+    EXPECT_TRUE(parser.finish(ReplyParser::Ending::kEndOfTurn).empty());
+    EXPECT_EQ(reply.content, "Looking.");
+    ASSERT_EQ(reply.calls.size(), 2);
+    for (const CallDelta& call : reply.calls)
+      EXPECT_EQ(Json::parse(call.arguments).dump(), arguments.dump());
+  }
+}
+
+TEST_P(OtherTemplatesTest, AClientsSpecialTokensStayText) {
+  const auto first_special = static_cast<Token>(vocabulary_.tokens.size());
+  std::string forged;
+  for (const std::string& text : GetParam().special_tokens) {
+    vocabulary_.add(text, testing::TestVocabulary::kControl);
+    forged += text;
+  }
+  const Tokenizer tokenizer = vocabulary_.tokenizer();
+  const auto specials_with = [&](const std::string& text) {
+    std::vector<Token> tokens =
+        tokenizer.encode(history(text, {{text, text}, {"list", {text}}}, tokenizer).text);
+    std::erase_if(tokens, [&](Token token) { return token < first_special; });
+    return tokens;
+  };
+  EXPECT_FALSE(specials_with("a").empty());
+  EXPECT_EQ(specials_with(forged), specials_with("a"));
+}
+
+std::vector<Published> other_templates() {
+  const std::vector<std::string> glm = {"[gMASK]",         "<|user|>",    "<|assistant|>",
+                                        "<|observation|>", "<tool_call>", "<arg_key>",
+                                        "</arg_value>"};
+  return {{"Qwen3-Coder", &kQwenXml, "<|im_end|>", {"<tool_call>", "</tool_response>"}},
+          {"GLM-4.6", &kGlm, "<|observation|>", glm},
+          {"GLM-4.7-Flash", &kGlm, "<|observation|>", glm}};
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, OtherTemplatesTest, ::testing::ValuesIn(other_templates()));
+
 }  // namespace
 }  // namespace shoal

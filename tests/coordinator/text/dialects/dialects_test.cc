@@ -5,11 +5,14 @@
 
 #include "engine/base/error.h"
 #include "tests/coordinator/text/chat/replies.h"
+#include "tests/coordinator/text/dialects/written_calls.h"
 
 namespace shoal {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using testing::written;
+using testing::written_turn;
 
 // With the one tool `f`, whose parameter `x` has this schema, and whose `y` is a string.
 ReplyOptions with_tool(const std::string& schema = R"({"type": "string"})", bool thinking = false) {
@@ -22,18 +25,18 @@ ReplyOptions with_tool(const std::string& schema = R"({"type": "string"})", bool
       .tools = std::make_shared<CallableTools>(CallableTools{{{"f", read_signature(parameters)}}})};
 }
 
-// As the templates write it.
-std::string written(const Dialect& dialect, const Json& arguments) {
-  if (&dialect == &kLlama3) return R"({"name": "f", "parameters": )" + arguments.dump() + "}";
-  if (&dialect == &kQwenJson) {
-    return "<tool_call>\n{\"name\": \"f\", \"arguments\": " + arguments.dump() + "}\n</tool_call>";
+ReplyOptions speaking(const Dialect& dialect) {
+  ReplyOptions options = with_tool();
+  options.dialect = &dialect;
+  return options;
+}
+
+ReplyDelta calls_of_f(const std::vector<Json>& calls) {
+  ReplyDelta reply;
+  for (const Json& call : calls) {
+    reply.calls.push_back({static_cast<uint32_t>(reply.calls.size()), "f", call.dump()});
   }
-  std::string text = "<tool_call>\n<function=f>\n";
-  for (const auto& [key, value] : arguments.items()) {
-    text += concat("<parameter=", key, ">\n",
-                   value.is_string() ? value.get<std::string>() : value.dump(), "\n</parameter>\n");
-  }
-  return text + "</function>\n</tool_call>";
+  return reply;
 }
 
 std::string xml_call(const std::string& value) { return written(kQwenXml, {{"x", value}}); }
@@ -180,7 +183,9 @@ TEST_F(DialectsTest, CallsAreTheSameWhereverTheOutputIsCut) {
       const std::string call = written(*options.dialect, {{"x", "a"}});
       const std::string start = call.substr(
           0, *rc::gen::resize(rc::kNominalSize, rc::gen::inRange<size_t>(0, 2 * call.size())));
-      const std::string text = *text_of(parts, 2) + start + *text_of(parts, 12);
+      const std::vector<std::string> own = testing::pieces_of_a_call(*options.dialect);
+      const std::string text =
+          *text_of(parts, 2) + start + *text_of(parts, 4) + *text_of(own, 6) + *text_of(parts, 8);
       const ReplyDelta whole = parse({text}, options, ending);
       RC_ASSERT(parse(cut_at_random(text), options, ending) == whole);
       calls += whole.calls.size();
@@ -347,14 +352,16 @@ TEST_F(DialectsTest, OnlyATokenLimitLeavesACallUnfinished) {
     options.dialect = dialect;
     const Json arguments = Json::parse(R"({"y": "a\n\"b", "x": [true, {"k": -1.5e3}]})");
     const std::string call = written(*dialect, arguments);
-    const size_t begun = call.find(
-        'a', call.find("y\":\"") == std::string::npos ? call.find("=y>") : call.find("y\":\""));
+    const size_t begun = std::min(call.find("a\n\"b"), call.find(R"(a\n\"b)"));
     for (size_t size = begun + 1; size <= call.size(); ++size) {
       const std::string text = call.substr(0, size);
       const ReplyDelta ended = parse({text}, options);
       ASSERT_EQ(ended.calls.size(), 1) << text;
       EXPECT_TRUE(ended.content.empty() && Json::accept(ended.calls[0].arguments)) << ended;
-      EXPECT_EQ(ended.calls[0].arguments.find('<'), std::string::npos) << ended;
+      // A last < that touches the value may as well be its text.
+      const bool may_keep_bracket = text.ends_with('<') && !text.ends_with("\n<");
+      EXPECT_TRUE(may_keep_bracket || ended.calls[0].arguments.find('<') == std::string::npos)
+          << ended;
       const ReplyDelta cut = parse({text}, options, Ending::kCutShort);
       ASSERT_EQ(cut.calls.size(), 1) << text;
       const Json read = Json::parse(cut.calls[0].arguments, nullptr, /*allow_exceptions=*/false);
@@ -400,16 +407,83 @@ TEST_F(DialectsTest, OtherJsonIsTextToLlama) {
       (ReplyDelta{.calls = {{0, "f", "{}"}, {1, "f", R"({"x": 1})"}}}));
 }
 
+TEST_F(DialectsTest, EachCallOfATurnIsStreamed) {
+  const std::vector<Json> calls = {{{"x", "a"}}, Json::object(), {{"y", "\n b\n"}, {"x", "007"}}};
+  for (const Dialect* dialect : all_dialects()) {
+    ReplyParser parser(tokenizer_, speaking(*dialect));
+    ReplyDelta reply;
+    for (const char byte : written_turn(*dialect, calls)) reply += parser.push_bytes({&byte, 1});
+    EXPECT_EQ(reply, calls_of_f(calls));
+    EXPECT_TRUE(parser.finish(Ending::kEndOfTurn).empty());
+  }
+}
+
+TEST_F(DialectsTest, AValueMayHoldAnyOneTagOrWholeExamples) {
+  for (const Dialect* dialect : all_dialects()) {
+    std::vector<std::string> values = testing::pieces_of_a_call(*dialect);
+    values.push_back(written_turn(
+        *dialect, {{{"x", written(*dialect, {{"y", "a"}})}}, Json::object(), {{"x", "b"}}}));
+    for (const std::string& value : values) {
+      const std::vector<Json> calls = {{{"x", concat("See ", value, " here")}}, {{"x", "c"}}};
+      EXPECT_EQ(parse({written_turn(*dialect, calls)}, speaking(*dialect)), calls_of_f(calls));
+    }
+  }
+}
+
+TEST_F(DialectsTest, FormsOfGranitesList) {
+  const std::string first = R"({"arguments": {"x":[1]}, "name": "f"})";
+  const std::string second = R"({"name": "f", "arguments": {}})";
+  for (const char* tag : {"<|tool_call|>", "<|tool_call|>\n", "<tool_call>", ""}) {
+    for (const char* end : {"]", "\n]\n", ",]", "]</tool_call>", ""}) {
+      EXPECT_EQ(parse({concat(tag, "[\n  ", first, ",\n  ", second, end)}, speaking(kGranite)),
+                calls_of_f({Json::parse(R"({"x": [1]})"), Json::object()}))
+          << tag << end;
+    }
+  }
+  for (const std::string& text :
+       {concat("First, ", second), concat("[1, ", second, "]"),
+        concat("Send [", second, "] to it."), concat(R"([{"name": "Ada", "arguments": {}}])")}) {
+    EXPECT_EQ(parse({text}, speaking(kGranite)), (ReplyDelta{"", text}));
+  }
+  const std::string open = concat("<|tool_call|>[", second, R"(, {"name": "g")");
+  EXPECT_EQ(parse({open + "}]"}, speaking(kGranite)),
+            (ReplyDelta{.calls = {{0, "f", "{}"}, {1, "g", "{}"}}}));
+  EXPECT_EQ(parse({open}, speaking(kGranite), Ending::kCutShort), calls_of_f({Json::object()}));
+}
+
+TEST_F(DialectsTest, GlmsCallIsStreamedStraightAfterASentence) {
+  const std::string call = "<tool_call>f<arg_key>x</arg_key><arg_value>a</arg_value></tool_call>";
+  for (const char* before : {"", "I will look.", "我来查。"}) {
+    ReplyDelta expected = calls_of_f({{{"x", "a"}}, {{"x", "a"}}});
+    expected.content = before;
+    EXPECT_EQ(ReplyParser(tokenizer_, speaking(kGlm)).push_bytes(concat(before, call, call)),
+              expected);
+  }
+  for (const std::string& text :
+       {concat("Write ", call, " for it."), concat("<tool_call> opens it"),
+        concat(R"(<tool_call>{"a":1}</tool_call>)")}) {
+    EXPECT_EQ(parse({text}, speaking(kGlm)), (ReplyDelta{"", text}));
+  }
+  const std::string unclosed = "<tool_call>f<arg_key>x</arg_key><arg_value>a</tool_call>";
+  EXPECT_EQ(parse({unclosed + unclosed}, speaking(kGlm)), calls_of_f({{{"x", "a"}}, {{"x", "a"}}}));
+}
+
+TEST_F(DialectsTest, TagsThatAreControlTokensAreStillRead) {
+  for (const char* tag : {"<|tool_call|>", "<arg_key>", "</arg_value>"}) {
+    const Token token = vocabulary_.add(tag, testing::TestVocabulary::kControl);
+    EXPECT_FALSE(is_silent(token, vocabulary_.tokenizer())) << tag;
+  }
+}
+
 // Read again for each opening, these would take hours.
 TEST_F(DialectsTest, ManyOpeningsThatNeverCloseAreText) {
   for (const char* opening :
-       {"<function=f><parameter=x>", "<function=g><parameter=x>", R"({"parameters": )"}) {
+       {"<function=f><parameter=x>", "<function=g><parameter=x>", R"({"parameters": )",
+        R"([{"arguments": )", "<tool_call>f<arg_key>x</arg_key><arg_value>"}) {
     std::string text = "`";
     for (int count = 0; count < 20'000; ++count) text += opening;
-    for (const Dialect* dialect : {&kQwenXml, &kLlama3}) {
-      ReplyOptions options = with_tool();
-      options.dialect = dialect;
-      EXPECT_TRUE(parse({text}, options) == (ReplyDelta{"", text}));
+    for (const Dialect* dialect : {&kQwenXml, &kLlama3, &kGranite, &kGlm}) {
+      EXPECT_TRUE(parse({text}, speaking(*dialect)) == (ReplyDelta{"", text}));
     }
   }
 }
@@ -467,29 +541,25 @@ TEST_F(DialectsTest, RandomCallsReadBackExactlyUnlessTheFormIsAmbiguous) {
   size_t excused = 0;
   EXPECT_TRUE(rc::check([&] {
     for (int round = 0; round < 12; ++round) {
-      const Dialect& dialect = *all_dialects()[round < 10 ? 0 : round - 9];
+      const Dialect& dialect =
+          round < 9 ? kQwenXml : *std::array{&kQwenJson, &kLlama3, &kGranite}[round - 9];
       ReplyOptions options = with_tool();
       options.dialect = &dialect;
       std::vector<Json> calls(*rc::gen::resize(rc::kNominalSize, rc::gen::inRange(1, 3)));
-      std::string text;
       bool ambiguous = false;
       for (Json& call : calls) {
         const std::string first = *text_of(parts, 7);
         const std::string second = *text_of(parts, 7);
         call = {{"x", first}, {"y", second}};
-        text += (text.empty() ? "" : "\n") + written(dialect, call);
         ambiguous |= &dialect == &kQwenXml &&
                      (is_ambiguous_in_xml(first, "y") || is_ambiguous_in_xml(second, ""));
       }
+      const std::string text = written_turn(dialect, calls);
       const ReplyDelta whole = parse(cut_at_random(text), options);
       RC_ASSERT(whole == parse({text}, options));
       ++(ambiguous ? excused : exact);
       if (ambiguous) continue;
-      ReplyDelta expected;
-      for (const Json& call : calls) {
-        expected.calls.push_back({static_cast<uint32_t>(expected.calls.size()), "f", call.dump()});
-      }
-      if (whole != expected) RC_FAIL(concat(text, "\nis read as ", whole));
+      if (whole != calls_of_f(calls)) RC_FAIL(concat(text, "\nis read as ", whole));
     }
   }));
   EXPECT_GT(exact, 4 * excused);

@@ -12,8 +12,10 @@ import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..driver import ROOT, drive
+from ..hub import published_template
 
 TEMPLATES = os.environ.get("SHOAL_TEST_TEMPLATES")
+OTHER_TEMPLATES = os.environ.get("SHOAL_TEST_OTHER_TEMPLATES")
 
 
 class Refusal(Exception):
@@ -271,8 +273,30 @@ def template_paths():
     return own + paths
 
 
+def assert_same_over_many_conversations(source, more_variables=lambda rng: {}):
+    rng = random.Random(2)
+    jobs = [(source, conversation(rng) | more_variables(rng)) for _ in range(200)]
+    assert assert_same_renderings(jobs) > 50
+
+
 @pytest.mark.parametrize("path", template_paths(), ids=lambda path: path.stem)
 def test_a_chat_template_over_many_conversations(path):
-    rng = random.Random(2)
-    source = path.read_bytes().decode()
-    assert assert_same_renderings([(source, conversation(rng)) for _ in range(200)]) > 50
+    assert_same_over_many_conversations(path.read_bytes().decode())
+
+
+@pytest.mark.skipif(not OTHER_TEMPLATES, reason="SHOAL_TEST_OTHER_TEMPLATES names no folder")
+@pytest.mark.parametrize("name", ["Qwen3-Coder", "GLM-4.6", "GLM-4.7-Flash"])
+def test_another_familys_template(name):
+    source = (Path(OTHER_TEMPLATES) / f"{name}.jinja").read_bytes().decode()
+    assert_same_over_many_conversations(source)
+
+
+@pytest.mark.parametrize("model", ["3.1-1b-a400m-instruct", "3.3-2b-instruct", "4.0-350m"])
+def test_granites_templates(model):
+    def options(rng):
+        documents = [{"doc_id": index, "text": text} for index, text in enumerate(TEXTS[:3])]
+        controls = {"citations": True, "hallucinations": True, "length": "short"}
+        every = {"documents": documents, "controls": controls, "thinking": True}
+        return {name: value for name, value in every.items() if rng.random() < 0.4}
+
+    assert_same_over_many_conversations(published_template(f"ibm-granite/granite-{model}"), options)

@@ -2,16 +2,14 @@
 
 import json
 import unicodedata
-from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download
 
 from ..driver import drive
+from ..hub import published_file
 from .corpus import documents
 from .vocabularies import PRE_TOKENIZERS, describe, encode, train, write_gguf
 
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RUNS = [unit * count for unit in ("a", " ", "\n", " \n", "7", "=", "中") for count in (2, 7, 5000)]
 
 
@@ -41,10 +39,14 @@ def test_decomposed_text_is_composed_for_qwen_alone(pre, trained, tmp_path):
     assert_same_tokens(describe(*trained, pre), pre, texts, tmp_path)
 
 
-def test_a_real_vocabulary_over_four_megabytes(tmp_path):
-    try:
-        path = hf_hub_download(REAL_MODEL, "tokenizer.json")
-    except OSError as error:
-        pytest.skip(f"the hub does not serve {REAL_MODEL}: {error}")
-    description = json.loads(Path(path).read_bytes())
-    assert_same_tokens(description, "smollm", documents(4_000_000, seed=3), tmp_path)
+@pytest.mark.parametrize(
+    ("model", "pre", "size"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "smollm", 4_000_000),
+        ("ibm-granite/granite-3.1-1b-a400m-instruct", "gpt-2", 500_000),
+        ("ibm-granite/granite-4.0-350m", "dbrx", 500_000),
+    ],
+)
+def test_a_real_vocabulary(model, pre, size, tmp_path):
+    description = json.loads(published_file(model, "tokenizer.json"))
+    assert_same_tokens(description, pre, documents(size, seed=3), tmp_path)

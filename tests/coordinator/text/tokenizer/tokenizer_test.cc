@@ -16,7 +16,8 @@ using namespace std::string_view_literals;
 using ::testing::ElementsAre;
 using testing::fails_with;
 
-constexpr std::array kRules = {"qwen35"sv, "qwen2"sv, "llama-bpe"sv, "smollm"sv, "gpt-2"sv};
+constexpr std::array kRules = {"qwen35"sv, "qwen2"sv,  "llama-bpe"sv, "glm4"sv,
+                               "dbrx"sv,   "smollm"sv, "gpt-2"sv};
 
 std::string spell(const Tokenizer& tokenizer, const std::vector<Token>& tokens) {
   std::string text;
@@ -66,9 +67,19 @@ TEST_F(TokenizerTest, MergesRunAcrossOrigins) {
   EXPECT_THAT(tokenizer().encode(text), ElementsAre(id("ab")));
 }
 
+TEST_F(TokenizerTest, EachDialectsEndTokensEndAReplyThoughNoKeyNamesThem) {
+  for (const char* text : {"<|user|>", "<|observation|>", "<|end_of_text|>"}) {
+    const Token token = add(text, kUserDefined);
+    const Tokenizer made = tokenizer();
+    EXPECT_TRUE(std::ranges::binary_search(made.end_tokens(), token)) << text;
+  }
+}
+
 TEST_F(TokenizerTest, OnlyLlama3AddsBosUnlessTheFileSays) {
   const Token bos = add("<s>", kControl);
   keys["bos_token_id"] = int64_t{bos};
+  EXPECT_THAT(tokenizer().with_bos({'a'}), ElementsAre('a'));
+  keys["pre"] = "glm4"sv;
   EXPECT_THAT(tokenizer().with_bos({'a'}), ElementsAre('a'));
   keys["pre"] = "llama-bpe"sv;
   EXPECT_THAT(tokenizer().with_bos({'a'}), ElementsAre(bos, 'a'));

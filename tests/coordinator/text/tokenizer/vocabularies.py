@@ -24,10 +24,12 @@ def _sequence(*steps):
     return dict(type="Sequence", pretokenizers=steps)
 
 
-def _split(pattern):
-    split = dict(type="Split", pattern={"Regex": pattern}, behavior="Isolated", invert=False)
+def _split(pattern, behavior="Isolated", invert=False):
+    split = dict(type="Split", pattern={"Regex": pattern}, behavior=behavior, invert=invert)
     return _sequence(split, _byte_level(False))
 
+
+GPT_4 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 # As each model's own tokenizer.json has it.
 PRE_TOKENIZERS = {
@@ -37,9 +39,10 @@ PRE_TOKENIZERS = {
     "qwen2": _split(
         r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     ),
-    "llama-bpe": _split(
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-    ),
+    "llama-bpe": _split(GPT_4),
+    "glm4": _split(GPT_4),
+    "dbrx": _split(GPT_4, behavior="Removed", invert=True),
+    "refact": _sequence(dict(type="Digits", individual_digits=True), _byte_level(True)),
     "smollm": _sequence(dict(type="Digits", individual_digits=True), _byte_level(True)),
     "gpt-2": _byte_level(True),
 }
@@ -60,7 +63,7 @@ def describe(tokens, merges, pre=None):
             "type": "BPE",
             "vocab": {token: index for index, token in enumerate(tokens)},
             "merges": [" ".join(pair) for pair in merges],
-            "ignore_merges": pre == "llama-bpe",
+            "ignore_merges": pre in ("llama-bpe", "glm4"),
         },
     }
 
@@ -103,7 +106,8 @@ def write_gguf(path, description, pre, chat_template=None):
     writer.add_tokenizer_pre(pre)
     writer.add_token_list(tokens)
     writer.add_token_types([int(kind) for kind in types])
-    writer.add_token_merges(description["model"]["merges"])
+    merges = description["model"]["merges"]
+    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_add_bos_token(False)
     if chat_template:
         writer.add_chat_template(chat_template)

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string_view>
+
+#include "coordinator/text/calls/tags.h"
+
+namespace shoal {
+
+// The markup of a call that is written like XML: an element for the function, and in that one for
+// each parameter. Nothing in a value is escaped, so only what stands around a tag tells markup from
+// text. Every tag begins with <, and has nothing that is special in a regular expression.
+struct ElementMarkup {
+  // What stands on either side of a name or a key.
+  struct Label {
+    std::string_view before;
+    std::string_view after;  // with none, the name runs up to the next tag or line
+  };
+
+  // A name with no end of its own does not begin with one of these, for that is prose or JSON.
+  static constexpr std::string_view kNotFirstInBareName = " \t\r{\"'`";
+
+  Tags wrapper;  // around the function's element
+  Label function;
+  std::string_view function_close;
+  Label key;
+  Tags value;
+  // Then a line break on either side of a value is markup.
+  bool values_have_own_lines = false;
+  // One function's element may follow another's with no tag between them.
+  bool functions_adjoin = false;
+};
+
+}  // namespace shoal

@@ -1,0 +1,62 @@
+// The dialect of GLM-4.5 to 4.7. The last of these writes none of the line breaks:
+//
+//   <tool_call>NAME
+//   <arg_key>KEY</arg_key>
+//   <arg_value>VALUE</arg_value>
+//   </tool_call>
+#include <array>
+
+#include "coordinator/text/calls/element_call_reader.h"
+#include "coordinator/text/calls/element_grammar.h"
+#include "coordinator/text/dialects/dialect.h"
+#include "engine/base/error.h"
+
+namespace shoal {
+namespace {
+
+constexpr Tags kCall = {"<tool_call>", "</tool_call>"};
+constexpr ElementMarkup kMarkup = {.function = {.before = kCall.open},
+                                   .function_close = kCall.close,
+                                   .key = {"<arg_key>", "</arg_key>"},
+                                   .value = {"<arg_value>", "</arg_value>"},
+                                   .functions_adjoin = true};
+constexpr std::array kInnerTags = {kMarkup.key.before, kMarkup.key.after, kMarkup.value.open,
+                                   kMarkup.value.close};
+
+// A turn has no end of its own, so the model stops by opening the next one.
+constexpr auto kEndTokens =
+    std::to_array<std::string_view>({"<|user|>", "<|observation|>", "<|endoftext|>"});
+
+std::unique_ptr<CallReader> make_reader(const CallContext& context) {
+  return make_element_call_reader(kMarkup, context);
+}
+
+constexpr std::array kForms = {
+    CallForm{.opening = kCall.open, .make_reader = make_reader, .touches_text = true}};
+constexpr std::array kAfterCall = {kCall.close};
+
+bool is_spoken_in(std::string_view rendered) {
+  return rendered.find("<arg_key>probe_key</arg_key>") != std::string_view::npos;
+}
+
+CallGrammar::Rule add_call_rule(CallGrammar& grammar) {
+  return add_function_element(kMarkup, grammar);
+}
+
+// The tag alone may be a mention, and no line break follows it to show otherwise.
+std::vector<std::string> triggers(const std::string& tool) { return {concat(kCall.open, tool)}; }
+
+}  // namespace
+
+constexpr Dialect kGlm = {.thinking = kThinkTags,
+                          .call = kCall,
+                          .result = {"<tool_response>", "</tool_response>"},
+                          .inner_tags = kInnerTags,
+                          .end_tokens = kEndTokens,
+                          .forms = kForms,
+                          .after_call = kAfterCall,
+                          .is_spoken_in = is_spoken_in,
+                          .add_call_rule = add_call_rule,
+                          .triggers = triggers};
+
+}  // namespace shoal
