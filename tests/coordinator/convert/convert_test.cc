@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "engine/backend/devices.h"
+#include "engine/gguf/file.h"
 #include "tests/models/accuracy.h"
 #include "tests/support/models.h"
 #include "tests/support/support.h"

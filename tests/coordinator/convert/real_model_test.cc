@@ -4,6 +4,7 @@
 #include "coordinator/hub/hub.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
 #include "engine/backend/devices.h"
+#include "engine/gguf/file.h"
 #include "tests/models/accuracy.h"
 #include "tests/support/support.h"
 

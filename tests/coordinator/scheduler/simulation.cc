@@ -273,8 +273,7 @@ void Simulation::dispatch(const Step& step) {
 }
 
 void Simulation::check(const Step& step) const {
-  EXPECT_NO_THROW(validate({.vocabulary = kVocabulary, .context = pipeline_.context_tokens},
-                           pipeline_.capacity, step.batch));
+  EXPECT_NO_THROW(validate(step.batch, pipeline_.capacity, kVocabulary));
   EXPECT_EQ(step.samples.size(), step.batch.outputs());
   EXPECT_LE(scheduler.stats().steps_in_flight, pipeline_.stages + 1);
 }
