@@ -24,7 +24,8 @@ shoal_library(shoal_flags
           flags/draft_flags.cc flags/fault_flags.cc flags/fetch_model.cc flags/flag_sources.cc
           flags/flags.cc flags/help_text.cc flags/http_flags.cc flags/link_flags.cc
           flags/llama_flags.cc flags/llama_options.cc flags/model_flags.cc flags/offload_flags.cc
-          flags/reply_flags.cc flags/sampling_flags.cc flags/tensor_pattern.cc flags/text_file.cc
+          flags/reply_flags.cc flags/rope_flags.cc
+          flags/sampling_flags.cc flags/tensor_pattern.cc flags/text_file.cc
           flags/values.cc
   PUBLIC shoal_cluster shoal_gateway shoal_process
   PRIVATE shoal_hub shoal_terminal shoal_tls tomlplusplus::tomlplusplus)

@@ -16,8 +16,13 @@ shoal_library(shoal_gguf SOURCES gguf/file.cc gguf/header.cc gguf/metadata.cc gg
               PUBLIC shoal_quant PRIVATE Threads::Threads)
 
 # The plain types that the coordinator shares with workers.
-shoal_library(shoal_model_types SOURCES ops/batch.cc model/config.cc model/layout.cc
-              model/portion.cc model/share.cc PUBLIC shoal_gguf)
+file(GLOB families CONFIGURE_DEPENDS model/families/*.cc)
+shoal_library(shoal_model_types
+  SOURCES model/blocks/attention.cc model/blocks/delta_net.cc model/blocks/dense.cc
+          model/blocks/mixture.cc model/config.cc model/keys.cc model/layout.cc model/portion.cc
+          model/rope.cc model/share.cc model/tensor_slice.cc ops/batch.cc ${families}
+  PUBLIC shoal_gguf)
+shoal_unite(shoal_model_types)
 shoal_library(shoal_sampling
   SOURCES sampling/logit_bias.cc sampling/sampler.cc sampling/sampling_memory.cc sampling/scans.cc
   PUBLIC shoal_gguf)
@@ -49,9 +54,10 @@ shoal_library(shoal_engine
           backend/cpu/delta_net.cc backend/cpu/router.cc
           backend/cpu/processor.cc backend/cpu/products.cc backend/cpu/speed.cc
           backend/cpu/thread_pool.cc backend/cpu/tiles.cc backend/host_backend.cc
-          backend/reference/reference_backend.cc runtime/forward.cc runtime/head_sampler.cc
-          runtime/layer_state.cc runtime/mtp_head.cc runtime/overlap.cc runtime/pooled_logits.cc
-          runtime/shard.cc runtime/weights.cc
+          backend/reference/reference_backend.cc runtime/block_state.cc runtime/blocks/attention.cc
+          runtime/blocks/delta_net.cc runtime/blocks/dense.cc runtime/blocks/mixture.cc
+          runtime/forward.cc runtime/head_sampler.cc runtime/mtp_head.cc runtime/overlap.cc
+          runtime/pooled_logits.cc runtime/shard.cc runtime/weights.cc
   PUBLIC shoal_model_types shoal_sampling
   PRIVATE shoal_cpu_kernels Threads::Threads)
 

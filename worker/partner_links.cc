@@ -7,14 +7,14 @@
 
 namespace shoal::worker {
 
-PartnerLinks::PartnerLinks(const LinkContext& context, const ModelConfig& config,
+PartnerLinks::PartnerLinks(const LinkContext& context, const ModelLayout& layout,
                            const Portion& own, const v1::Load& load)
     : waiter_(context.waiter), least_overlapped_rows_(load.least_overlapped_tokens()) {
   std::vector<Portion> portions;
   for (const v1::Load::Partner& partner : load.partners()) {
     portions.push_back(from_wire(partner.portion()));
   }
-  check_adjoin(config, portions);
+  check_adjoin(layout, portions);
   rank_ = static_cast<uint32_t>(std::ranges::find(portions, own) - portions.begin());
   if (portions.size() < 2 || rank_ == portions.size()) {
     fail("a tensor split needs two or more partners, and this worker among them");

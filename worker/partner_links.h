@@ -17,7 +17,7 @@ namespace shoal::worker {
 class PartnerLinks final : public Partners {
  public:
   // Dials the others. Throws an Error unless their portions and `own` make up the model.
-  PartnerLinks(const LinkContext& context, const ModelConfig& config, const Portion& own,
+  PartnerLinks(const LinkContext& context, const ModelLayout& layout, const Portion& own,
                const v1::Load& load);
 
   // The owner sends the step to the others. It is as it was when this returns.

@@ -12,7 +12,7 @@ RemoteExperts::RemoteExperts(const LinkContext& context, const ModelConfig& conf
                              const Share& own, const v1::Load& load)
     : waiter_(context.waiter), config_(config) {
   for (uint32_t layer = own.first_layer; layer < own.end_layer; ++layer) {
-    holders_[layer].assign(config.moe.experts, kNowhere);
+    holders_[layer].assign(config.experts_in(layer), kNowhere);
   }
   place(own, kHere);
   for (const v1::Load::ExpertHost& host : load.expert_hosts()) {

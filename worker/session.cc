@@ -201,11 +201,13 @@ void Session::prepare(const v1::Prepare& request) {
   mendings_ = 0;
   Share share = from_wire(request.share());
   const Capacity capacity = from_wire(request.capacity());
-  if (share != share_ || capacity != capacity_) held_.reset();
+  const RopeOverrides rope = from_wire(request.rope());
+  if (share != share_ || capacity != capacity_ || rope != rope_) held_.reset();
   resources_.on_device.keep_only(share, capacity.mtp);
   resources_.plan_basis = share == Share{} ? "" : request.plan_basis();
   share_ = std::move(share);
   capacity_ = capacity;
+  rope_ = rope;
 
   v1::Report report;
   report.mutable_prepared()->set_holds_share(held_ != nullptr);
@@ -226,7 +228,7 @@ void Session::load(const v1::Load& request) {
       waiter_.abandon();
     };
     stage_.emplace(LinkContext{waiter_, id_, epoch_, heartbeat_timeout_, on_broken}, *held_->shard,
-                   held_->layout.config, share_, request);
+                   held_->layout, share_, request);
   }
   // The survey's probes and the last plan's buffers would otherwise stay in the heap.
   malloc_trim(0);
@@ -240,7 +242,7 @@ void Session::load(const v1::Load& request) {
 uint64_t Session::load_shard(const std::string& ticket) {
   auto held = std::make_unique<Held>();
   const std::shared_ptr<const HeldWeights> delivered = resources_.weights.open(ticket);
-  held->layout = read_layout(delivered->file());
+  held->layout = read_layout(delivered->file(), rope_);
   validate(held->layout.config, share_, capacity_);
   const Footprint parts = footprint(held->layout, share_, capacity_);
   const uint64_t needed = parts.total();
@@ -335,9 +337,10 @@ void Session::report_usage() {
   usage.set_busy_seconds(std::chrono::duration<double>(std::exchange(busy_, {})).count());
   usage.set_stalled_seconds(std::chrono::duration<double>(waiter_.loop().take_stalls()).count());
   usage.set_peak_resident_bytes(peak_resident_memory());
-  if (stage_ && stage_->is_owner() && held_->layout.config.moe.experts > 0) {
+  if (stage_ && stage_->is_owner()) {
     for (uint32_t layer = share_.first_layer; layer < share_.end_layer; ++layer) {
       const std::vector<uint64_t> totals = held_->shard->expert_picks(layer);
+      if (totals.empty()) continue;
       std::vector<uint64_t> before = std::exchange(held_->reported_picks[layer], totals);
       before.resize(totals.size());
       v1::Usage::Picks& picks = *usage.add_picks();

@@ -101,7 +101,8 @@ class Session {
   bool serving_ = false;  // loaded for that epoch, with no fault since
   Share share_;
   Capacity capacity_;
-  std::unique_ptr<Held> held_;  // of that share and capacity
+  RopeOverrides rope_;
+  std::unique_ptr<Held> held_;  // of those three
   unsigned mendings_ = 0;       // asked for in this epoch
   std::optional<Stage> stage_;
   uint64_t last_step_ = 0;  // that it has worked on in this epoch

@@ -8,18 +8,18 @@
 
 namespace shoal::worker {
 
-Stage::Stage(const LinkContext& context, Shard& shard, const ModelConfig& config,
+Stage::Stage(const LinkContext& context, Shard& shard, const ModelLayout& layout,
              const Share& share, const v1::Load& load)
     : shard_(shard),
-      config_(config),
+      config_(layout.config),
       name_(concat("the stage of layers ", share.first_layer, " to ", share.end_layer - 1,
                    " on worker ", load.name())),
-      has_head_(share.has_head(config)),
-      sampling_memory_(config.vocabulary) {
+      has_head_(share.has_head(config_)),
+      sampling_memory_(config_.vocabulary) {
   if (share.portion) {
-    partners_.emplace(context, config, *share.portion, load);
+    partners_.emplace(context, layout, *share.portion, load);
   } else {
-    experts_.emplace(context, config, share, load);
+    experts_.emplace(context, config_, share, load);
   }
   if ((is_owner() && !has_head_) == load.next_stage().empty()) {
     fail("the owner of every stage but the last, and no other worker, needs a next stage");

@@ -17,7 +17,7 @@ class Stage {
  public:
   // Dials the next stage, and the expert hosts or the partners. Throws an Error if they do not suit
   // the share.
-  Stage(const LinkContext& context, Shard& shard, const ModelConfig& config, const Share& share,
+  Stage(const LinkContext& context, Shard& shard, const ModelLayout& layout, const Share& share,
         const v1::Load& load);
 
   // Whether a step of this number is yet to run.

@@ -198,7 +198,7 @@ void bench_command(Flags& flags) {
   if (slots == 0 && most_at_once > kLeastDefaultSlots) slots = most_at_once;
 
   const gguf::File file(model.resolve());
-  const ModelLayout layout = read_layout(file);
+  const ModelLayout layout = read_layout(file, cluster_flags.cluster.rope);
   StartedCluster started(file, cluster_flags);
   Cluster& cluster = started.cluster;
   wait_until_ready(cluster);

@@ -168,7 +168,7 @@ void perplexity_command(Flags& flags) {
   }
 
   const gguf::File file(model.resolve());
-  const ModelConfig config = read_layout(file).config;
+  const ModelConfig config = read_layout(file, cluster_flags.cluster.rope).config;
   const Tokenizer tokenizer(file.metadata());
   check_vocabulary(tokenizer, config.vocabulary);
   PlanOptions& plan = cluster_flags.cluster.plan;

@@ -35,7 +35,7 @@ void plan_command(Flags& flags) {
     fail("a plan does not wait for workers to join; name them with --workers, or use --node");
   }
   const gguf::File file(model.resolve());
-  const ModelLayout layout = read_layout(file);
+  const ModelLayout layout = read_layout(file, cluster.cluster.rope);
   PlanOptions options = cluster.plan_options();
   if (workers.empty()) {
     const OwnWorkers own(file, cluster);

@@ -1,5 +1,6 @@
 #include "cli/commands/plan_report.h"
 
+#include <cctype>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <vector>
@@ -99,14 +100,21 @@ void print_experts(std::ostream& out, const PlanReport& report) {
   print_table(out, rows);
 }
 
+std::string heading_of_axis(std::string name) {
+  if (name == "expert") return "EACH EXPERT";
+  for (char& letter : name) letter = letter == '_' ? ' ' : static_cast<char>(std::toupper(letter));
+  return name;
+}
+
 void print_portions(std::ostream& out, const PlanReport& report) {
-  std::vector<Row> rows = {
-      {"LAYERS", "PORTION ON", "HEADS", "KEY HEADS", "FFN", "EACH EXPERT", "TOKENS"}};
+  std::vector<Row> rows = {{"LAYERS", "PORTION ON"}};
   for (const Stage& stage : report.plan.stages) {
     for (const auto& [worker, portion] : stage.partners) {
+      const bool is_first = rows.size() == 1;
       rows.push_back({worker == stage.owner ? range_text(stage.first_layer, stage.end_layer) : "",
                       report.workers[worker].name});
       for (const auto& [name, range] : portion.named_ranges()) {
+        if (is_first) rows.front().push_back(heading_of_axis(name));
         rows.back().push_back(range_text(range.first, range.end));
       }
     }

@@ -5,6 +5,7 @@
 #include "cli/flags/draft_flags.h"
 #include "cli/flags/link_flags.h"
 #include "cli/flags/llama_flags.h"
+#include "cli/flags/rope_flags.h"
 
 namespace shoal::cli {
 
@@ -58,6 +59,7 @@ void ClusterFlags::declare(Flags& flags, std::string context_help) {
              }});
   offload.declare(flags);
   declare_draft_flags(flags, plan.drafts);
+  declare_rope_flags(flags, cluster.rope);
 }
 
 PlanOptions ClusterFlags::plan_options() const {

@@ -18,14 +18,10 @@ bool if_on(const std::string& value) { return parse_switch(value); }
 bool if_off(const std::string& value) { return !parse_switch(value); }
 bool never(const std::string& /*value*/) { return false; }
 bool if_empty(const std::string& value) { return value.empty(); }
-bool if_none(const std::string& value) { return value == "none"; }
 bool if_zero(const std::string& value) { return parse_real(value) == 0; }
-bool if_one(const std::string& value) { return parse_real(value) == 1; }
 bool if_one_or_more(const std::string& value) { return parse_real(value) >= 1; }
 bool if_zero_or_less(const std::string& value) { return parse_real(value) <= 0; }
 bool if_negative(const std::string& value) { return parse_real(value) < 0; }
-bool if_zero_or_one(const std::string& value) { return if_zero(value) || if_one(value); }
-bool if_negative_or_one(const std::string& value) { return if_negative(value) || if_one(value); }
 bool if_root(const std::string& value) { return value.empty() || value == "/"; }
 bool if_star(const std::string& value) { return value == "*"; }
 
@@ -124,17 +120,6 @@ std::vector<LlamaTopic> context_topics() {
         valued(any, "-sps,--slot-prompt-similarity"),
         valued(any, "-cms,--checkpoint-min-step", "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT"),
         on_off(any, "--cache-idle-slots", "--no-cache-idle-slots", "LLAMA_ARG_CACHE_IDLE_SLOTS")}},
-      {"RoPE is as the model's file says, and is never scaled",
-       {valued(if_none, "--rope-scaling", "LLAMA_ARG_ROPE_SCALING_TYPE"),
-        valued(if_one, "--rope-scale", "LLAMA_ARG_ROPE_SCALE"),
-        valued(if_zero, "--rope-freq-base", "LLAMA_ARG_ROPE_FREQ_BASE"),
-        valued(if_zero_or_one, "--rope-freq-scale", "LLAMA_ARG_ROPE_FREQ_SCALE")}},
-      {"there is no YaRN",
-       {valued(if_zero_or_less, "--yarn-ext-factor", "LLAMA_ARG_YARN_EXT_FACTOR"),
-        valued(if_negative_or_one, "--yarn-attn-factor", "LLAMA_ARG_YARN_ATTN_FACTOR"),
-        valued(any, "--yarn-orig-ctx", "LLAMA_ARG_YARN_ORIG_CTX"),
-        valued(any, "--yarn-beta-slow", "LLAMA_ARG_YARN_BETA_SLOW"),
-        valued(any, "--yarn-beta-fast", "LLAMA_ARG_YARN_BETA_FAST")}},
   };
 }
 

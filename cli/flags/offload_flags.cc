@@ -82,9 +82,9 @@ Offload OffloadFlags::resolve(const gguf::File& file, std::string cpu_worker) co
   const uint32_t layers = config.layers();
   std::set<uint32_t> expert_layers = layers_matched(cpu_patterns_, file, layers);
   if (expert_layers.empty() && !cpu_patterns_.empty()) log_warning("-ot matches no tensor");
-  if (config.moe.experts > 0) {
-    const uint32_t end = cpu_moe_ ? layers : std::min(cpu_moe_layers_, layers);
-    for (uint32_t layer = 0; layer < end; ++layer) expert_layers.insert(layer);
+  const uint32_t end = cpu_moe_ ? layers : std::min(cpu_moe_layers_, layers);
+  for (uint32_t layer = 0; layer < end; ++layer) {
+    if (config.experts_in(layer) != 0) expert_layers.insert(layer);
   }
   // The head goes with the last layer, so it cannot have a GPU to itself.
   const uint32_t on_gpus = std::clamp(gpu_layers_.value_or(UINT32_MAX), 1U, layers + 1) - 1;

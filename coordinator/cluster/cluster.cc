@@ -26,7 +26,7 @@ class Cluster::Impl {
  public:
   Impl(const gguf::File& file, ClusterOptions options)
       : options_(std::move(options)),
-        layout_(read_layout(file)),
+        layout_(read_layout(file, options_.rope)),
         scheduler_(layout_.config.vocabulary),
         loop_(options_.security),
         fleet_(loop_, file, layout_, options_, scheduler_,

@@ -26,6 +26,7 @@ struct ClusterOptions {
   std::string listen;  // where workers may join; empty for nowhere
   LinkSecurity security;
   PlanOptions plan;
+  RopeOverrides rope;
   std::filesystem::path cache_dir;  // for the model's fingerprint; empty for the default
 
   FaultOptions faults;

@@ -32,6 +32,7 @@ Deployment::Deployment(const Transfer::Context& context, ExpertPicks& expert_pic
     v1::Command prepare = command();
     *prepare.mutable_prepare()->mutable_share() = to_wire(status.share);
     *prepare.mutable_prepare()->mutable_capacity() = to_wire(plan().pipeline.capacity);
+    *prepare.mutable_prepare()->mutable_rope() = to_wire(context_.layout.config.rope_overrides);
     prepare.mutable_prepare()->set_plan_basis(basis);
     worker->send(prepare);
   }

@@ -14,15 +14,25 @@ struct Family {
   std::string_view model_type;
   std::string_view architecture;
   uint32_t head_size = 0;  // where config.json has none; zero for the width over the heads
+  bool hybrid = false;     // with delta nets
+  bool routed = false;
 
-  bool hybrid() const { return find_architecture(architecture).hybrid; }
-  bool routed() const { return find_architecture(architecture).routed; }
+  bool is_granite() const { return architecture.starts_with("granite"); }
 };
 
 constexpr Family kFamilies[] = {
-    {"qwen3_5", "qwen35", 256}, {"qwen3_5_moe", "qwen35moe", 256},
-    {"qwen3", "qwen3", 128},    {"qwen3_moe", "qwen3moe"},
-    {"qwen2", "qwen2"},         {"llama", "llama"},
+    {.model_type = "qwen3_5", .architecture = "qwen35", .head_size = 256, .hybrid = true},
+    {.model_type = "qwen3_5_moe",
+     .architecture = "qwen35moe",
+     .head_size = 256,
+     .hybrid = true,
+     .routed = true},
+    {.model_type = "qwen3", .architecture = "qwen3", .head_size = 128},
+    {.model_type = "qwen3_moe", .architecture = "qwen3moe", .routed = true},
+    {.model_type = "qwen2", .architecture = "qwen2"},
+    {.model_type = "llama", .architecture = "llama"},
+    {.model_type = "granite", .architecture = "granite"},
+    {.model_type = "granitemoe", .architecture = "granitemoe", .routed = true},
 };
 
 Family find_family(const JsonValue& model_type) {
@@ -49,7 +59,7 @@ void refuse_variants(const JsonValue& config, const Family& family) {
   refuse("mlp_bias", text["mlp_bias"].flag_or(false), "a bias in the FFN");
   refuse("attention_bias", family.architecture != "qwen2" && text["attention_bias"].flag_or(false),
          "a bias on attention's output");
-  if (!family.routed() || family.hybrid()) return;
+  if (family.architecture != "qwen3moe") return;
   const char* dense_layers = "a mix of dense and routed layers";
   refuse("mlp_only_layers", !text["mlp_only_layers"].items().empty(), dense_layers);
   refuse("decoder_sparse_step", text["decoder_sparse_step"].count_or(1) != 1, dense_layers);
@@ -61,24 +71,24 @@ JsonValue rope_setting(const JsonValue& text, std::string_view key) {
   return text["rope_scaling"].otherwise(text["rope_parameters"])[key].otherwise(text[key]);
 }
 
+JsonValue rope_type(const JsonValue& text) {
+  return rope_setting(text, "rope_type").otherwise(rope_setting(text, "type"));
+}
+
 // Llama 3 slows the pairs that turn less than once in the original context, leaves the fast ones
 // alone, and blends those between.
 std::vector<float> rope_divisors(const JsonValue& text, const ModelConfig& model) {
-  const JsonValue type = rope_setting(text, "rope_type").otherwise(rope_setting(text, "type"));
-  if (type.text_or("default") == "default") return {};
-  if (type.text() != "llama3" || model.architecture != "llama") {
-    type.reject("asks for ", type.text(), " RoPE scaling, which is not supported");
-  }
+  const JsonValue type = rope_type(text);
+  if (type.text_or("default") != "llama3") return {};
   const double factor = rope_setting(text, "factor").number();
   const double slow = rope_setting(text, "low_freq_factor").number();
   const double fast = rope_setting(text, "high_freq_factor").number();
   const double context = rope_setting(text, "original_max_position_embeddings").number();
   if (factor < 1 || fast < slow) type.reject("comes with impossible factors");
 
-  const AttentionConfig& attention = model.attention;
   std::vector<float> divisors;
-  for (uint32_t pair = 0; pair < attention.rotary_size / 2; ++pair) {
-    const double angle = std::pow(attention.rope_base, -2.0 * pair / attention.rotary_size);
+  for (uint32_t pair = 0; pair < model.rope.size / 2; ++pair) {
+    const double angle = std::pow(model.rope.base, -2.0 * pair / model.rope.size);
     const double turns = context * angle / (2 * std::numbers::pi);
     const double kept = turns >= fast ? 1 : std::max(0.0, (turns - slow) / (fast - slow));
     divisors.push_back(static_cast<float>(1 / std::lerp(1 / factor, 1.0, kept)));
@@ -111,12 +121,14 @@ class KeyWriter {
     if (has_mtp_layer) add("nextn_predict_layers", 1U);
     copy("context_length", "max_position_embeddings");
     copy("embedding_length", "hidden_size");
-    if (!(family_.hybrid() && family_.routed())) copy("feed_forward_length", "intermediate_size");
+    if (!(family_.hybrid && family_.routed)) copy("feed_forward_length", "intermediate_size");
     add("attention.layer_norm_rms_epsilon",
         static_cast<float>(text_["rms_norm_eps"].number_or(1e-6)));
     add_attention();
-    if (family_.hybrid()) add_delta_net();
-    if (family_.routed()) add_experts();
+    add_rope_scaling();
+    if (family_.is_granite()) add_granites_factors();
+    if (family_.hybrid) add_delta_net();
+    if (family_.routed) add_experts();
   }
 
  private:
@@ -132,14 +144,14 @@ class KeyWriter {
     const uint32_t head_size =
         text_["head_dim"].count_or(family_.head_size != 0 ? family_.head_size : even_split);
     const double rotated =
-        family_.hybrid() ? rope_setting(text_, "partial_rotary_factor").number_or(0.25) : 1;
+        family_.hybrid ? rope_setting(text_, "partial_rotary_factor").number_or(0.25) : 1;
     add("attention.head_count", heads);
     add("attention.head_count_kv", text_["num_key_value_heads"].count_or(heads));
     add("attention.key_length", head_size);
     add("attention.value_length", head_size);
     add("rope.dimension_count", static_cast<uint32_t>(head_size * std::clamp(rotated, 0.0, 2.0)));
     add("rope.freq_base", static_cast<float>(rope_setting(text_, "rope_theta").number_or(10000)));
-    if (!family_.hybrid()) return;
+    if (!family_.hybrid) return;
 
     std::vector<int32_t> sections = {11, 11, 10};
     if (const JsonValue given = rope_setting(text_, "mrope_section")) {
@@ -149,6 +161,50 @@ class KeyWriter {
     }
     sections.resize(4);
     add("rope.dimension_sections", sections);
+  }
+
+  void add_rope_scaling() {
+    const JsonValue type = rope_type(text_);
+    const std::string name = type.text_or("default");
+    // Llama 3's scaling is stored as a tensor.
+    if (name == "default" || (name == "llama3" && family_.architecture == "llama")) return;
+    if (name != "linear" && name != "yarn") {
+      type.reject("asks for ", name, " RoPE scaling, which is not supported");
+    }
+    add("rope.scaling.type", name);
+    add("rope.scaling.factor", static_cast<float>(rope_setting(text_, "factor").number()));
+    if (name == "yarn") add_yarn();
+  }
+
+  void add_yarn() {
+    add("rope.scaling.original_context_length",
+        rope_setting(text_, "original_max_position_embeddings")
+            .otherwise(text_["max_position_embeddings"])
+            .count());
+    for (const auto& [key, source] :
+         {std::pair{"rope.scaling.yarn_attn_factor", "attention_factor"},
+          {"rope.scaling.yarn_beta_fast", "beta_fast"},
+          {"rope.scaling.yarn_beta_slow", "beta_slow"}}) {
+      if (const JsonValue value = rope_setting(text_, source)) {
+        add(key, static_cast<float>(value.number()));
+      }
+    }
+    if (const JsonValue truncate = rope_setting(text_, "truncate")) {
+      add("rope.scaling.yarn_truncate", truncate.flag_or(true));
+    }
+    if (const JsonValue mscale = rope_setting(text_, "mscale_all_dim"); mscale.number_or(0) != 0) {
+      mscale.reject("asks for DeepSeek's variant of YaRN, which is not supported");
+    }
+  }
+
+  // transformers takes an absent one for 1, even attention's.
+  void add_granites_factors() {
+    for (const auto& [key, source] : {std::pair{"attention.scale", "attention_multiplier"},
+                                      {"embedding_scale", "embedding_multiplier"},
+                                      {"residual_scale", "residual_multiplier"},
+                                      {"logit_scale", "logits_scaling"}}) {
+      add(key, static_cast<float>(text_[source].number_or(1)));
+    }
   }
 
   void add_delta_net() {
@@ -167,8 +223,8 @@ class KeyWriter {
   void add_experts() {
     add("expert_count", text_["num_experts"].otherwise(text_["num_local_experts"]).count());
     copy("expert_used_count", "num_experts_per_tok");
-    copy("expert_feed_forward_length", "moe_intermediate_size");
-    if (family_.hybrid())
+    if (!family_.is_granite()) copy("expert_feed_forward_length", "moe_intermediate_size");
+    if (family_.hybrid)
       copy("expert_shared_feed_forward_length", "shared_expert_intermediate_size");
   }
 
@@ -185,7 +241,7 @@ Hyperparameters add_hyperparameters(const JsonValue& config, bool has_mtp_layer,
   const Family family = find_family(config["model_type"]);
   refuse_variants(config, family);
   out.add_key("general.architecture", std::string(family.architecture));
-  KeyWriter(config, family, out).add_all(has_mtp_layer && family.hybrid());
+  KeyWriter(config, family, out).add_all(has_mtp_layer && family.hybrid);
 
   Hyperparameters result;
   const uint32_t vocabulary = text["vocab_size"].count();
@@ -196,6 +252,7 @@ Hyperparameters add_hyperparameters(const JsonValue& config, bool has_mtp_layer,
   } catch (const Error& error) {
     config.reject("describes a model that cannot run: ", error.what());
   }
+  result.is_qwen35 = family.hybrid;
   result.tied_head =
       config["tie_word_embeddings"].flag_or(false) || text["tie_word_embeddings"].flag_or(false);
   result.rope_divisors = rope_divisors(text, result.model);

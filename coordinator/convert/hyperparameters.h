@@ -10,7 +10,8 @@
 namespace shoal::hub {
 
 struct Hyperparameters {
-  ModelConfig model;  // as the engine will read it
+  ModelConfig model;       // as the engine will read it
+  bool is_qwen35 = false;  // whose checkpoints have their own way with norms, and an MTP head
   bool tied_head = false;
   std::vector<float> rope_divisors;  // empty unless RoPE is scaled as in Llama 3
 };

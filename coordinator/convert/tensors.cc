@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <numeric>
 #include <optional>
+#include <variant>
 
 namespace shoal::hub {
 namespace {
@@ -119,16 +120,15 @@ class TensorConverter {
   TensorConverter(StoredTensors tensors, const Hyperparameters& hyperparameters)
       : left_(std::move(tensors)),
         hyperparameters_(hyperparameters),
-        model_(hyperparameters.model),
-        hybrid_(model_.attention.gated) {}
+        model_(hyperparameters.model) {}
 
   std::vector<SourceTensor> convert_all() && {
     add_embeddings();
     add_rope_divisors();
     for (uint32_t index = 0; index < model_.layers(); ++index) {
-      add_layer(concat("model.layers.", index, '.'), block(index), model_.mixers[index]);
+      add_layer(concat("model.layers.", index, '.'), block(index), model_.trunk[index]);
     }
-    if (hybrid_ && has_mtp_layer(left_)) add_mtp_layer(block(model_.layers()));
+    if (hyperparameters_.is_qwen35 && has_mtp_layer(left_)) add_mtp_layer(block(model_.layers()));
     if (!left_.empty()) {
       fail(left_.begin()->second.label, " has no place in the ", model_.architecture,
            " model that config.json describes");
@@ -158,8 +158,9 @@ class TensorConverter {
 
   // Qwen3.5 stores how far a norm's weights lie from one.
   void add_norm(const std::string& name, const SourceTensor& norm) {
-    add(name + ".weight",
-        hybrid_ ? map_values(norm, [](float offset) { return offset + 1; }) : norm);
+    add(name + ".weight", hyperparameters_.is_qwen35
+                              ? map_values(norm, [](float offset) { return offset + 1; })
+                              : norm);
   }
 
   void add_embeddings() {
@@ -182,26 +183,20 @@ class TensorConverter {
     add("rope_freqs.weight", {"RoPE's scaling", {divisors.size(), 1, 1, 1}, read});
   }
 
-  void add_layer(const std::string& from, const std::string& to, Mixer mixer) {
-    add_norm(to + "attn_norm", weight(from + "input_layernorm"));
-    if (mixer == Mixer::kAttention) {
-      add_attention(from + "self_attn.", to);
-    } else {
-      add_delta_net(from + "linear_attn.", to);
-    }
-    add_norm(to + (hybrid_ ? "post_attention_norm" : "ffn_norm"),
-             weight(from + "post_attention_layernorm"));
-    if (model_.moe.experts != 0) {
-      add_experts(from + "mlp.", to);
-    } else {
-      add_feed_forward(from + "mlp.", to, "");
-    }
+  void add_layer(const std::string& from, const std::string& to, const Layer& layer) {
+    const auto add_block = [&](const Block& block, const char* norm) {
+      add_norm(concat(to, block.norm), weight(from + norm));
+      std::visit([&](const auto& body) { add_body(body, from, to); }, block.body);
+    };
+    add_block(layer.front(), "input_layernorm");
+    add_block(layer.back(), "post_attention_layernorm");
   }
 
-  void add_attention(const std::string& from, const std::string& to) {
-    const AttentionConfig& attention = model_.attention;
+  void add_body(const Attention& body, const std::string& layer, const std::string& to) {
+    const AttentionConfig& attention = body.shape;
+    const std::string from = layer + "self_attn.";
     const auto paired = [&](const SourceTensor& matrix, uint32_t heads) {
-      if (!attention.rope_adjacent) return matrix;
+      if (!model_.rope.adjacent) return matrix;
       return reorder_rows(matrix, adjacent_pair_order(heads, attention.head_size));
     };
     add_matrix(to + "attn_q", paired(weight(from + "q_proj"), attention.heads));
@@ -213,14 +208,15 @@ class TensorConverter {
         add(concat(to, "attn_", part, ".bias"), take(concat(from, part, "_proj.bias")));
       }
     }
-    if (model_.architecture.starts_with("qwen3")) {
+    if (body.qk_norm != QkNorm::kNone) {
       add_norm(to + "attn_q_norm", weight(from + "q_norm"));
       add_norm(to + "attn_k_norm", weight(from + "k_norm"));
     }
   }
 
-  void add_delta_net(const std::string& from, const std::string& to) {
-    const DeltaNetConfig& net = model_.delta_net;
+  void add_body(const DeltaNet& body, const std::string& layer, const std::string& to) {
+    const DeltaNetConfig& net = body.shape;
+    const std::string from = layer + "linear_attn.";
     const Order heads = value_head_order(net, 1);
     const Order values = value_head_order(net, net.head_size);
     const Order channels =
@@ -243,23 +239,45 @@ class TensorConverter {
     add(to + "ssm_norm.weight", weight(from + "norm"));
   }
 
+  void add_body(const Dense& /*body*/, const std::string& layer, const std::string& to) {
+    add_feed_forward(layer + "mlp.", to, "");
+  }
+
   void add_feed_forward(const std::string& from, const std::string& to, const char* suffix) {
     for (const char* part : {"gate", "up", "down"}) {
       add_matrix(concat(to, "ffn_", part, suffix), weight(concat(from, part, "_proj")));
     }
   }
 
-  void add_experts(const std::string& from, const std::string& to) {
+  // Granite's checkpoints have names of their own for what others have under "mlp.". Those that
+  // transformers 5 saves have changed some of them again.
+  void rename_granites_experts(const std::string& layer) {
+    for (const auto& [theirs, usual] : {std::pair{"router.layer.weight", "gate.weight"},
+                                        {"router.weight", "gate.weight"},
+                                        {"input_linear.weight", "experts.gate_up_proj"},
+                                        {"experts.gate_up_proj", "experts.gate_up_proj"},
+                                        {"output_linear.weight", "experts.down_proj"},
+                                        {"experts.down_proj", "experts.down_proj"}}) {
+      const std::string name = concat(layer, "mlp.", usual);
+      if (left_.contains(name)) continue;
+      auto node = left_.extract(concat(layer, "block_sparse_moe.", theirs));
+      if (!node.empty()) left_.emplace(name, std::move(node.mapped()));
+    }
+  }
+
+  void add_body(const Mixture& body, const std::string& layer, const std::string& to) {
+    if (model_.architecture == "granitemoe") rename_granites_experts(layer);
+    const std::string from = layer + "mlp.";
     add(to + "ffn_gate_inp.weight", weight(from + "gate"));
     if (const std::optional<SourceTensor> gate_up = take_packed(from + "experts.gate_up_proj")) {
-      add_matrix(to + "ffn_gate_exps", half_of_each(*gate_up, model_.moe.expert_width, 0));
-      add_matrix(to + "ffn_up_exps", half_of_each(*gate_up, model_.moe.expert_width, 1));
+      add_matrix(to + "ffn_gate_exps", half_of_each(*gate_up, body.expert.hidden, 0));
+      add_matrix(to + "ffn_up_exps", half_of_each(*gate_up, body.expert.hidden, 1));
     } else {
       add_matrix(to + "ffn_gate_exps", take_experts(from, "gate_proj"));
       add_matrix(to + "ffn_up_exps", take_experts(from, "up_proj"));
     }
     add_matrix(to + "ffn_down_exps", take_experts(from, "down_proj"));
-    if (!hybrid_) return;
+    if (!body.shared) return;
     add(to + "ffn_gate_inp_shexp.weight", weight(from + "shared_expert_gate"));
     add_feed_forward(from + "shared_expert.", to, "_shexp");
   }
@@ -281,7 +299,7 @@ class TensorConverter {
   }
 
   void add_mtp_layer(const std::string& to) {
-    add_layer("mtp.layers.0.", to, Mixer::kAttention);
+    add_layer("mtp.layers.0.", to, model_.mtp_layer);
     add_matrix(to + "nextn.eh_proj", weight("mtp.fc"));
     add_norm(to + "nextn.enorm", weight("mtp.pre_fc_norm_embedding"));
     add_norm(to + "nextn.hnorm", weight("mtp.pre_fc_norm_hidden"));
@@ -306,7 +324,6 @@ class TensorConverter {
   StoredTensors left_;
   const Hyperparameters& hyperparameters_;
   const ModelConfig& model_;
-  bool hybrid_;
   SourceTensor embedding_, head_;
   std::vector<SourceTensor> converted_;
 };

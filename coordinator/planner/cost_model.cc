@@ -68,13 +68,13 @@ ChunkCosts CostModel::find_chunk_costs(std::span<const size_t> used) const {
   const MoeConfig& moe = config_.moe;
   const DeviceTimes device{sums_, mean, pipeline_.capacity};
   const auto weights = [&](double reads, double rows) {
-    return device.of(model.mixer, reads, rows) + device.of(model.ffn, reads, rows) +
+    return device.of(model.unrouted(), reads, rows) +
            device.of(model.expert, reads * moe.experts,
                      reads * moe.experts + (rows - reads) * moe.experts_used);
   };
-  const double token = weights(0, 1) + model.delta_net_layers * device.delta_rule();
-  const double per_depth = std::max(model.attention_layers * device.attention(),
-                                    1 / mean.float_multiply_adds_per_second);
+  const double token = weights(0, 1) + model.multiply_adds / mean.float_multiply_adds_per_second;
+  const double per_depth =
+      std::max(model.multiply_adds_per_depth, 1.0) / mean.float_multiply_adds_per_second;
   const double per_chunk = weights(1, 1) + pipeline_.stages * kSecondsPerStep;
   return {.overhead = std::max(kLeastChunkOverhead, per_chunk / token),
           .doubling_depth = token / per_depth};
@@ -150,7 +150,7 @@ std::vector<double> CostModel::busy_seconds(std::span<const Stage> stages,
           arithmetic_of_partners(stage, {stage.first_layer, stage.end_layer}, step);
     }
     if (!stage.partners.empty()) continue;
-    const double hosted = stage.hosted_fraction();
+    const double hosted = hosted_fraction(stage);
     busy[stage.owner] +=
         std::lerp(seconds_alone(stage.owner, stage.first_layer, stage.end_layer, step),
                   seconds_unshared(stage.owner, stage.first_layer, stage.end_layer, step), hosted);
@@ -179,7 +179,7 @@ CostModel::StepTimes CostModel::step_times(std::span<const Stage> stages,
     }
     previous = &stage;
 
-    const double hosted = stage.hosted_fraction();
+    const double hosted = hosted_fraction(stage);
     double seconds = kSecondsPerStep;
     if (hosted < 1) {
       seconds +=
@@ -214,7 +214,7 @@ double CostModel::period_of_hosting(std::span<const Stage> stages,
   std::vector<Busy> busy(workers_.size());
   for (const Stage& stage : stages) {
     for (const Holding& holding : stage.holdings) {
-      double seconds = stage.hosted_fraction() * seconds_of_experts(stage, holding, step);
+      double seconds = hosted_fraction(stage) * seconds_of_experts(stage, holding, step);
       if (holding.worker == stage.owner) {
         seconds += seconds_unshared(stage.owner, stage.first_layer, stage.end_layer, step) +
                    seconds_beside_experts(stage, holding, step);
@@ -245,14 +245,15 @@ double CostModel::period_of_hosting(std::span<const Stage> stages,
 double CostModel::seconds_alone(size_t worker, uint32_t first_layer, uint32_t end_layer,
                                 const StepShape& step) const {
   return seconds_unshared(worker, first_layer, end_layer, step) +
-         device_of(worker, step.overlapped).networks(sums_.of(first_layer, end_layer), step);
+         device_of(worker, step.overlapped).experts(sums_.of(first_layer, end_layer), step);
 }
 
-// The mixers and the head, with which no host can help.
+// All that no host of experts can help with.
 double CostModel::seconds_unshared(size_t worker, uint32_t first_layer, uint32_t end_layer,
                                    const StepShape& step) const {
   const DeviceTimes device = device_of(worker, step.overlapped);
-  return device.mixers(sums_.of(first_layer, end_layer), step) +
+  const LayerSums layers = sums_.of(first_layer, end_layer);
+  return device.before_networks(layers, step) + device.networks(layers, step) +
          device.head(end_layer == config_.layers() ? step.outputs : 0);
 }
 
@@ -293,8 +294,8 @@ double CostModel::seconds_of_partners(const Stage& stage, Range layers, const St
   const double transfer = link.seconds_for(bytes);
   const double copying = std::min(transfer, bytes / kCopiedBytesPerSecond);
   const double wire = link.round_trip_seconds / 2 + transfer - copying;
-  // Besides the layers': the embedding's or the stage's input, and the step's or the logits'.
-  const double exchanges = 2.0 * layers.size() + 2;
+  // Besides the blocks': the embedding's or the stage's input, and the step's or the logits'.
+  const double exchanges = sums_.of(layers.first, layers.end).all_reduces + 2.0;
   const double calls = exchanges * others * kSecondsPerExchange;
   if (!in_halves) {
     return arithmetic_of_partners(stage, layers, step) + calls + exchanges * (copying + wire);
@@ -311,18 +312,20 @@ double CostModel::seconds_of_partners(const Stage& stage, Range layers, const St
 // Every exchange waits for the slowest.
 double CostModel::arithmetic_of_partners(const Stage& stage, Range layers,
                                          const StepShape& step) const {
-  double mixers = 0;
+  double before_networks = 0;
   double networks = 0;
+  double experts = 0;
   double head = 0;
   for (const Partner& partner : stage.partners) {
     const DeviceTimes device{sums_.narrowed(partner.portion), crowded_speeds_[partner.worker],
                              pipeline_.capacity};
     const LayerSums own = device.sums.of(layers.first, layers.end);
-    mixers = std::max(mixers, device.mixers(own, step));
+    before_networks = std::max(before_networks, device.before_networks(own, step));
+    experts = std::max(experts, device.experts(own, step));
     networks = std::max(networks, device.networks(own, step));
     head = std::max(head, device.head(layers.end == config_.layers() ? step.outputs : 0));
   }
-  return kPartnersSlowdown * (mixers + networks + head);
+  return kPartnersSlowdown * (before_networks + networks + experts + head);
 }
 
 // That a token picks any of these experts.
@@ -332,7 +335,7 @@ double CostModel::chance_of_call(const Holding& holding) const {
 
 double CostModel::seconds_beside_experts(const Stage& stage, const Holding& holding,
                                          const StepShape& step) const {
-  const uint32_t layers = stage.layers();
+  const LayerSums layers = sums_.of(stage.first_layer, stage.end_layer);
   double calls = 0;
   double rows_to_others = 0;
   for (const Holding& host : stage.holdings) {
@@ -342,14 +345,13 @@ double CostModel::seconds_beside_experts(const Stage& stage, const Holding& hold
     rows_to_others += rows;
   }
   if (holding.worker == stage.owner) {
-    const Matrices shared = sums_.of(stage.first_layer, stage.end_layer).ffn;
-    return device_of(stage.owner, true).of(shared, 1, step.tokens) +
-           layers * calls * kSecondsPerCall;
+    return device_of(stage.owner, true).of(layers.beside_experts, 1, step.tokens) +
+           layers.routed_layers * calls * kSecondsPerCall;
   }
   // Its rows go out and come back, and those of the other hosts leave by the same wire.
   const double rows = 2 * std::max(1.0, step.tokens * chance_of_call(holding)) + rows_to_others;
   const Link link = link_between(workers_, stage.owner, holding.worker);
-  return layers *
+  return layers.routed_layers *
          (link.round_trip_seconds + link.seconds_for(rows * config_.width * sizeof(float)));
 }
 

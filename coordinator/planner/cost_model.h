@@ -48,8 +48,8 @@ class CostModel {
   // The same for the stage's owner, or its partners together.
   double seconds_without_hosts(const Stage& stage, uint32_t first_layer, uint32_t end_layer,
                                const StepShape& step) const;
-  // What a holder adds to the wait for a stage's experts: regardless of how many it holds, for the
-  // shared expert or the link, and for those that it holds.
+  // What a holder adds to the wait for a stage's experts: regardless of how many it holds, for what
+  // runs beside them or for the link, and for those that it holds.
   double seconds_beside_experts(const Stage& stage, const Holding& holding,
                                 const StepShape& step) const;
   double seconds_of_experts(const Stage& stage, const Holding& holding,
@@ -72,6 +72,9 @@ class CostModel {
   double arithmetic_of_partners(const Stage& stage, Range layers, const StepShape& step) const;
   double chance_of_call(const Holding& holding) const;
   ChunkCosts find_chunk_costs(std::span<const size_t> used) const;
+  double hosted_fraction(const Stage& stage) const {
+    return stage.hosted_fraction(sums_.routed_layers(stage.first_layer, stage.end_layer));
+  }
   DeviceTimes device_of(size_t worker, bool overlapped) const {
     return {sums_, overlapped ? crowded_speeds_[worker] : workers_[worker].speed,
             pipeline_.capacity};

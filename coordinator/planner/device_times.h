@@ -26,15 +26,14 @@ struct DeviceTimes {
 
   // For `rows` products in all, with the matrices read `reads` times.
   double of(const Matrices& matrices, double reads, double rows) const;
-  // With the routers.
-  double mixers(const LayerSums& layers, const StepShape& step) const;
-  // The dense FFNs, or all the experts.
-  double networks(const LayerSums& layers, const StepShape& step) const;
+  // The three parts of some layers. The first is all but their feed-forward networks.
+  double before_networks(const LayerSums& layers, const StepShape& step) const;
+  double networks(const LayerSums& layers, const StepShape& step) const {
+    return of(layers.networks, 1, step.tokens);
+  }
+  // All the routed experts, and what runs beside them.
+  double experts(const LayerSums& layers, const StepShape& step) const;
   double head(double outputs) const { return outputs > 0 ? of(sums.head(), 1, outputs) : 0; }
-
-  // The arithmetic of one layer, for a pair of a query and a key, and for a token.
-  double attention() const;
-  double delta_rule() const;
 };
 
 }  // namespace shoal::planning

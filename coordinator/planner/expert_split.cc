@@ -84,6 +84,8 @@ class ExpertSplitter {
   // Returns whether they fit.
   bool share_experts(const Team& team, std::span<Stage> stages) const {
     const Space expert = memory_.of_expert(stages.front().first_layer, stages.back().end_layer);
+    // A team whose layers have no routed experts has no use for hosts.
+    if (expert.memory == 0) return false;
     std::vector<uint32_t> room(limits_.size());  // for so many experts of each of the team's layers
     for (const size_t member : team.members) {
       const auto own = std::ranges::find(stages, member, &Stage::owner);
@@ -97,7 +99,10 @@ class ExpertSplitter {
     }
     if (std::accumulate(room.begin(), room.end(), 0U) < experts_) return false;
     if (team.members.size() == 1) return true;
-    for (Stage& stage : stages) add_holdings(team, room, stage);
+    for (Stage& stage : stages) {
+      if (costs_.sums().routed_layers(stage.first_layer, stage.end_layer) == 0) continue;
+      add_holdings(team, room, stage);
+    }
     return true;
   }
 

@@ -14,9 +14,11 @@ Space space_of(const ModelLayout& layout, const Share& share, const Capacity& ca
 MemoryModel::MemoryModel(const ModelSums& sums, const Capacity& capacity)
     : sums_(sums),
       capacity_(capacity),
-      kv_per_layer_(kv_bytes_per_layer(sums.config(), capacity)),
-      state_per_layer_(recurrent_bytes_per_layer(sums.config(), capacity)),
+      remembered_before_(1),
       of_host_(space_of(sums.layout(), {}, capacity)) {
+  for (const Layer& layer : sums.config().trunk) {
+    remembered_before_.push_back(remembered_before_.back() + memory_of(layer, capacity).total());
+  }
   const uint32_t layers = sums.config().layers();
   const Share examples[] = {{1, 2}, {0, 1}, {layers - 1, layers}, {0, layers}};
   for (const Share& share : examples) {
@@ -68,8 +70,8 @@ bool MemoryModel::fits(std::span<const Stage> stages, std::span<const Space> lim
 
 Space MemoryModel::of_layers(uint32_t first_layer, uint32_t end_layer) const {
   const LayerSums layers = sums_.of(first_layer, end_layer);
-  return {.memory = layers.held_without_experts + layers.attention_layers * kv_per_layer_ +
-                    layers.delta_net_layers * state_per_layer_,
+  return {.memory = layers.held_without_experts + remembered_before_[end_layer] -
+                    remembered_before_[first_layer],
           .disk = layers.stored_without_experts};
 }
 

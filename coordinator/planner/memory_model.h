@@ -47,8 +47,7 @@ class MemoryModel {
 
   const ModelSums& sums_;
   Capacity capacity_;
-  uint64_t kv_per_layer_;
-  uint64_t state_per_layer_;
+  std::vector<uint64_t> remembered_before_;  // bytes of pages and slots, by layer
   Space of_host_;
   std::array<Space, 4> beside_layers_{};  // scratch, embedding and head
   mutable std::map<const ModelSums*, std::unique_ptr<MemoryModel>> narrowed_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "engine/model/share.h"
@@ -16,8 +17,8 @@ void add(Matrices& sum, const TensorSlice& matrix) {
       static_cast<double>(matrix.values());
 }
 
-void add(Matrices& sum, const FeedForwardOf<TensorSlice>& ffn) {
-  for (const TensorSlice* matrix : {&ffn.gate, &ffn.up, &ffn.down}) add(sum, *matrix);
+void add(Matrices& sum, const NetworkLayout& network) {
+  for (const TensorSlice* matrix : {&network.gate, &network.up, &network.down}) add(sum, *matrix);
 }
 
 uint64_t stored_bytes(const TensorSlice& slice) {
@@ -31,7 +32,41 @@ Matrices operator-(const Matrices& a, const Matrices& b) {
           a.float_multiply_adds - b.float_multiply_adds};
 }
 
+void add(LayerSums& sums, const Needs& needs) {
+  sums.all_reduces += needs.work.all_reduces;
+  sums.multiply_adds += needs.work.multiply_adds;
+  sums.multiply_adds_per_depth += needs.work.multiply_adds_per_depth;
+  sums.cached_keys += needs.pages.keys;
+  sums.cached_values += needs.pages.values;
+  sums.state += needs.slot.state;
+  if (!needs.slot.empty()) ++sums.blocks_with_slot_memory;
+  if (needs.experts != 0) ++sums.routed_layers;
+}
+
+void add(LayerSums& sums, const BlockLayout& block) {
+  for (const TensorSlice& matrix : block.matrices) add(sums.projections, matrix);
+  add(block.experts.empty() ? sums.networks : sums.beside_experts, block.network);
+  const auto store = [&](const TensorSlice& slice) {
+    sums.stored_without_experts += stored_bytes(slice);
+  };
+  BlockLayout::each_matrix(store, block);
+  BlockLayout::each_vector(store, block);
+  if (block.experts.empty()) return;
+  const NetworkLayout& expert = block.experts.front();
+  add(sums.expert, expert);
+  sums.held_by_expert += held_bytes(expert);
+  sums.stored_by_expert +=
+      stored_bytes(expert.gate) + stored_bytes(expert.up) + stored_bytes(expert.down);
+}
+
+Range from_zero(Range range) { return {0, range.size()}; }
+
 }  // namespace
+
+Matrices operator+(const Matrices& a, const Matrices& b) {
+  return {a.bytes + b.bytes, a.int_multiply_adds + b.int_multiply_adds,
+          a.float_multiply_adds + b.float_multiply_adds};
+}
 
 double experts_read(uint32_t experts, double picks, double tokens) {
   if (experts == 0) return 0;
@@ -41,27 +76,10 @@ double experts_read(uint32_t experts, double picks, double tokens) {
 ModelSums::ModelSums(const ModelLayout& layout) : layout_(layout), before_(1) {
   add(head_, layout.head());
   LayerSums sums;
-  Matrices unrouted;
   for (uint32_t index = 0; index < config().layers(); ++index) {
-    const LayerLayout& layer = layout.layers[index];
-    LayerLayout::each_matrix([&](const TensorSlice& matrix) { add(unrouted, matrix); }, layer);
-    add(sums.ffn, layer.ffn);
-    sums.mixer = unrouted - sums.ffn;
-    sums.held_without_experts += held_bytes_without_experts(layer);
-    const auto store = [&](const TensorSlice& slice) {
-      sums.stored_without_experts += stored_bytes(slice);
-    };
-    LayerLayout::each_matrix(store, layer);
-    LayerLayout::each_vector(store, layer);
-    // A layer's experts are slices of the same tensors, so all are alike.
-    if (!layer.experts.empty()) {
-      const FeedForwardOf<TensorSlice>& expert = layer.experts.front();
-      add(sums.expert, expert);
-      sums.held_by_expert += held_bytes(expert);
-      sums.stored_by_expert +=
-          stored_bytes(expert.gate) + stored_bytes(expert.up) + stored_bytes(expert.down);
-    }
-    ++(config().mixers[index] == Mixer::kAttention ? sums.attention_layers : sums.delta_net_layers);
+    for (const Block& block : config().trunk[index]) add(sums, block.needs());
+    for (const BlockLayout& block : layout.layers[index]) add(sums, block);
+    sums.held_without_experts += held_bytes_without_experts(layout.layers[index]);
     before_.push_back(sums);
   }
 }
@@ -75,27 +93,45 @@ struct ModelSums::Narrowed {
 
 ModelSums::~ModelSums() = default;
 
+bool ModelSums::BySizes::operator()(const Portion& one, const Portion& other) const {
+  const auto rest = [](const Portion& each) { return std::tuple(each.tokens.size(), each.others); };
+  if (rest(one) != rest(other)) return rest(one) < rest(other);
+  const auto size = [](const auto& cut) { return cut.second.size(); };
+  return std::ranges::lexicographical_compare(one.cuts, other.cuts, {}, size, size);
+}
+
 const ModelSums& ModelSums::narrowed(const Portion& portion) const {
+  if (const auto known = narrowed_.find(portion); known != narrowed_.end()) {
+    return known->second->sums;
+  }
   if (!outline_) {
     outline_ = std::make_unique<ModelLayout>(layout_);
-    for (LayerLayout& layer : outline_->layers) layer.experts.resize(layer.experts.empty() ? 0 : 1);
+    for (LayerLayout& layer : outline_->layers) {
+      for (BlockLayout& block : layer) block.experts.resize(block.experts.empty() ? 0 : 1);
+    }
   }
-  // Only the sizes matter.
-  Portion key = portion;
-  Portion::each_range([](Range& range) { range = {0, range.size()}; }, key);
-  std::unique_ptr<Narrowed>& entry = narrowed_[key];
-  if (!entry) entry = std::make_unique<Narrowed>(narrow(*outline_, key));
-  return entry->sums;
+  Portion typical = portion;
+  typical.tokens = from_zero(typical.tokens);
+  for (auto& [axis, range] : typical.cuts) range = from_zero(range);
+  auto entry = std::make_unique<Narrowed>(narrow(*outline_, typical));
+  return narrowed_.emplace(portion, std::move(entry)).first->second->sums;
 }
 
 LayerSums ModelSums::of(uint32_t first_layer, uint32_t end_layer) const {
   const LayerSums& first = before_[first_layer];
   const LayerSums& end = before_[end_layer];
-  return {.mixer = end.mixer - first.mixer,
-          .ffn = end.ffn - first.ffn,
+  return {.projections = end.projections - first.projections,
+          .networks = end.networks - first.networks,
+          .beside_experts = end.beside_experts - first.beside_experts,
           .expert = end.expert - first.expert,
-          .attention_layers = end.attention_layers - first.attention_layers,
-          .delta_net_layers = end.delta_net_layers - first.delta_net_layers,
+          .routed_layers = end.routed_layers - first.routed_layers,
+          .all_reduces = end.all_reduces - first.all_reduces,
+          .multiply_adds = end.multiply_adds - first.multiply_adds,
+          .multiply_adds_per_depth = end.multiply_adds_per_depth - first.multiply_adds_per_depth,
+          .cached_keys = end.cached_keys - first.cached_keys,
+          .cached_values = end.cached_values - first.cached_values,
+          .state = end.state - first.state,
+          .blocks_with_slot_memory = end.blocks_with_slot_memory - first.blocks_with_slot_memory,
           .held_without_experts = end.held_without_experts - first.held_without_experts,
           .held_by_expert = end.held_by_expert - first.held_by_expert,
           .stored_without_experts = end.stored_without_experts - first.stored_without_experts,

@@ -19,17 +19,32 @@ struct Matrices {
   double multiply_adds() const { return int_multiply_adds + float_multiply_adds; }
 };
 
+Matrices operator+(const Matrices& a, const Matrices& b);
+
+// What the blocks of some layers state, added up.
 struct LayerSums {
-  Matrices mixer;   // with the router
-  Matrices ffn;     // the dense FFN, or the shared expert
-  Matrices expert;  // one routed expert from each layer
-  uint32_t attention_layers = 0;
-  uint32_t delta_net_layers = 0;
+  Matrices projections;     // all that is in no feed-forward network, routers included
+  Matrices networks;        // that every token goes through, in blocks with no routed experts
+  Matrices beside_experts;  // the same in blocks that have them
+  Matrices expert;          // one routed expert from each layer that has them
+  uint32_t routed_layers = 0;
+  uint32_t all_reduces = 0;
+  // For each token, apart from the products: always, and for each earlier token.
+  double multiply_adds = 0;
+  double multiply_adds_per_depth = 0;
+  // The values that they remember of each token, and the floats of state of each sequence.
+  uint64_t cached_keys = 0;
+  uint64_t cached_values = 0;
+  uint64_t state = 0;
+  uint32_t blocks_with_slot_memory = 0;
   uint64_t held_without_experts = 0;
   uint64_t held_by_expert = 0;
   // On a disk, where a partner has the whole of any row that it needs a part of.
   uint64_t stored_without_experts = 0;
   uint64_t stored_by_expert = 0;
+
+  // All that every token is multiplied by.
+  Matrices unrouted() const { return projections + networks + beside_experts; }
 };
 
 // How many of `experts` a step touches, if each of its tokens picks `picks` of them on average.
@@ -46,18 +61,25 @@ class ModelSums {
   const Matrices& head() const { return head_; }
   LayerSums of(uint32_t first_layer, uint32_t end_layer) const;
   LayerSums whole() const { return before_.back(); }
+  uint32_t routed_layers(uint32_t first_layer, uint32_t end_layer) const {
+    return before_[end_layer].routed_layers - before_[first_layer].routed_layers;
+  }
 
   // Of the model that a portion makes. They are kept, since searches ask for the same again.
   const ModelSums& narrowed(const Portion& portion) const;
 
  private:
   struct Narrowed;
+  // Portions of the same sizes have the same sums.
+  struct BySizes {
+    bool operator()(const Portion& one, const Portion& other) const;
+  };
 
   const ModelLayout& layout_;
   Matrices head_;
   std::vector<LayerSums> before_;                 // each layer, and the end
   mutable std::unique_ptr<ModelLayout> outline_;  // with only the first expert of each layer
-  mutable std::map<Portion, std::unique_ptr<Narrowed>> narrowed_;
+  mutable std::map<Portion, std::unique_ptr<Narrowed>, BySizes> narrowed_;
 };
 
 }  // namespace shoal::planning

@@ -62,9 +62,9 @@ bool Stage::is_hosted(uint32_t layer) const {
          (hosted_layers.empty() || std::ranges::binary_search(hosted_layers, layer));
 }
 
-double Stage::hosted_fraction() const {
+double Stage::hosted_fraction(uint32_t routed_layers) const {
   if (holdings.empty()) return 0;
-  return hosted_layers.empty() ? 1 : static_cast<double>(hosted_layers.size()) / layers();
+  return hosted_layers.empty() ? 1 : static_cast<double>(hosted_layers.size()) / routed_layers;
 }
 
 void pool_speeds_of_twins(std::span<WorkerDescription> workers) {

@@ -98,9 +98,10 @@ struct Stage {
   uint32_t least_overlapped_tokens = 0;  // in a step that they run in halves; zero for none
 
   uint32_t layers() const { return end_layer - first_layer; }
+  // For a layer with routed experts: whether the holdings are of it.
   bool is_hosted(uint32_t layer) const;
-  // The fraction of its layers that the holdings are of.
-  double hosted_fraction() const;
+  // The fraction of its `routed_layers` that they are of.
+  double hosted_fraction(uint32_t routed_layers) const;
 };
 
 // A CPU worker that stands by for GPU workers, and what it is told to hold. If that is nothing, it
@@ -108,7 +109,7 @@ struct Stage {
 struct Offload {
   std::string cpu_worker;               // the name of the last worker; empty for none
   uint32_t layers = 0;                  // it owns the first so many
-  std::vector<uint32_t> expert_layers;  // ascending: it holds all the routed experts of these
+  std::vector<uint32_t> expert_layers;  // ascending, and routed: it holds all their experts
 
   bool is_told() const { return layers > 0 || !expert_layers.empty(); }
 };

@@ -62,8 +62,9 @@ std::vector<std::vector<double>> popularities(const ModelConfig& config, const E
 }
 
 // Replaces the loads that the holdings ask for with those that they get.
-void add_to_shares(const ModelConfig& config, std::span<const std::vector<double>> popularity,
+void add_to_shares(const ModelSums& sums, std::span<const std::vector<double>> popularity,
                    Stage& stage, std::vector<Share>& shares) {
+  const ModelConfig& config = sums.config();
   for (const auto& [worker, portion] : stage.partners) {
     shares[worker] = share_of_layers(config, stage.first_layer, stage.end_layer, portion);
   }
@@ -73,7 +74,9 @@ void add_to_shares(const ModelConfig& config, std::span<const std::vector<double
   owner.end_layer = stage.end_layer;
   const std::vector<Holding> asked = stage.holdings;
   for (Holding& holding : stage.holdings) holding.load = 0;
+  const uint32_t routed = sums.routed_layers(stage.first_layer, stage.end_layer);
   for (uint32_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
+    if (config.experts_in(layer) == 0) continue;
     if (!stage.is_hosted(layer)) {
       owner.experts.merge(share_of_layers(config, layer, layer + 1).experts);
       continue;
@@ -83,7 +86,7 @@ void add_to_shares(const ModelConfig& config, std::span<const std::vector<double
       Holding& holding = stage.holdings[index];
       if (holding.experts == 0) continue;
       shares[holding.worker].experts[layer] = std::move(hands[index].experts);
-      holding.load += hands[index].load / (stage.hosted_fraction() * stage.layers());
+      holding.load += hands[index].load / (stage.hosted_fraction(routed) * routed);
     }
   }
 }
@@ -115,7 +118,7 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
 
   plan.split = has_hosts(plan.stages) ? Split::kExperts : Split::kLayers;
   if (has_partners(plan.stages)) plan.split = Split::kTensor;
-  for (Stage& stage : plan.stages) add_to_shares(config, popularity, stage, plan.shares);
+  for (Stage& stage : plan.stages) add_to_shares(sums, popularity, stage, plan.shares);
   for (const size_t worker : workers_of(plan.stages)) {
     plan.footprints[worker] = footprint(sums.layout(), plan.shares[worker], capacity);
     plan.disk_bytes[worker] = space_of(sums.layout(), plan.shares[worker], capacity).disk;
@@ -130,7 +133,7 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
   plan.pipeline.context_tokens =
       std::min(config.context, options.context_tokens != 0 ? options.context_tokens : pool);
   plan.pipeline.costs = costs.chunk_costs();
-  plan.pipeline.recurrent = sums.whole().delta_net_layers != 0 || capacity.mtp;
+  plan.pipeline.recurrent = sums.whole().blocks_with_slot_memory != 0 || capacity.mtp;
   plan.pipeline.draft_costs = costs.draft_costs(plan.stages);
   plan.pipeline.draft_rules = options.drafts.rules;
   plan.snapshot_bytes = snapshot_bytes(sums, capacity);
@@ -217,6 +220,7 @@ Plan plan_overflow(const ModelSums& sums, std::span<const WorkerDescription> des
 
   const MemoryModel memory(sums, capacity);
   for (uint32_t layer = 0; layer < sums.config().layers(); ++layer) {
+    if (sums.config().experts_in(layer) == 0) continue;
     options.offload.expert_layers.push_back(layer);
     if (split_as_told(sums, memory, described, options.offload).empty()) continue;
     Plan by_layers = plan_with(sums, described, options, capacity);
@@ -318,9 +322,9 @@ HardwareLimits hardware_limits(const ModelLayout& layout,
   const ModelSums sums(layout);
   const LayerSums model = sums.whole();
   const MoeConfig& moe = layout.config.moe;
-  const double multiply_adds = model.mixer.multiply_adds() + model.ffn.multiply_adds() +
-                               moe.experts_used * model.expert.multiply_adds();
-  const double bytes = model.mixer.bytes + model.ffn.bytes + sums.head().bytes +
+  const double multiply_adds =
+      model.unrouted().multiply_adds() + moe.experts_used * model.expert.multiply_adds();
+  const double bytes = model.unrouted().bytes + sums.head().bytes +
                        experts_read(moe.experts, moe.experts_used, streams) * model.expert.bytes;
   return {
       .prefill = multiply_adds_per_second / multiply_adds,

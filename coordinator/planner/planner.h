@@ -33,7 +33,8 @@ struct DraftOptions {
   DraftRules rules;
 };
 
-// Upper limits on a recurrent model's snapshots, which get only the memory that can be spared.
+// Upper limits on the snapshots of a model with slot state, which get only the memory that can be
+// spared.
 struct SnapshotOptions {
   uint32_t per_slot = 8;
   std::optional<uint64_t> bytes;  // over all workers

@@ -31,16 +31,16 @@ constexpr double kLeastGain = 1.005;
 constexpr double kLeastGainOverLayers = 1.02;
 constexpr double kLeastGainOfTensors = 1.05;
 
-// Expert splits are drafted by rules of thumb, and this many of the best drafts are refined.
-constexpr size_t kDraftsToRefine = 4;
+// Expert splits are sketched by rules of thumb, and this many of the best sketches are refined.
+constexpr size_t kSketchesToRefine = 4;
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 // Someone who asks for an expert split wants more than a layer split with a stray expert or two.
-bool spread_as_drafted(std::span<const Stage> stages, std::span<const Stage> draft) {
+bool spread_as_sketched(std::span<const Stage> stages, std::span<const Stage> sketch) {
   for (size_t stage = 0; stage < stages.size(); ++stage) {
     for (size_t host = 1; host < stages[stage].holdings.size(); ++host) {
-      if (2 * stages[stage].holdings[host].experts < draft[stage].holdings[host].experts)
+      if (2 * stages[stage].holdings[host].experts < sketch[stage].holdings[host].experts)
         return false;
     }
   }
@@ -85,11 +85,11 @@ class Search {
       for (const Workers& choice : choices_of_workers()) {
         for (const Workers& order : orders_of(choice)) {
           try_layers(order);
-          if (worth_drafting(order, choice)) try_team_counts(order);
+          if (worth_sketching(order, choice)) try_team_counts(order);
         }
       }
     }
-    for (const auto& [seconds, draft] : drafts_) try_refined(draft);
+    for (const auto& [seconds, sketch] : sketches_) try_refined(sketch);
     if (problem_.split == Split::kAuto && !problem_.layers_only) try_choices_of_partners();
     return std::move(best_);
   }
@@ -168,7 +168,7 @@ class Search {
     return choice.size() == all_.size() || choice.size() < 8 || choice.size() % 4 == 0;
   }
 
-  bool worth_drafting(const Workers& order, const Workers& choice) const {
+  bool worth_sketching(const Workers& order, const Workers& choice) const {
     if (config_.moe.experts == 0 || problem_.layers_only) return false;
     return choice.size() <= kMostWorkersToPermute || (order == choice && worth_teams(choice));
   }
@@ -259,25 +259,30 @@ class Search {
     size_t stages = 0;
     for (const Team& team : teams) stages += team.owners.size();
     const CostModel costs = costs_of(used, stages);
-    std::vector<Stage> draft =
+    std::vector<Stage> sketch =
         split_experts(costs, memory_, teams, space_limits(problem_.workers, used));
-    if (draft.empty()) return;
-    const double seconds = seconds_of(costs, draft);
-    drafts_.emplace(seconds, std::move(draft));
-    if (drafts_.size() > kDraftsToRefine) drafts_.erase(std::prev(drafts_.end()));
+    if (sketch.empty()) return;
+    const double seconds = seconds_of(costs, sketch);
+    sketches_.emplace(seconds, std::move(sketch));
+    if (sketches_.size() > kSketchesToRefine) sketches_.erase(std::prev(sketches_.end()));
   }
 
-  void try_refined(const std::vector<Stage>& draft) {
-    const Workers used = workers_of(draft);
-    const CostModel costs = costs_of(used, draft.size());
+  void try_refined(const std::vector<Stage>& sketch) {
+    const Workers used = workers_of(sketch);
+    const CostModel costs = costs_of(used, sketch.size());
     const std::vector<Space> limits = space_limits(problem_.workers, used);
+    const auto hosts_nothing = [&](const Stage& stage) {
+      return !stage.holdings.empty() &&
+             problem_.sums.routed_layers(stage.first_layer, stage.end_layer) == 0;
+    };
     const auto seconds_if_allowed = [&](std::span<const Stage> stages) {
-      const bool allowed = memory_.fits(stages, limits) &&
-                           (problem_.split == Split::kAuto || spread_as_drafted(stages, draft));
+      const bool allowed = std::ranges::none_of(stages, hosts_nothing) &&
+                           memory_.fits(stages, limits) &&
+                           (problem_.split == Split::kAuto || spread_as_sketched(stages, sketch));
       return allowed ? seconds_of(costs, stages) : kNever;
     };
     consider(costs,
-             stop_at_first_ ? draft : refine(draft, config_.moe.experts, seconds_if_allowed));
+             stop_at_first_ ? sketch : refine(sketch, config_.moe.experts, seconds_if_allowed));
   }
 
   double seconds_of(const CostModel& costs, std::span<const Stage> stages) const {
@@ -304,15 +309,15 @@ class Search {
     }
   }
 
-  bool done() const { return stop_at_first_ && !(best_.empty() && drafts_.empty()); }
+  bool done() const { return stop_at_first_ && !(best_.empty() && sketches_.empty()); }
 
   const Problem& problem_;
   const ModelConfig& config_;
   MemoryModel memory_;
   bool stop_at_first_;
   Workers all_;
-  std::vector<double> seconds_;                  // by worker
-  std::map<double, std::vector<Stage>> drafts_;  // by their seconds
+  std::vector<double> seconds_;                    // by worker
+  std::map<double, std::vector<Stage>> sketches_;  // by their seconds
   std::vector<Stage> best_;
   double best_seconds_ = 0;
 };

@@ -63,6 +63,11 @@ Problem with_context(Problem problem, uint32_t tokens) {
   return problem;
 }
 
+Problem by_layers(Problem problem) {
+  problem.layers_only = true;
+  return problem;
+}
+
 // Zero if none fits.
 uint32_t most_context(const Problem& problem, uint32_t limit) {
   const auto cut = [&](uint64_t grains) {
@@ -225,8 +230,7 @@ class Sizer {
   Capacity with_snapshots(const Capacity& capacity, uint32_t wanted, uint32_t least) const {
     const uint32_t context = capacity.pages * kPageTokens;
     Problem problem = problem_of(capacity);
-    problem.layers_only = true;
-    problem.layers_only = any_fits(problem);
+    problem.layers_only = any_fits(by_layers(problem));
     const auto fits_without = [&](uint64_t fewer) {
       problem.capacity.snapshots = wanted - static_cast<uint32_t>(fewer);
       return any_fits(with_context(problem, least));
@@ -238,9 +242,7 @@ class Sizer {
 
   uint32_t default_context(const Problem& problem) const {
     const uint32_t limit = context_limit();
-    Problem by_layers = problem;
-    by_layers.layers_only = true;
-    const uint32_t context = most_context(by_layers, limit);
+    const uint32_t context = most_context(by_layers(problem), limit);
     return context >= std::min(kAmpleContext, limit) ? context : most_context(problem, limit);
   }
 
@@ -308,7 +310,7 @@ class Sizer {
 }  // namespace
 
 uint64_t snapshot_bytes(const ModelSums& sums, Capacity capacity) {
-  if (sums.whole().delta_net_layers == 0) return 0;
+  if (sums.whole().blocks_with_slot_memory == 0) return 0;
   const Share whole{0, sums.config().layers()};
   const uint64_t before = footprint(sums.layout(), whole, capacity).total();
   ++capacity.snapshots;

@@ -13,7 +13,7 @@ namespace shoal::planning {
 // Sequences and step size give way to keep this much context.
 inline constexpr uint32_t kUsefulContext = 4096;
 
-// Of one snapshot, over all workers. Zero for a model with no recurrent state.
+// Of one snapshot, over all workers. Zero for a model with no slot state.
 uint64_t snapshot_bytes(const ModelSums& sums, Capacity capacity);
 
 // One with which some plan fits: what `options` ask for, and the rest as generous as can be.

@@ -10,7 +10,7 @@ namespace shoal::planning {
 struct ExpertHolder {
   uint32_t experts = 0;
   double load = 0;               // the fraction of all picks that fall on them
-  double seconds_anyway = 0;     // even if none is picked: the owner's shared expert
+  double seconds_anyway = 0;     // even if none is picked: what the owner runs beside them
   double seconds_if_picked = 0;  // once, however many are: a host's link
   double seconds_per_pick = 0;
 };

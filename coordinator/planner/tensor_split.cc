@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numeric>
 
 #include "coordinator/planner/apportion.h"
@@ -25,35 +26,36 @@ std::vector<Claim> claims_for(std::span<const double> weights, uint32_t least) {
   return claims;
 }
 
-// Gives each portion in turn its part of `whole`, which is cut into `units` even ones.
-void deal(Range whole, uint32_t units, std::span<const Claim> claims, std::span<Portion> portions,
-          Range Portion::* range) {
+// Cuts `whole` into `units` even ones, and gives each claim in turn a range of those.
+std::vector<Range> deal(Range whole, uint32_t units, std::span<const Claim> claims) {
+  std::vector<Range> parts;
   uint64_t dealt = 0;
   const auto cut = [&] {
     return whole.first + static_cast<uint32_t>(dealt * whole.size() / std::max(units, 1U));
   };
-  for (size_t index = 0; const uint32_t given : apportion(claims, units)) {
-    Range& part = portions[index++].*range;
-    part.first = cut();
+  for (const uint32_t given : apportion(claims, units)) {
+    const uint32_t first = cut();
     dealt += given;
-    part.end = cut();
+    parts.push_back({first, cut()});
   }
+  return parts;
 }
 
-// Whole KV heads, or, if those are too few, each of them to several partners.
-void deal_heads(const AttentionConfig& attention, uint32_t grain, std::span<const Claim> claims,
-                std::span<Portion> portions) {
-  const uint32_t group = attention.heads / attention.kv_heads;
-  if (claims.size() <= attention.kv_heads || group % grain != 0) {
-    return deal({0, attention.heads}, attention.heads / std::lcm(group, grain), claims, portions,
-                &Portion::heads);
+// Whole groups, or, if those are too few, each of them to several partners.
+std::vector<Range> deal_axis(const Axis& axis, std::span<const Claim> claims) {
+  const uint32_t groups = axis.size / axis.group;
+  const bool divisible = axis.group > 1 && axis.group % axis.grain == 0;
+  if (claims.size() <= groups || !divisible) {
+    return deal({0, axis.size}, axis.size / std::lcm(axis.group, axis.grain), claims);
   }
-  for (uint32_t head = 0; head < attention.kv_heads; ++head) {
-    const size_t first = head * claims.size() / attention.kv_heads;
-    const size_t count = (head + 1) * claims.size() / attention.kv_heads - first;
-    deal({head * group, (head + 1) * group}, group / grain, claims.subspan(first, count),
-         portions.subspan(first, count), &Portion::heads);
+  std::vector<Range> parts;
+  for (uint32_t group = 0; group < groups; ++group) {
+    const size_t end = (group + 1) * claims.size() / groups;
+    const Range units{group * axis.group, (group + 1) * axis.group};
+    const std::span<const Claim> sharers = claims.first(end).subspan(parts.size());
+    std::ranges::copy(deal(units, axis.group / axis.grain, sharers), std::back_inserter(parts));
   }
+  return parts;
 }
 
 // They add up to one.
@@ -91,24 +93,23 @@ Stage seat(const CostModel& costs, std::span<const size_t> team, std::span<const
 }  // namespace
 
 std::vector<Portion> deal_portions(const ModelLayout& layout, std::span<const double> weights) {
-  const Portion whole = whole_portion(layout.config);
-  const Grains grains = grains_of(layout);
-  std::vector<Portion> portions(weights.size(),
-                                Portion{.others = static_cast<uint32_t>(weights.size() - 1)});
-  deal(whole.tokens, std::min(kTokenUnits, whole.tokens.end), claims_for(weights, 1), portions,
-       &Portion::tokens);
-
-  std::vector<Claim> claims = claims_for(weights, 0);
-  deal_heads(layout.config.attention, grains.heads, claims, portions);
-  deal(whole.key_heads, whole.key_heads.end / grains.key_heads, claims, portions,
-       &Portion::key_heads);
-  deal(whole.expert, whole.expert.end / grains.expert, claims, portions, &Portion::expert);
-  // The shared expert runs beside the routed ones, so it goes where they leave time.
-  for (size_t index = 0; Claim & claim : claims) {
-    const uint32_t routed = layout.config.moe.experts_used * portions[index++].expert.size();
-    claim.seconds_anyway = claim.seconds_per_unit * routed / grains.ffn;
+  const uint32_t vocabulary = layout.config.vocabulary;
+  std::vector<Portion> portions;
+  for (const Range tokens :
+       deal({0, vocabulary}, std::min(kTokenUnits, vocabulary), claims_for(weights, 1))) {
+    portions.push_back({.tokens = tokens, .others = static_cast<uint32_t>(weights.size() - 1)});
   }
-  deal(whole.ffn, whole.ffn.end / grains.ffn, claims, portions, &Portion::ffn);
+  for (const Axis& axis : axes_of(layout)) {
+    // What runs beside another axis goes where that one leaves time.
+    std::vector<Claim> claims = claims_for(weights, 0);
+    for (size_t index = 0; Claim & claim : claims) {
+      const uint32_t busy = axis.cost_beside * range_on(portions[index++].cuts, axis.beside).size();
+      claim.seconds_anyway = claim.seconds_per_unit * busy / axis.grain;
+    }
+    for (size_t index = 0; const Range part : deal_axis(axis, claims)) {
+      portions[index++].cuts.emplace(axis.name, part);
+    }
+  }
   return portions;
 }
 

@@ -9,7 +9,7 @@
 
 namespace shoal::planning {
 
-// A portion for each weight, as nearly in proportion to it as the model's heads and blocks allow.
+// A portion for each weight, as nearly in proportion to it as the model's axes allow.
 // There must be no more weights than tokens.
 std::vector<Portion> deal_portions(const ModelLayout& layout, std::span<const double> weights);
 

@@ -1,5 +1,7 @@
 #include "engine/check/kernel_speeds.h"
 
+#include <variant>
+
 #include "engine/backend/timing.h"
 #include "engine/base/error.h"
 #include "engine/check/made_up_model.h"
@@ -42,10 +44,12 @@ double attention_rate(Backend& backend, const AttentionConfig& config, uint64_t 
          });
 }
 
-double delta_rule_rate(Backend& backend, const DeltaNetConfig& config, uint64_t bytes) {
+double delta_rule_rate(Backend& backend, const DeltaNet& net, uint64_t bytes) {
+  const DeltaNetConfig& config = net.shape;
   const uint64_t state_bytes = sizeof(float) * config.state_size();
   std::vector<RecurrentCache> layers(ceil_div(bytes, state_bytes));
-  for (RecurrentCache& cache : layers) cache = allocate_recurrent(backend, config, {.slots = 1});
+  for (RecurrentCache& cache : layers)
+    cache = allocate_recurrent(backend, net.needs().slot, {.slots = 1});
   const OwnedRows mixed(backend, 1, config.conv_width());
   const OwnedRows output(backend, 1, config.value_width());
   const Buffer* zeros = mixed.buffer.get();
@@ -74,9 +78,13 @@ std::vector<KernelSpeed> time_kernels(Backend& backend, const ModelConfig& confi
                         product_rate(backend, type, columns, tokens, bytes)});
     }
   }
-  speeds.push_back({"attention", attention_rate(backend, config.attention, bytes)});
-  if (config.delta_net.value_heads != 0) {
-    speeds.push_back({"delta rule", delta_rule_rate(backend, config.delta_net, bytes)});
+  // The other kinds of body are all products.
+  for (const Body& body : config.distinct_bodies()) {
+    if (const auto* attention = std::get_if<Attention>(&body)) {
+      speeds.push_back({"attention", attention_rate(backend, attention->shape, bytes)});
+    } else if (const auto* net = std::get_if<DeltaNet>(&body)) {
+      speeds.push_back({"delta rule", delta_rule_rate(backend, *net, bytes)});
+    }
   }
   return speeds;
 }

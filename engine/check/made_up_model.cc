@@ -1,38 +1,44 @@
 #include "engine/check/made_up_model.h"
 
 #include <numeric>
-#include <optional>
 
 #include "engine/backend/timing.h"
 #include "engine/base/error.h"
+#include "engine/check/made_up_tensors.h"
 #include "engine/check/rig.h"
 #include "engine/runtime/head_sampler.h"
 
 namespace shoal::check {
 namespace {
 
-ModelConfig qwen35(uint32_t layers, uint32_t width, uint32_t ffn_width, uint32_t heads,
-                   uint32_t kv_heads, uint32_t value_heads, MoeConfig moe = {}) {
-  ModelConfig config{.width = width,
-                     .vocabulary = 248320,
-                     .ffn_width = ffn_width,
-                     .epsilon = 1e-6F,
-                     .attention = {heads, kv_heads, 256, true, std::nullopt, 64},
-                     .delta_net = {16, value_heads, 128, 4},
-                     .moe = moe};
+ModelConfig qwen35_shapes(uint32_t layers, uint32_t width, uint32_t heads, uint32_t kv_heads,
+                          uint32_t value_heads, const Body& network) {
+  const Attention attention{{heads, kv_heads, 256, /*gated=*/true}, QkNorm::kEachHead};
+  const DeltaNet delta_net{{16, value_heads, 128, 4}};
+  ModelConfig config{.width = width, .vocabulary = 248320, .epsilon = 1e-6F, .rope = {.size = 64}};
   for (uint32_t layer = 0; layer < layers; ++layer) {
-    config.mixers.push_back(layer % 4 == 3 ? Mixer::kAttention : Mixer::kDeltaNet);
+    const Body mixer = layer % 4 == 3 ? Body(attention) : Body(delta_net);
+    config.trunk.push_back({{"attn_norm", mixer}, {"post_attention_norm", network}});
   }
+  config.moe = moe_of(config.trunk);
   return config;
+}
+
+Mixture qwen35_experts(uint32_t hidden) {
+  return {.experts = 256,
+          .expert = {hidden, kExpertAxis},
+          .routing = {.used = 8},
+          .shared = Dense{hidden},
+          .shared_is_gated = true};
 }
 
 }  // namespace
 
 ModelConfig real_shapes(std::string_view name) {
-  if (name == "2B") return qwen35(24, 2048, 6144, 8, 2, 16);
-  if (name == "27B") return qwen35(64, 5120, 17408, 24, 4, 48);
-  if (name == "35B-A3B") return qwen35(40, 2048, 512, 16, 2, 32, {256, 8, 512});
-  if (name == "122B-A10B") return qwen35(48, 3072, 1024, 32, 2, 64, {256, 8, 1024});
+  if (name == "2B") return qwen35_shapes(24, 2048, 8, 2, 16, Dense{6144});
+  if (name == "27B") return qwen35_shapes(64, 5120, 24, 4, 48, Dense{17408});
+  if (name == "35B-A3B") return qwen35_shapes(40, 2048, 16, 2, 32, qwen35_experts(512));
+  if (name == "122B-A10B") return qwen35_shapes(48, 3072, 32, 2, 64, qwen35_experts(1024));
   fail("there are no shapes called ", name, "; choose 2B, 27B, 35B-A3B or 122B-A10B");
 }
 
@@ -64,40 +70,35 @@ Batch lone_sequence(uint32_t position, uint32_t tokens) {
 
 MadeUpModel::MadeUpModel(Backend& backend, ModelConfig config, WeightType type,
                          uint32_t step_tokens, uint32_t context)
-    : backend_(backend), config_(std::move(config)), type_(type) {
+    : backend_(backend), config_(std::move(config)), rotary_(config_.rope.rotary()) {
   const Capacity capacity{ceil_div(context, kPageTokens), 1, step_tokens, 1};
   backend.reserve_workspace(workspace_bytes(config_, capacity));
   scratch_.each(config_, capacity, true,
                 [&](auto& buffer, uint64_t bytes) { buffer = backend.allocate(bytes); });
-  weights_.embedding = matrix(type, config_.vocabulary, config_.width);
-  weights_.output_norm = filled(config_.width, 1);
-  weights_.rope_frequencies.assign(config_.attention.rotary_size / 2, 0.5);
-  std::vector<int32_t> places(config_.moe.experts);
-  std::iota(places.begin(), places.end(), 0);
+  MadeUpTensors tensors(type);
+  const ModelLayout layout = lay_out(config_, tensors);
+  weights_.embedding = matrix(layout.embedding);
+  weights_.output_norm = vector(layout.output_norm);
   for (uint32_t index = 0; index < config_.layers(); ++index) {
-    weights_.layers[index] = layer(config_.mixers[index]);
-    states_.push_back(allocate_state(backend, config_, capacity, config_.mixers[index]));
-    if (places.empty()) continue;
-    ExpertBank& bank = weights_.experts[index];
-    bank = {network(config_.moe.expert_width, config_.moe.experts),
-            backend.allocate(places.size() * sizeof(int32_t))};
-    backend.upload(std::as_bytes(std::span(places)), *bank.places);
+    weights_.layers[index] = layer(layout.layers[index]);
+    states_.push_back(allocate_state(backend, config_.trunk[index], capacity));
+    const std::span<const NetworkLayout> experts = experts_of(layout.layers[index]);
+    if (!experts.empty()) weights_.experts[index] = bank(experts);
   }
 }
 
 double MadeUpModel::step_seconds(uint32_t position, uint32_t tokens) {
   const Batch batch = lone_sequence(position, tokens);
   HostBuffers host;
-  Forward forward{backend_, config_, scratch_, {}, host};
+  Forward forward{backend_, config_, rotary_, scratch_, {}, host};
   Values logits;
   HeadSampler sampler(logits);
   const SampleRequest request;
   return seconds_for(backend_, 1, [&] {
-    forward.begin(batch, weights_);
+    forward.begin(batch);
     forward.embed(weights_.embedding, forward.residual());
     for (const auto& [index, weights] : weights_.layers) {
-      forward.layer(index, weights, weights.router ? &weights_.experts.at(index) : nullptr,
-                    states_[index]);
+      forward.layer({index, config_.trunk[index], weights, states_[index], weights_.bank(index)});
     }
     forward.head(*weights_.output_norm, weights_.head(), 1);
     const Draw draw = sampler.sample(backend_, scratch_, config_.vocabulary, {&request, 1})[0];
@@ -105,54 +106,40 @@ double MadeUpModel::step_seconds(uint32_t position, uint32_t tokens) {
   });
 }
 
-Matrix MadeUpModel::matrix(WeightType type, uint32_t rows, uint32_t columns, uint32_t stacked) {
-  const uint32_t read = stacked > 1 ? config_.moe.experts_used : 1;
-  token_bytes_ += read * encoded_size(type, uint64_t{rows} * columns);
-  return made_up_matrix(backend_, {type, rows, columns, stacked});
+Matrix MadeUpModel::matrix(const TensorSlice& slice, uint32_t stacked) {
+  if (!slice) return {};
+  token_bytes_ += slice.bytes() * (stacked > 1 ? config_.moe.experts_used : 1);
+  return made_up_matrix(backend_, {slice.type, slice.rows, slice.columns, stacked});
 }
 
-FeedForward MadeUpModel::network(uint32_t inner, uint32_t stacked) {
-  return {matrix(type_, inner, config_.width, stacked),
-          matrix(type_, inner, config_.width, stacked),
-          matrix(type_, config_.width, inner, stacked)};
-}
-
-std::unique_ptr<Buffer> MadeUpModel::filled(size_t count, float value) {
-  const Values values(count, value);
-  std::unique_ptr<Buffer> buffer = backend_.allocate(count * sizeof(float));
+std::unique_ptr<Buffer> MadeUpModel::vector(const TensorSlice& slice) {
+  if (!slice) return nullptr;
+  // A rate of decay must be negative, and any other vector may be.
+  const Values values(slice.values(), -0.5F);
+  std::unique_ptr<Buffer> buffer = backend_.allocate(values.size() * sizeof(float));
   backend_.upload(std::as_bytes(std::span(values)), *buffer);
   return buffer;
 }
 
-LayerWeights MadeUpModel::layer(Mixer mixer) {
-  const uint32_t width = config_.width;
-  LayerWeights weights{.mixer_norm = filled(width, 1), .ffn_norm = filled(width, 1)};
-  if (mixer == Mixer::kAttention) {
-    const AttentionConfig& shape = config_.attention;
-    weights.query = matrix(type_, shape.gated_query_width(), width);
-    weights.key = matrix(type_, shape.kv_width(), width);
-    weights.value = matrix(type_, shape.kv_width(), width);
-    weights.query_norm = filled(shape.head_size, 1);
-    weights.key_norm = filled(shape.head_size, 1);
-    weights.mixer_output = matrix(type_, width, shape.query_width());
-  } else {
-    const DeltaNetConfig& shape = config_.delta_net;
-    weights.qkv = matrix(type_, shape.conv_width(), width);
-    weights.output_gate = matrix(type_, shape.value_width(), width);
-    weights.alpha = matrix(type_, shape.value_heads, width);
-    weights.beta = matrix(type_, shape.value_heads, width);
-    weights.conv = filled(size_t{shape.conv_taps} * shape.conv_width(), 0.25F);
-    weights.decay_rate = filled(shape.value_heads, -0.1F);
-    weights.alpha_bias = filled(shape.value_heads, 0);
-    weights.head_norm = filled(shape.head_size, 1);
-    weights.mixer_output = matrix(type_, width, shape.value_width());
+LayerWeights MadeUpModel::layer(const LayerLayout& layout) {
+  LayerWeights layer;
+  for (const BlockLayout& slices : layout) {
+    BlockWeights& block = layer.emplace_back();
+    BlockWeights::each_matrix([&](auto& from, auto& to) { to = matrix(from); }, slices, block);
+    BlockWeights::each_vector([&](auto& from, auto& to) { to = vector(from); }, slices, block);
   }
-  weights.ffn = network(config_.ffn_width);
-  if (config_.moe.experts != 0) {
-    weights.router = matrix(WeightType::kF32, config_.moe.experts, width);
-    weights.shared_gate = matrix(WeightType::kF32, 1, width);
-  }
-  return weights;
+  return layer;
+}
+
+ExpertBank MadeUpModel::bank(std::span<const NetworkLayout> experts) {
+  const auto count = static_cast<uint32_t>(experts.size());
+  const NetworkLayout& each = experts.front();
+  std::vector<int32_t> places(count);
+  std::iota(places.begin(), places.end(), 0);
+  ExpertBank bank{{matrix(each.gate, count), matrix(each.up, count), matrix(each.down, count)},
+                  backend_.allocate(count * sizeof(int32_t))};
+  backend_.upload(std::as_bytes(std::span(places)), *bank.places);
+  return bank;
 }
 
 }  // namespace shoal::check

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "engine/runtime/forward.h"
@@ -25,14 +26,14 @@ class MadeUpModel {
   uint64_t token_bytes() const { return token_bytes_; }
 
  private:
-  Matrix matrix(WeightType type, uint32_t rows, uint32_t columns, uint32_t stacked = 1);
-  FeedForward network(uint32_t inner, uint32_t stacked = 1);
-  std::unique_ptr<Buffer> filled(size_t count, float value);
-  LayerWeights layer(Mixer mixer);
+  Matrix matrix(const TensorSlice& slice, uint32_t stacked = 1);
+  std::unique_ptr<Buffer> vector(const TensorSlice& slice);
+  LayerWeights layer(const LayerLayout& layout);
+  ExpertBank bank(std::span<const NetworkLayout> experts);
 
   Backend& backend_;
   ModelConfig config_;
-  WeightType type_;
+  Rotary rotary_;
   uint64_t token_bytes_ = 0;
   Scratch scratch_;
   Weights weights_;

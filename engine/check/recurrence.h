@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/check/rig.h"
-#include "engine/runtime/layer_state.h"
+#include "engine/runtime/block_state.h"
 
 namespace shoal::check {
 
@@ -36,8 +36,8 @@ inline std::vector<Batch> recurrent_steps() {
 template <typename RunStep>
 Values over_recurrent_steps(Rig& rig, const DeltaNetConfig& net, RunStep run_step) {
   const Capacity capacity{.slots = 3, .snapshots = 2, .draft_tokens = 5};
-  const LayerState state{.recurrent = allocate_recurrent(*rig.backend, net, capacity)};
-  const RecurrentCache& cache = state.recurrent;
+  const LayerState state = allocate_state(*rig.backend, {{.body = DeltaNet{net}}}, capacity);
+  const RecurrentCache& cache = state.front().recurrent;
   const auto spoil = [&](const Buffer& buffer, uint64_t floats) {
     rig.backend->upload(std::vector(floats * sizeof(float), std::byte{0xff}), buffer);
   };
@@ -49,7 +49,7 @@ Values over_recurrent_steps(Rig& rig, const DeltaNetConfig& net, RunStep run_ste
   for (const Batch& batch : recurrent_steps()) {
     rig.backend->begin_step(batch);
     for (const CacheCommand& command : batch.commands) {
-      carry_out(*rig.backend, {.delta_net = net}, command, state);
+      carry_out(*rig.backend, command, state);
     }
     append(all, rig.read(run_step(cache, batch.rows())));
   }

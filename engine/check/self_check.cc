@@ -1,7 +1,10 @@
 #include "engine/check/self_check.h"
 
+#include <algorithm>
+#include <iterator>
 #include <numeric>
 #include <utility>
+#include <variant>
 
 #include "engine/backend/devices.h"
 #include "engine/base/error.h"
@@ -37,8 +40,7 @@ Values over_steps(Rig& rig, RunStep run_step) {
   return all;
 }
 
-Values attention(Rig& rig, AttentionConfig config, CacheType type) {
-  config.heads /= std::exchange(config.kv_heads, 1);
+Values attention(Rig& rig, const AttentionConfig& config, const Rope& rope, CacheType type) {
   const uint64_t values = uint64_t{5} * kPageTokens * config.kv_width();
   const KvCache cache{rig.backend->allocate(cache_bytes(type, values)),
                       rig.backend->allocate(cache_bytes(type, values)), type, type};
@@ -48,8 +50,8 @@ Values attention(Rig& rig, AttentionConfig config, CacheType type) {
     const Rows cached = rig.random_rows(tokens, config.kv_width());
     const Rows output = rig.random_rows(tokens, config.query_width());
     const Buffer& norm = rig.buffer(rig.random(config.head_size, 0.5F));
-    rig.backend->rotate({&norm, 1e-6F, rig.random_rows(tokens, config.rotary_size), config.heads,
-                         config.head_size, config.rope_adjacent, is_quantized(type)},
+    rig.backend->rotate({&norm, 1e-6F, rig.random_rows(tokens, rope.size), config.heads,
+                         config.head_size, rope.adjacent, is_quantized(type)},
                         queries);
     rig.backend->attend(config, queries, keys, cached, cache, output);
     return output;
@@ -65,7 +67,8 @@ Values embedding(Rig& rig, WeightType type) {
   rig.backend->embed(table, 0, rows);
   rig.backend->select_outputs(rows, last);
   rig.backend->norm(last, rig.buffer(rig.random(kWidth)), 1e-6F, last);
-  rig.backend->add({rows.buffer, 3, kWidth}, 1, last);
+  rig.backend->add({rows.buffer, 3, kWidth}, 0.22F, last);
+  rig.backend->scale(last, 12);
   return rig.read(last);
 }
 
@@ -110,6 +113,24 @@ Values large_transfers(Rig& rig) {
   return rig.read(sum);
 }
 
+// The weight that each row gives each expert.
+Values routing(Rig& rig, const Mixture& mixture) {
+  constexpr uint32_t kRows = 3;
+  std::vector<ExpertChoice> chosen(size_t{kRows} * mixture.routing.used);
+  const Buffer& choices = rig.buffer(chosen);
+  const Buffer& picks = rig.buffer(std::vector<uint64_t>(mixture.experts));
+  const Buffer* bias = mixture.biased ? &rig.buffer(rig.random(mixture.experts)) : nullptr;
+  rig.backend->route(rig.random_rows(kRows, mixture.experts), mixture.routing, bias, choices,
+                     picks);
+  rig.backend->download(choices, std::as_writable_bytes(std::span(chosen)));
+  Values weights(size_t{kRows} * mixture.experts);
+  for (size_t index = 0; const auto [expert, weight] : chosen) {
+    const size_t row = index++ / mixture.routing.used;
+    if (expert < mixture.experts) weights[row * mixture.experts + expert] = weight;
+  }
+  return weights;
+}
+
 // A dense network, or routed experts if there are several.
 Values network(Rig& rig, WeightType type, uint32_t experts) {
   constexpr uint32_t kUsed = 2;
@@ -136,31 +157,51 @@ Values network(Rig& rig, WeightType type, uint32_t experts) {
   return all;
 }
 
+// Each kind of body has its cases. A mixer keeps one KV or key head, with all the heads that read
+// it, since more would only take longer.
+
+constexpr double kMixerError = 50 * kRoundingError;
+
+std::vector<Case> cases_for(const Attention& body, const Rope& rope) {
+  AttentionConfig shape = body.shape;
+  shape.heads = shape.heads / shape.kv_heads;
+  shape.kv_heads = 1;
+  const auto with = [&](CacheType type) {
+    return [shape, rope, type](Rig& rig) { return attention(rig, shape, rope, type); };
+  };
+  return {{"rotation and attention", kHalfError, with(CacheType::kF16)},
+          {"attention, F32 cache", kMixerError, with(CacheType::kF32)},
+          {"attention, Q8_0 cache", kHalfError, with(CacheType::kQ8_0)},
+          {"attention, Q4_0 cache", kHalfError, with(CacheType::kQ4_0)}};
+}
+
+std::vector<Case> cases_for(const DeltaNet& body, const Rope& /*rope*/) {
+  DeltaNetConfig net = body.shape;
+  // It takes two key heads to tell whether the value heads are grouped.
+  const uint32_t kept = net.grouped ? 2 : 1;
+  net.value_heads = kept * net.values_per_key();
+  net.key_heads = kept;
+  return {{"convolution", kMixerError, [net](Rig& rig) { return convolution(rig, net); }},
+          {"delta rule", kMixerError, [net](Rig& rig) { return delta_rule(rig, net); }}};
+}
+
+// The cases of each weight type are all that it needs.
+std::vector<Case> cases_for(const Dense& /*body*/, const Rope& /*rope*/) { return {}; }
+
+std::vector<Case> cases_for(const Mixture& body, const Rope& /*rope*/) {
+  return {{"router", kMixerError, [body](Rig& rig) { return routing(rig, body); }}};
+}
+
 std::vector<Case> cases_for(const ModelConfig& config, std::span<const WeightType> types) {
-  constexpr double kMixerError = 50 * kRoundingError;
   // Rounding activations to int8 twice moves a network's result by about 2.5%.
   constexpr double kInt8Error = 0.05;
   std::vector<Case> cases = {{"repeated steps", kRoundingError, repeated_step}};
   cases.push_back({"large transfers", kRoundingError, large_transfers});
   cases.push_back({"shortlist of logits", kRoundingError,
                    [](Rig& rig) { return shortlists_of(rig, rig.random_rows(2, 5001), 20); }});
-  cases.push_back({"rotation and attention", kHalfError, [&config](Rig& rig) {
-                     return attention(rig, config.attention, CacheType::kF16);
-                   }});
-  cases.push_back({"attention, F32 cache", kMixerError, [&config](Rig& rig) {
-                     return attention(rig, config.attention, CacheType::kF32);
-                   }});
-  for (const CacheType type : {CacheType::kQ8_0, CacheType::kQ4_0}) {
-    cases.push_back({type == CacheType::kQ8_0 ? "attention, Q8_0 cache" : "attention, Q4_0 cache",
-                     kHalfError,
-                     [&config, type](Rig& rig) { return attention(rig, config.attention, type); }});
-  }
-  if (config.delta_net.value_heads != 0) {
-    DeltaNetConfig net = config.delta_net;
-    net.value_heads /= std::exchange(net.key_heads, 1);
-    cases.push_back(
-        {"convolution", kMixerError, [net](Rig& rig) { return convolution(rig, net); }});
-    cases.push_back({"delta rule", kMixerError, [net](Rig& rig) { return delta_rule(rig, net); }});
+  for (const Body& body : config.distinct_bodies()) {
+    const auto own = [&](const auto& kind) { return cases_for(kind, config.rope); };
+    std::ranges::move(std::visit(own, body), std::back_inserter(cases));
   }
   for (const WeightType type : types) {
     const std::string_view name = type_info(type).name;

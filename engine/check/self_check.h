@@ -30,7 +30,8 @@ struct CheckedBackend {
 };
 
 // Checks each kernel that a model with weights of these types needs, on small made-up inputs with
-// its heads' shapes. Throws an Error that names the kernels which fail even without matrix cores.
+// the shapes of each of its distinct blocks. Throws an Error that names the kernels which fail even
+// without matrix cores.
 CheckedBackend open_checked(const OpenBackend& open, const ModelConfig& config,
                             std::span<const WeightType> types);
 

@@ -2,56 +2,61 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "engine/base/numbers.h"
 #include "engine/gguf/metadata.h"
-#include "engine/ops/parameters.h"
+#include "engine/model/blocks/block.h"
+#include "engine/model/rope.h"
 
 namespace shoal {
 
-struct Architecture {
-  std::string_view name;
-  bool hybrid = false;  // Gated DeltaNet layers between gated attention layers
-  bool routed = false;
-  bool rope_adjacent = false;
-};
-
-// Throws an Error that lists those that there are.
-const Architecture& find_architecture(std::string_view name);
-
-// What mixes tokens in a layer.
-enum class Mixer : uint8_t { kAttention, kDeltaNet };
-
+// A GGUF file has one count of experts for all the layers that route.
 struct MoeConfig {
-  uint32_t experts = 0;  // zero in a dense model
+  uint32_t experts = 0;  // zero if no layer does
   uint32_t experts_used = 0;
-  uint32_t expert_width = 0;
 };
 
-// A model's hyperparameters. Architectures differ only in these and in which tensors they have.
+MoeConfig moe_of(std::span<const Layer> layers);
+
+// The factors on what enters the residual, and on what is read from it at the end.
+struct Scales {
+  float embedding = 1;
+  float update = 1;  // of each block's result
+  float logits = 1;
+};
+
+// A model as its family describes it from a file's keys.
 struct ModelConfig {
   std::string architecture;
   uint32_t width = 0;
   uint32_t vocabulary = 0;
   uint32_t context = 0;
-  uint32_t ffn_width = 0;  // of the dense FFN or the shared expert; zero if there is neither
   float epsilon = 0;
-  std::vector<Mixer> mixers;  // one for each layer, MTP layers apart
-  AttentionConfig attention;
-  DeltaNetConfig delta_net;
-  MoeConfig moe;
+  Scales scales;
+  Rope rope;
+  RopeOverrides rope_overrides;  // which `rope` includes, and which a worker must be told
+  std::vector<Layer> trunk;
+  Layer mtp_layer;  // of the multi-token prediction head; empty if there is none
+  MoeConfig moe;    // `moe_of` the trunk
   // Of a portion of a model: the tokens that its embedding and output head have rows for.
   std::optional<Range> tokens;
   uint32_t other_partners = 0;
 
   bool is_portion() const { return tokens.has_value(); }
-  uint32_t layers() const { return static_cast<uint32_t>(mixers.size()); }
+  uint32_t layers() const { return static_cast<uint32_t>(trunk.size()); }
+  // The routed experts of a layer of the trunk: `moe.experts`, or none.
+  uint32_t experts_in(uint32_t layer) const;
+  // What holds a step of any of its blocks.
+  StepRoom step_room() const;
+  // The bodies of all its blocks, each once.
+  std::vector<Body> distinct_bodies() const;
 };
 
 // Throws an Error that names an unsupported architecture or an impossible value.
-ModelConfig read_config(const gguf::Metadata& metadata, uint32_t vocabulary);
+ModelConfig read_config(const gguf::Metadata& metadata, uint32_t vocabulary,
+                        const RopeOverrides& rope = {});
 
 }  // namespace shoal

@@ -1,8 +1,10 @@
 #include "engine/model/layout.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
+#include <variant>
 
 #include "engine/base/error.h"
 #include "engine/base/join.h"
@@ -11,6 +13,7 @@ namespace shoal {
 namespace {
 
 constexpr uint64_t kMaxVocabulary = 1 << 24;
+constexpr char kEmbeddingTensor[] = "token_embd.weight";
 
 std::string describe(const gguf::Shape& shape) {
   size_t dimensions = shape.size();
@@ -20,23 +23,22 @@ std::string describe(const gguf::Shape& shape) {
   return text + ']';
 }
 
-// Hands out each tensor once, so that whatever is left over shows.
-class Tensors {
+// Borrows the list that it is given.
+class FileTensors final : public TensorSource {
  public:
-  explicit Tensors(std::span<const gguf::TensorInfo> tensors) {
+  explicit FileTensors(std::span<const gguf::TensorInfo> tensors) {
     for (const gguf::TensorInfo& tensor : tensors) left_.emplace(tensor.name, &tensor);
   }
 
-  bool has(const std::string& name) const { return left_.contains(name); }
+  bool has(const std::string& name) const override { return left_.contains(name); }
 
   const gguf::TensorInfo& peek(const std::string& name) const {
     if (!has(name)) fail("the model file lacks the tensor ", name);
     return *left_.at(name);
   }
 
-  // Of a stack of matrices, the first.
-  TensorSlice take(const std::string& name, uint32_t columns, uint32_t rows = 1,
-                   uint32_t stacked = 1) {
+  TensorSlice take(const std::string& name, uint32_t columns, uint32_t rows,
+                   uint32_t stacked) override {
     const gguf::TensorInfo& tensor = peek(name);
     const gguf::Shape expected = {columns, rows, stacked, 1};
     if (tensor.shape != expected) {
@@ -51,12 +53,7 @@ class Tensors {
     return {tensor.type, rows, columns, tensor.part, tensor.offset};
   }
 
-  TensorSlice take_if_present(const std::string& name, uint32_t columns, uint32_t rows = 1) {
-    return has(name) ? take(name, columns, rows) : TensorSlice{};
-  }
-
-  // A weight that we would ignore means a variant that we would misread.
-  void refuse_leftovers(const std::string& prefix) const {
+  void refuse_leftovers(const std::string& prefix) const override {
     const auto next = left_.lower_bound(prefix);
     if (next != left_.end() && next->first.starts_with(prefix)) {
       fail("the tensor ", next->first, " belongs to a variant of this model that is not supported");
@@ -67,141 +64,43 @@ class Tensors {
   std::map<std::string, const gguf::TensorInfo*> left_;
 };
 
-class LayerReader {
- public:
-  LayerReader(const ModelConfig& config, Tensors& tensors, uint32_t index)
-      : config_(config), tensors_(tensors), index_(index), prefix_(concat("blk.", index, '.')) {}
+TensorsUnder tensors_of_layer(TensorSource& source, uint32_t index) {
+  return {source, concat("blk.", index, '.')};
+}
 
-  LayerLayout read() && {
-    layer_.mixer_norm = weight("attn_norm", config_.width);
-    layer_.ffn_norm =
-        weight(config_.attention.gated ? "post_attention_norm" : "ffn_norm", config_.width);
-    if (index_ == config_.layers() || config_.mixers[index_] == Mixer::kAttention) {
-      read_attention();
-    } else {
-      read_delta_net();
-    }
-    if (config_.moe.experts != 0) read_experts();
-    if (config_.ffn_width != 0) read_ffn();
-    tensors_.refuse_leftovers(prefix_);
-    return std::move(layer_);
+LayerLayout take_layer(const Layer& blocks, const TensorsUnder& tensors, uint32_t width) {
+  LayerLayout layer;
+  for (const Block& block : blocks) {
+    const TensorSlice norm = tensors.take(concat(block.norm, ".weight"), width);
+    const auto take_tensors = [&](const auto& body) { return body.take_tensors(tensors, width); };
+    layer.emplace_back(std::visit(take_tensors, block.body)).norm = norm;
   }
+  tensors.source.refuse_leftovers(tensors.prefix);
+  return layer;
+}
 
- private:
-  bool has(const char* name) const { return tensors_.has(prefix_ + name); }
-
-  TensorSlice weight(const std::string& name, uint32_t columns, uint32_t rows = 1,
-                     uint32_t stacked = 1) {
-    return tensors_.take(prefix_ + name + ".weight", columns, rows, stacked);
-  }
-
-  void read_attention() {
-    const AttentionConfig& attention = config_.attention;
-    const uint32_t queries = attention.gated_query_width();
-    const uint32_t keys = attention.kv_width();
-    if (has("attn_qkv.weight")) {
-      const TensorSlice fused = weight("attn_qkv", config_.width, queries + 2 * keys);
-      layer_.query = fused.take_rows(0, queries);
-      layer_.key = fused.take_rows(queries, keys);
-      layer_.value = fused.take_rows(queries + keys, keys);
-    } else {
-      layer_.query = weight("attn_q", config_.width, queries);
-      layer_.key = weight("attn_k", config_.width, keys);
-      layer_.value = weight("attn_v", config_.width, keys);
-    }
-    if (has("attn_qkv.bias")) {
-      TensorSlice fused = tensors_.take(prefix_ + "attn_qkv.bias", queries + 2 * keys);
-      if (type_info(fused.type).block_values != 1) fail(prefix_, "attn_qkv.bias is quantized");
-      fused.rows = std::exchange(fused.columns, 1);
-      layer_.query_bias = fused.take_rows(0, queries);
-      layer_.key_bias = fused.take_rows(queries, keys);
-      layer_.value_bias = fused.take_rows(queries + keys, keys);
-    } else {
-      layer_.query_bias = tensors_.take_if_present(prefix_ + "attn_q.bias", queries);
-      layer_.key_bias = tensors_.take_if_present(prefix_ + "attn_k.bias", keys);
-      layer_.value_bias = tensors_.take_if_present(prefix_ + "attn_v.bias", keys);
-    }
-    if (config_.architecture.starts_with("qwen3")) {
-      layer_.query_norm = weight("attn_q_norm", attention.head_size);
-      layer_.key_norm = weight("attn_k_norm", attention.head_size);
-    }
-    layer_.mixer_output = weight("attn_output", attention.query_width(), config_.width);
-  }
-
-  void read_delta_net() {
-    const DeltaNetConfig& net = config_.delta_net;
-    layer_.qkv = weight("attn_qkv", config_.width, net.conv_width());
-    layer_.output_gate = weight("attn_gate", config_.width, net.value_width());
-    layer_.alpha = weight("ssm_alpha", config_.width, net.value_heads);
-    layer_.beta = weight("ssm_beta", config_.width, net.value_heads);
-    layer_.conv = weight("ssm_conv1d", net.conv_taps, net.conv_width());
-    layer_.decay_rate = tensors_.take(prefix_ + "ssm_a", net.value_heads);
-    layer_.alpha_bias = tensors_.take(prefix_ + "ssm_dt.bias", net.value_heads);
-    layer_.head_norm = weight("ssm_norm", net.head_size);
-    layer_.mixer_output = weight("ssm_out", net.value_width(), config_.width);
-  }
-
-  void read_ffn() {
-    const bool shared = config_.moe.experts != 0;
-    const std::string suffix = shared ? "_shexp" : "";
-    layer_.ffn = {.gate = weight("ffn_gate" + suffix, config_.width, config_.ffn_width),
-                  .up = weight("ffn_up" + suffix, config_.width, config_.ffn_width),
-                  .down = weight("ffn_down" + suffix, config_.ffn_width, config_.width)};
-    if (shared) layer_.shared_gate = weight("ffn_gate_inp_shexp", config_.width);
-  }
-
-  void read_experts() {
-    const uint32_t count = config_.moe.experts;
-    const uint32_t inner = config_.moe.expert_width;
-    const uint32_t width = config_.width;
-    layer_.router = weight("ffn_gate_inp", width, count);
-
-    const bool fused = has("ffn_gate_up_exps.weight");
-    const uint32_t stride = fused ? 2 * inner : inner;
-    const TensorSlice gates =
-        weight(fused ? "ffn_gate_up_exps" : "ffn_gate_exps", width, stride, count);
-    const TensorSlice ups =
-        fused ? gates.take_rows(inner, inner) : weight("ffn_up_exps", width, inner, count);
-    const TensorSlice downs = weight("ffn_down_exps", inner, width, count);
-    for (uint32_t expert = 0; expert < count; ++expert) {
-      layer_.experts.push_back({.gate = gates.take_rows(expert * stride, inner),
-                                .up = ups.take_rows(expert * stride, inner),
-                                .down = downs.take_rows(expert * width, width)});
-    }
-  }
-
-  const ModelConfig& config_;
-  Tensors& tensors_;
-  uint32_t index_;
-  std::string prefix_;
-  LayerLayout layer_;
-};
-
-MtpLayout read_mtp(const ModelConfig& config, Tensors& tensors) {
-  const std::string prefix = concat("blk.", config.layers(), ".nextn.");
-  const auto table = [&](const char* name) {
-    return tensors.take_if_present(prefix + name, config.width, config.vocabulary);
-  };
+MtpLayout take_mtp(const ModelConfig& config, const TensorsUnder& tensors) {
+  if (config.mtp_layer.empty()) fail("that of ", config.architecture, " models is not supported");
+  const uint32_t width = config.width;
   MtpLayout head{
-      .projection = tensors.take(prefix + "eh_proj.weight", 2 * config.width, config.width),
-      .embedding_norm = tensors.take(prefix + "enorm.weight", config.width),
-      .state_norm = tensors.take(prefix + "hnorm.weight", config.width),
-      .embedding = table("embed_tokens.weight"),
-      .output = table("shared_head_head.weight"),
-      .output_norm = tensors.take_if_present(prefix + "shared_head_norm.weight", config.width)};
-  // The layer comes last, since it refuses whatever is left of its block.
-  head.layer = LayerReader(config, tensors, config.layers()).read();
+      .projection = tensors.take("nextn.eh_proj.weight", 2 * width, width),
+      .embedding_norm = tensors.take("nextn.enorm.weight", width),
+      .state_norm = tensors.take("nextn.hnorm.weight", width),
+      .embedding = tensors.take_if_present("nextn.embed_tokens.weight", width, config.vocabulary),
+      .output = tensors.take_if_present("nextn.shared_head_head.weight", width, config.vocabulary),
+      .output_norm = tensors.take_if_present("nextn.shared_head_norm.weight", width)};
+  // The layer comes last, since it refuses whatever is left under its prefix.
+  head.layer = take_layer(config.mtp_layer, tensors, width);
   return head;
 }
 
 }  // namespace
 
-std::vector<TensorSlice> TensorSlice::stored_rows() const {
-  if (!pick) return {*this};
-  const TensorSlice stored{type, rows, pick->stored_columns, part, offset};
-  std::vector<TensorSlice> runs;
-  for (const Range run : pick->rows) runs.push_back(stored.take_rows(run.first, run.size()));
-  return runs;
+std::span<const NetworkLayout> experts_of(const LayerLayout& layer) {
+  for (const BlockLayout& block : layer) {
+    if (!block.experts.empty()) return block.experts;
+  }
+  return {};
 }
 
 const MtpLayout& ModelLayout::require_mtp() const {
@@ -210,34 +109,39 @@ const MtpLayout& ModelLayout::require_mtp() const {
   fail("the model file has no MTP head; use a file that keeps it, or --spec-type ngram-mod");
 }
 
-ModelLayout read_layout(const gguf::Metadata& metadata,
-                        std::span<const gguf::TensorInfo> tensor_infos) {
-  Tensors tensors(tensor_infos);
-  const std::string embedding = "token_embd.weight";
-  // A file of another kind should be refused for its architecture, not for this tensor.
-  const uint64_t vocabulary = tensors.has(embedding) ? tensors.peek(embedding).shape[1] : 0;
-  if (vocabulary > kMaxVocabulary) fail(embedding, " claims ", vocabulary, " tokens");
-
-  ModelLayout layout{.config = read_config(metadata, static_cast<uint32_t>(vocabulary))};
-  const ModelConfig& config = layout.config;
-  layout.embedding = tensors.take(embedding, config.width, config.vocabulary);
-  layout.output_norm = tensors.take("output_norm.weight", config.width);
-  layout.output = tensors.take_if_present("output.weight", config.width, config.vocabulary);
+ModelLayout lay_out(ModelConfig config, TensorSource& tensors) {
+  const TensorsUnder top{tensors, ""};
+  ModelLayout layout{
+      .embedding = top.take(kEmbeddingTensor, config.width, config.vocabulary),
+      .output_norm = top.take("output_norm.weight", config.width),
+      .output = top.take_if_present("output.weight", config.width, config.vocabulary),
+      .rope_divisors = top.take_if_present("rope_freqs.weight", config.rope.size / 2)};
   tensors.refuse_leftovers("output");
-  layout.rope_divisors =
-      tensors.take_if_present("rope_freqs.weight", config.attention.rotary_size / 2);
-  for (uint32_t index = 0; index < config.layers(); ++index) {
-    layout.layers.push_back(LayerReader(config, tensors, index).read());
+  for (uint32_t index = 0; const Layer& layer : config.trunk) {
+    layout.layers.push_back(take_layer(layer, tensors_of_layer(tensors, index++), config.width));
   }
-  if (tensors.has(concat("blk.", config.layers(), ".nextn.eh_proj.weight"))) {
+  if (const TensorsUnder head = tensors_of_layer(tensors, config.layers());
+      head.has("nextn.eh_proj.weight")) {
     // No answer depends on the head, so its faults matter only to those who ask for it.
     try {
-      layout.mtp = read_mtp(config, tensors);
+      layout.mtp = take_mtp(config, head);
     } catch (const Error& error) {
       layout.mtp_fault = error.what();
     }
   }
+  if (!layout.mtp) config.mtp_layer.clear();
+  layout.config = std::move(config);
   return layout;
+}
+
+ModelLayout read_layout(const gguf::Metadata& metadata, std::span<const gguf::TensorInfo> tensors,
+                        const RopeOverrides& rope) {
+  FileTensors source(tensors);
+  // A file of another kind should be refused for its architecture, not for this tensor.
+  const uint64_t vocabulary =
+      source.has(kEmbeddingTensor) ? source.peek(kEmbeddingTensor).shape[1] : 0;
+  if (vocabulary > kMaxVocabulary) fail(kEmbeddingTensor, " claims ", vocabulary, " tokens");
+  return lay_out(read_config(metadata, static_cast<uint32_t>(vocabulary), rope), source);
 }
 
 std::vector<WeightType> weight_types(const ModelLayout& layout) {
@@ -245,11 +149,15 @@ std::vector<WeightType> weight_types(const ModelLayout& layout) {
   const auto add = [&](const TensorSlice& matrix) {
     if (matrix) types.insert(matrix.type);
   };
-  for (const LayerLayout& layer : layout.layers) {
-    LayerLayout::each_matrix(add, layer);
-    for (const auto& expert : layer.experts) add(expert.gate), add(expert.up), add(expert.down);
+  const auto add_layer = [&](const LayerLayout& layer) {
+    for (const BlockLayout& block : layer) BlockLayout::each_matrix(add, block);
+    for (const auto& expert : experts_of(layer)) add(expert.gate), add(expert.up), add(expert.down);
+  };
+  std::ranges::for_each(layout.layers, add_layer);
+  if (layout.mtp) {
+    MtpLayout::each_matrix(add, *layout.mtp);
+    add_layer(layout.mtp->layer);
   }
-  if (layout.mtp) MtpLayout::each_matrix(add, *layout.mtp);
   return {types.begin(), types.end()};
 }
 

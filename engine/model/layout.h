@@ -3,88 +3,30 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "engine/gguf/file.h"
+#include "engine/model/block_tensors.h"
 #include "engine/model/config.h"
+#include "engine/model/tensor_source.h"
 
 namespace shoal {
 
-// Some runs of a stored matrix's rows, and of its columns. Runs of columns are whole blocks.
-struct Pick {
-  uint32_t stored_columns = 0;
-  std::vector<Range> rows, columns;
-};
+// One for each block of a Layer.
+using LayerLayout = std::vector<BlockLayout>;
 
-// A matrix in a file: a whole tensor, some rows of one, or what `pick` gathers from one.
-struct TensorSlice {
-  WeightType type = WeightType::kF32;
-  uint32_t rows = 0;  // zero if the model has no such tensor
-  uint32_t columns = 0;
-  uint32_t part = 0;
-  uint64_t offset = 0;
-  std::shared_ptr<const Pick> pick;
-
-  explicit operator bool() const { return rows != 0; }
-  uint64_t values() const { return uint64_t{rows} * columns; }
-  uint64_t bytes() const { return encoded_size(type, values()); }
-  // Only without a pick.
-  TensorSlice take_rows(uint32_t first, uint32_t count) const {
-    return {type, count, columns, part, offset + first * encoded_size(type, columns)};
-  }
-  // The whole rows that it is made from, in order, as slices without a pick.
-  std::vector<TensorSlice> stored_rows() const;
-};
-
-// The parts of a model are generic over how they are held: as slices of a file here, and as a
-// back end's objects in a worker.
-template <typename Matrix, typename Vector>
-struct LayerOf {
-  Vector mixer_norm, ffn_norm;
-  Matrix mixer_output;
-  // Attention.
-  Matrix query, key, value;
-  Vector query_bias, key_bias, value_bias, query_norm, key_norm;
-  // Gated DeltaNet.
-  Matrix qkv, output_gate, alpha, beta;
-  Vector conv, decay_rate, alpha_bias, head_norm;
-  // The dense FFN, or the shared expert.
-  FeedForwardOf<Matrix> ffn;
-  Matrix router, shared_gate;
-
-  // Call `visit` with each matrix of one layer, or with the same matrix of several.
-  template <typename Visit, typename... Layers>
-  static void each_matrix(Visit visit, Layers&... layers) {
-    visit(layers.query...), visit(layers.key...), visit(layers.value...);
-    visit(layers.qkv...), visit(layers.output_gate...), visit(layers.alpha...);
-    visit(layers.beta...), visit(layers.mixer_output...), visit(layers.router...);
-    visit(layers.shared_gate...);
-    visit(layers.ffn.gate...), visit(layers.ffn.up...), visit(layers.ffn.down...);
-  }
-
-  template <typename Visit, typename... Layers>
-  static void each_vector(Visit visit, Layers&... layers) {
-    visit(layers.mixer_norm...), visit(layers.ffn_norm...), visit(layers.query_bias...);
-    visit(layers.key_bias...), visit(layers.value_bias...), visit(layers.query_norm...);
-    visit(layers.key_norm...), visit(layers.conv...), visit(layers.decay_rate...);
-    visit(layers.alpha_bias...), visit(layers.head_norm...);
-  }
-};
-
-struct LayerLayout : LayerOf<TensorSlice, TensorSlice> {
-  std::vector<FeedForwardOf<TensorSlice>> experts;
-};
+// The layer's routed experts, if it has any.
+std::span<const NetworkLayout> experts_of(const LayerLayout& layer);
 
 // The multi-token prediction head, which guesses the token after next.
-template <typename Matrix, typename Vector, typename Layer>
+template <typename Matrix, typename Vector, typename Blocks>
 struct MtpOf {
   Matrix projection;  // of a token's embedding, followed by the state before it
   Vector embedding_norm, state_norm;
-  Layer layer;  // always attention
+  Blocks layer;
   // Each is absent where the head shares the model's, as most do.
   Matrix embedding, output;
   Vector output_norm;
@@ -118,12 +60,13 @@ struct ModelLayout {
   const TensorSlice& head() const { return output ? output : embedding; }
 };
 
-// Throws an Error that names whatever is missing, misshapen or unsupported.
-ModelLayout read_layout(const gguf::Metadata& metadata,
-                        std::span<const gguf::TensorInfo> tensor_infos);
+// These throw an Error that names whatever is missing, misshapen or unsupported.
+ModelLayout lay_out(ModelConfig config, TensorSource& tensors);
+ModelLayout read_layout(const gguf::Metadata& metadata, std::span<const gguf::TensorInfo> tensors,
+                        const RopeOverrides& rope = {});
 
-inline ModelLayout read_layout(const gguf::File& file) {
-  return read_layout(file.metadata(), file.tensors());
+inline ModelLayout read_layout(const gguf::File& file, const RopeOverrides& rope = {}) {
+  return read_layout(file.metadata(), file.tensors(), rope);
 }
 
 // Of all the model's matrices.

@@ -1,27 +1,33 @@
 #pragma once
 
-#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
-#include "engine/model/share.h"
+#include "engine/model/config.h"
+#include "engine/ops/capacity.h"
 #include "engine/ops/shortlist.h"
 
 namespace shoal {
 
-// The activations that a step works in. Attention and DeltaNet layers share the buffers.
+// The activations that a step works in.
 template <typename Buffer>
 struct ScratchOf {
-  Buffer residual, normed;
-  Buffer queries;  // or a DeltaNet's projection, before the convolution
-  Buffer keys;     // or the convolution's result
-  Buffer values;   // or a DeltaNet's output gate
-  Buffer alpha, beta, mixed, angles;
-  Buffer router_logits, shared_gate, choices, remote_sums;
+  // What some rows keep from block to block.
+  struct Lane {
+    Buffer residual;
+    Buffer update;  // a block's result, if that is not simply added to the residual
+  };
+
+  std::array<Lane, 2> lanes;  // the second is for the second half of an overlapped step
+  Buffer normed, angles;
+  std::array<Buffer, kMostTemporaries> temporaries;  // of the block that is running
+  Buffer remote_sums;
   // For other workers' calls, which may come while a step is under way.
   Buffer guest_inputs, guest_choices, guest_sums;
   Buffer logits, named_tokens, shortlists, shortlist_sums;
   Buffer pairs;  // the MTP head's input
-  Buffer zeros;  // what a partner's terms of a sum start from
+  Buffer zeros;  // what a sum starts from
 
   // Calls `visit(buffer, bytes)` for each.
   template <typename Visit>
@@ -29,27 +35,27 @@ struct ScratchOf {
     const auto rows_of = [&](uint64_t width) {
       return capacity.step_tokens * width * sizeof(float);
     };
-    const AttentionConfig& attention = config.attention;
-    const DeltaNetConfig& net = config.delta_net;
-    const uint32_t routed_width =
-        config.moe.experts != 0 && !config.is_portion() ? config.width : 0;
-    const uint32_t choices_width = 2 * config.moe.experts_used;
-    visit(residual, rows_of(config.width));
+    const auto activations_if = [&](bool needed) { return needed ? rows_of(config.width) : 0; };
+    const bool scaled = config.scales.update != 1;
+    visit(lanes[0].residual, rows_of(config.width));
+    visit(lanes[0].update, activations_if(scaled));
+    visit(lanes[1].residual, activations_if(config.is_portion()));
+    visit(lanes[1].update, activations_if(config.is_portion() && scaled));
+    visit(zeros, activations_if(config.is_portion() || scaled));
     visit(normed, rows_of(config.width));
-    visit(queries, rows_of(std::max(attention.gated_query_width(), net.conv_width())));
-    visit(keys, rows_of(std::max(attention.kv_width(), net.conv_width())));
-    visit(values, rows_of(std::max(attention.kv_width(), net.value_width())));
-    visit(alpha, rows_of(net.value_heads));
-    visit(beta, rows_of(net.value_heads));
-    visit(mixed, rows_of(std::max(attention.query_width(), net.value_width())));
-    visit(angles, rows_of(attention.rotary_size));
-    visit(router_logits, rows_of(config.moe.experts));
-    visit(shared_gate, rows_of(1));
-    visit(choices, rows_of(choices_width));
-    visit(remote_sums, rows_of(routed_width));
-    visit(guest_inputs, rows_of(routed_width));
-    visit(guest_choices, rows_of(choices_width));
-    visit(guest_sums, rows_of(routed_width));
+    visit(angles, rows_of(config.rope.size));
+    const StepRoom room = config.step_room();
+    for (size_t index = 0; index < kMostTemporaries; ++index) {
+      visit(temporaries.at(index), rows_of(room.temporaries.at(index)));
+    }
+
+    const bool may_share_experts = config.moe.experts != 0 && !config.is_portion();
+    visit(remote_sums, activations_if(may_share_experts));
+    visit(guest_inputs, activations_if(may_share_experts));
+    visit(guest_sums, activations_if(may_share_experts));
+    visit(guest_choices,
+          uint64_t{capacity.step_tokens} * config.moe.experts_used * sizeof(ExpertChoice));
+
     const uint64_t outputs = has_head ? capacity.step_outputs : 0;
     const uint32_t tokens = config.tokens ? config.tokens->size() : config.vocabulary;
     visit(logits, outputs * tokens * sizeof(float));
@@ -57,7 +63,6 @@ struct ScratchOf {
     visit(shortlists, outputs * 2 * kLongestShortlist * sizeof(TokenLogit));
     visit(shortlist_sums, outputs * sizeof(float));
     visit(pairs, has_head && capacity.mtp ? rows_of(uint64_t{2} * config.width) : 0);
-    visit(zeros, config.is_portion() ? rows_of(config.width) : 0);
   }
 };
 

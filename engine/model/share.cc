@@ -21,11 +21,19 @@ void check_range(const char* what, uint32_t value, uint32_t most) {
   if (value == 0 || value > most) fail(what, " must be from 1 to ", most, ", not ", value);
 }
 
+void check_quantizable_cache(const Layer& layer) {
+  for (const Block& block : layer) {
+    const uint32_t head_size = block.needs().pages.head_size;
+    if (head_size % kCacheBlockValues == 0) continue;
+    fail("a quantized KV cache needs heads of a multiple of ", kCacheBlockValues,
+         " values, and this model's have ", head_size, "; use f16");
+  }
+}
+
 uint64_t vector_bytes(const TensorSlice& vector) { return vector.values() * sizeof(float); }
 
-Share without_portion(Share share) {
-  share.portion.reset();
-  return share;
+Share without_portion(const Share& share) {
+  return {share.first_layer, share.end_layer, share.experts};
 }
 
 // Calls `matrix` or `vector` with each slice that the share holds, absent ones included.
@@ -33,10 +41,12 @@ template <typename OnMatrix, typename OnVector>
 void each_slice(const ModelLayout& layout, const Share& share, bool mtp, OnMatrix matrix,
                 OnVector vector) {
   const auto layer_without_experts = [&](const LayerLayout& layer) {
-    LayerLayout::each_matrix(matrix, layer);
-    LayerLayout::each_vector(vector, layer);
+    for (const BlockLayout& block : layer) {
+      BlockLayout::each_matrix(matrix, block);
+      BlockLayout::each_vector(vector, block);
+    }
   };
-  const auto expert = [&](const FeedForwardOf<TensorSlice>& weights) {
+  const auto expert = [&](const NetworkLayout& weights) {
     matrix(weights.gate), matrix(weights.up), matrix(weights.down);
   };
   const bool has_head = share.has_head(layout.config);
@@ -47,7 +57,7 @@ void each_slice(const ModelLayout& layout, const Share& share, bool mtp, OnMatri
     layer_without_experts(layout.layers[layer]);
   }
   for (const auto& [layer, experts] : share.experts) {
-    for (const uint32_t index : experts) expert(layout.layers[layer].experts[index]);
+    for (const uint32_t index : experts) expert(experts_of(layout.layers[layer])[index]);
   }
   if (!has_head) return;
   vector(layout.output_norm);
@@ -57,7 +67,7 @@ void each_slice(const ModelLayout& layout, const Share& share, bool mtp, OnMatri
   MtpLayout::each_matrix(matrix, head);
   MtpLayout::each_norm(vector, head);
   layer_without_experts(head.layer);
-  std::ranges::for_each(head.layer.experts, expert);
+  std::ranges::for_each(experts_of(head.layer), expert);
 }
 
 }  // namespace
@@ -66,8 +76,8 @@ Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t 
   Share share{first_layer, end_layer};
   std::vector<uint32_t> all(config.moe.experts);
   std::iota(all.begin(), all.end(), 0);
-  for (uint32_t layer = first_layer; layer < end_layer && !all.empty(); ++layer) {
-    share.experts[layer] = all;
+  for (uint32_t layer = first_layer; layer < std::min(end_layer, config.layers()); ++layer) {
+    if (config.experts_in(layer) != 0) share.experts[layer] = all;
   }
   return share;
 }
@@ -75,7 +85,7 @@ Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t 
 Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t end_layer,
                       const Portion& portion) {
   Share share = share_of_layers(config, first_layer, end_layer);
-  if (portion.expert.empty()) share.experts.clear();
+  if (range_on(portion.cuts, kExpertAxis).empty()) share.experts.clear();
   share.portion = portion;
   return share;
 }
@@ -94,7 +104,7 @@ void validate(const ModelConfig& config, const Share& share, const Capacity& cap
     if (std::ranges::adjacent_find(experts, std::greater_equal()) != experts.end()) {
       fail("the experts of layer ", layer, " are not in ascending order");
     }
-    if (!experts.empty() && experts.back() >= config.moe.experts) {
+    if (!experts.empty() && experts.back() >= config.experts_in(layer)) {
       fail("layer ", layer, " has no expert ", experts.back());
     }
   }
@@ -110,10 +120,9 @@ void validate(const ModelConfig& config, const Share& share, const Capacity& cap
   if (capacity.draft_tokens > kMaxDraftTokens) {
     fail("drafts of ", capacity.draft_tokens, " tokens are over the limit of ", kMaxDraftTokens);
   }
-  if ((is_quantized(capacity.key_type) || is_quantized(capacity.value_type)) &&
-      config.attention.head_size % kCacheBlockValues != 0) {
-    fail("a quantized KV cache needs heads of a multiple of ", kCacheBlockValues,
-         " values, and this model's have ", config.attention.head_size, "; use f16");
+  if (is_quantized(capacity.key_type) || is_quantized(capacity.value_type)) {
+    std::ranges::for_each(config.trunk, check_quantizable_cache);
+    check_quantizable_cache(config.mtp_layer);
   }
 }
 
@@ -142,14 +151,15 @@ Footprint footprint(const ModelLayout& layout, const Share& share, const Capacit
       layout, share, capacity.mtp,
       [&](const TensorSlice& matrix) { sum.weights += held_bytes(matrix); },
       [&](const TensorSlice& vector) { sum.weights += vector_bytes(vector); });
+  const auto add_memory = [&](const Layer& layer) {
+    const Footprint memory = memory_of(layer, capacity);
+    sum.kv_cache += memory.kv_cache;
+    sum.recurrent_state += memory.recurrent_state;
+  };
   for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
-    if (config.mixers[layer] == Mixer::kAttention) {
-      sum.kv_cache += kv_bytes_per_layer(config, capacity);
-    } else {
-      sum.recurrent_state += recurrent_bytes_per_layer(config, capacity);
-    }
+    add_memory(config.trunk[layer]);
   }
-  if (capacity.mtp && share.has_head(config)) sum.kv_cache += kv_bytes_per_layer(config, capacity);
+  if (capacity.mtp && share.has_head(config)) add_memory(config.mtp_layer);
   return sum;
 }
 
@@ -157,29 +167,27 @@ uint64_t held_bytes(const TensorSlice& matrix) {
   return round_up(matrix.rows, kTileRows) * encoded_size(matrix.type, matrix.columns);
 }
 
-uint64_t held_bytes(const FeedForwardOf<TensorSlice>& expert) {
+uint64_t held_bytes(const NetworkLayout& expert) {
   return held_bytes(expert.gate) + held_bytes(expert.up) + held_bytes(expert.down);
 }
 
 uint64_t held_bytes_without_experts(const LayerLayout& layer) {
   uint64_t bytes = 0;
-  LayerLayout::each_matrix([&](const TensorSlice& matrix) { bytes += held_bytes(matrix); }, layer);
-  LayerLayout::each_vector([&](const TensorSlice& vector) { bytes += vector_bytes(vector); },
-                           layer);
+  for (const BlockLayout& block : layer) {
+    BlockLayout::each_matrix([&](const auto& matrix) { bytes += held_bytes(matrix); }, block);
+    BlockLayout::each_vector([&](const auto& vector) { bytes += vector_bytes(vector); }, block);
+  }
   return bytes;
 }
 
-uint64_t kv_bytes_per_layer(const ModelConfig& config, const Capacity& capacity) {
-  const uint64_t values = uint64_t{capacity.pages} * kPageTokens * config.attention.kv_width();
-  return cache_bytes(capacity.key_type, values) + cache_bytes(capacity.value_type, values);
-}
-
-uint64_t recurrent_bytes_per_layer(const ModelConfig& config, const Capacity& capacity) {
-  const DeltaNetConfig& net = config.delta_net;
-  if (net.value_heads == 0) return 0;
-  const RowHistory places = conv_history(net, capacity);
-  return sizeof(float) * (places.rows() * net.conv_width() + places.states() * net.state_size() +
-                          places.log().rows() * net.log_width());
+Footprint memory_of(const Layer& layer, const Capacity& capacity) {
+  Footprint memory;
+  for (const Block& block : layer) {
+    const Needs needs = block.needs();
+    memory.kv_cache += needs.pages.bytes(capacity);
+    memory.recurrent_state += needs.slot.bytes(capacity);
+  }
+  return memory;
 }
 
 uint64_t scratch_bytes(const ModelConfig& config, const Capacity& capacity, bool has_head) {
@@ -212,15 +220,11 @@ uint64_t workspace_bytes(const ModelConfig& config, const Capacity& capacity) {
   constexpr uint64_t kBytesPerListing = 64;
   // Partial results of attention over a context that is split among threads.
   constexpr uint64_t kFixedBytes = 8 << 20;
-  const MoeConfig& moe = config.moe;
-  const uint64_t inputs =
-      std::max({config.width * (capacity.mtp ? 2 : 1), config.attention.query_width(),
-                config.delta_net.value_width()});
-  const uint64_t hidden =
-      std::max<uint64_t>(config.ffn_width, uint64_t{moe.experts_used} * moe.expert_width);
-  const uint64_t listings = moe.experts_used + config.attention.heads;
-  return kFixedBytes + capacity.step_tokens * (inputs * kBytesPerInput + hidden * kBytesPerHidden +
-                                               listings * kBytesPerListing);
+  const StepRoom room = config.step_room();
+  const uint64_t inputs = std::max(config.width * (capacity.mtp ? 2 : 1), room.product_inputs);
+  return kFixedBytes +
+         capacity.step_tokens * (inputs * kBytesPerInput + room.hidden_values * kBytesPerHidden +
+                                 room.listings * kBytesPerListing);
 }
 
 }  // namespace shoal

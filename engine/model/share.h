@@ -66,11 +66,10 @@ Footprint footprint(const ModelLayout& layout, const Share& share, const Capacit
 
 // The terms of the sum, for a planner that searches among shares.
 uint64_t held_bytes(const TensorSlice& matrix);
-uint64_t held_bytes(const FeedForwardOf<TensorSlice>& expert);
+uint64_t held_bytes(const NetworkLayout& expert);
 uint64_t held_bytes_without_experts(const LayerLayout& layer);
-uint64_t kv_bytes_per_layer(const ModelConfig& config, const Capacity& capacity);
-// With the slots' logs and the snapshots.
-uint64_t recurrent_bytes_per_layer(const ModelConfig& config, const Capacity& capacity);
+// What its blocks remember: in pages, and in slots and snapshots.
+Footprint memory_of(const Layer& layer, const Capacity& capacity);
 uint64_t scratch_bytes(const ModelConfig& config, const Capacity& capacity, bool has_head);
 
 // The host's copies of what leaves the device: a step's result, and both sides of an exchange.

@@ -20,15 +20,13 @@ struct AttentionConfig {
   uint32_t head_size = 0;
   bool gated = false;          // each query head is followed by a gate on its output
   std::optional<float> scale;  // of the scores; without one, they are divided by √head_size
-  uint32_t rotary_size = 0;
-  double rope_base = 0;
-  bool rope_adjacent = false;  // rotate pairs (2n, 2n+1), not (n, n + rotary_size/2)
 
   uint32_t query_width() const { return heads * head_size; }
   uint32_t gated_query_width() const { return query_width() * (gated ? 2 : 1); }
   uint32_t kv_width() const { return kv_heads * head_size; }
   // Must be positive.
   float score_scale() const { return scale.value_or(1 / std::sqrt(static_cast<float>(head_size))); }
+  bool operator==(const AttentionConfig&) const = default;
 };
 
 struct DeltaNetConfig {
@@ -49,6 +47,7 @@ struct DeltaNetConfig {
   // Floats that an undoable token leaves in a layer's log: its keys, its values, and four factors
   // for each value head.
   uint32_t log_width() const { return (key_heads + value_heads) * head_size + 4 * value_heads; }
+  bool operator==(const DeltaNetConfig&) const = default;
 };
 
 template <typename Matrix>
@@ -68,6 +67,8 @@ struct Routing {
   uint32_t used = 0;
   RouterScore score = RouterScore::kSoftmax;
   float scale = 1;
+
+  bool operator==(const Routing&) const = default;
 };
 
 // One of the experts that the router picked for a row.

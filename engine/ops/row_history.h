@@ -82,11 +82,6 @@ struct SequenceRows {
   }
 };
 
-// Of a convolution's inputs.
-constexpr RowHistory conv_history(const DeltaNetConfig& net, const Capacity& capacity) {
-  return {net.conv_taps - 1, capacity.draft_tokens, capacity.slots, capacity.snapshots};
-}
-
 // Of the last layer's results, which the MTP head pairs with the next token.
 constexpr RowHistory mtp_history(const Capacity& capacity) {
   return {1, capacity.draft_tokens, capacity.slots, capacity.snapshots};

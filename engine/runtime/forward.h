@@ -1,14 +1,16 @@
-// The forward pass of every architecture, written once over the back end's operations.
+// The forward pass of every family: the way of a step's rows through blocks, and to logits.
 #pragma once
 
 #include <algorithm>
-#include <functional>
+#include <array>
+#include <cstddef>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "engine/backend/backend.h"
 #include "engine/model/scratch.h"
-#include "engine/runtime/layer_state.h"
+#include "engine/runtime/block_state.h"
 #include "engine/runtime/shard.h"
 #include "engine/runtime/weights.h"
 
@@ -28,61 +30,90 @@ struct HostBuffers {
   }
 };
 
-// One step's way through a shard's layers. Borrows everything.
+// A block on a device. Borrows everything.
+struct HeldBlock {
+  uint32_t layer;
+  const Body& body;
+  const BlockWeights& weights;
+  const BlockState& state;
+  const ExpertBank* experts;  // null if the device holds none of the layer's
+};
+
+// A layer on a device. Borrows everything.
+struct HeldLayer {
+  uint32_t index;
+  const Layer& blocks;
+  const LayerWeights& weights;
+  const LayerState& state;
+  const ExpertBank* experts;
+
+  size_t size() const { return blocks.size(); }
+  HeldBlock operator[](size_t at) const {
+    return {index, blocks[at].body, weights[at], state[at], experts};
+  }
+};
+
+// One step's way through a shard's layers. Borrows everything; the shard's thread calls.
 struct Forward {
   Backend& backend;
   const ModelConfig& config;
+  const Rotary& rotary;
   const Scratch& scratch;
   Peers peers;
   HostBuffers& host;
   uint32_t rows = 0;
+  // An overlapped step has a Forward for each half, with a lane of its own.
+  const Scratch::Lane* lane = scratch.lanes.data();
+  Forward* other_half = nullptr;
+  bool block_is_open = false;
 
-  Rows residual() const { return view(scratch.residual, config.width); }
+  Rows view(const std::unique_ptr<Buffer>& buffer, uint32_t width) const {
+    return {buffer.get(), rows, width};
+  }
+  Rows residual() const { return view(lane->residual, config.width); }
   Rows normed() const { return view(scratch.normed, config.width); }
 
   // Names the batch that the calls below mean. It must stay alive while they are made.
-  void begin(const Batch& batch, const Weights& weights);
+  void begin(const Batch& batch);
   // The same for `outputs_of` the batch so far, whose other rows it drops from the residual.
-  void narrow(const Batch& outputs, const Weights& weights);
+  void narrow(const Batch& outputs);
   // The same for some rows of the batch that was last begun, from `first_row` on.
   void turn_to(const Batch& part, uint32_t first_row);
 
   void embed(const Matrix& table, Rows output) const;
-  // `experts` is null if this shard holds none of the layer's.
-  void layer(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,
-             const LayerState& state) const;
-  // A layer's two halves. They leave a partner's residual as its term of the true one.
-  void mix(const LayerWeights& weights, const LayerState& state) const;
-  void feed(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,
-            const LayerState& state) const;
-  // All that later tokens need of an attention layer. The residual stays as it is.
-  void only_cache(const LayerWeights& weights, const LayerState& state) const;
+  void layer(const HeldLayer& held);
+  // Reads from the residual, normalises, runs the body, and sends its terms to any partners.
+  void open_block(const HeldBlock& block);
+  // Waits for their sum, and writes it back. Does nothing if no block is open.
+  void close_block();
+  // Caches all that later tokens need of a layer that `can_only_cache`. The residual stays.
+  void only_cache(const HeldLayer& held) const;
   // Makes the outputs' logits, and leaves what they were made from in `normed()`.
   void head(const Buffer& norm, const Matrix& output, uint32_t outputs) const;
 
-  // An exchange among partners. Each adds the terms in the order of ranks, so all get the same
-  // bits.
-  void send_terms(Rows terms) const;
-  void receive_sums(std::span<float> sums) const;
+  // For a body: rows of the widths that it has stated.
+  template <size_t kCount>
+  std::array<Rows, kCount> temporaries(const std::array<uint32_t, kCount>& widths) const {
+    std::array<Rows, kCount> all;
+    for (size_t at = 0; at < kCount; ++at)
+      all.at(at) = view(scratch.temporaries.at(at), widths.at(at));
+    return all;
+  }
+  // Replaces each partner's terms with the sum of everyone's. All add them in the order of their
+  // ranks, so all get the same bits.
+  void all_reduce(Rows terms) const;
 
  private:
-  Rows view(const std::unique_ptr<Buffer>& buffer, uint32_t width) const {
-    return {buffer.get(), rows, width};
-  }
-
-  // Makes the input of half a layer.
-  void normalise(const Buffer& weights) const;
-  void sum_with_partners(Rows terms) const;
-  Rows attention(const LayerWeights& weights, const LayerState& state, bool attends) const;
-  Rows delta_net(const LayerWeights& weights, const LayerState& state) const;
-  void mixture(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,
-               const LayerState& state) const;
-  // Other hosts work on their experts while `meanwhile` does ours and the shared one.
-  void dispatch(uint32_t index, const std::function<void()>& meanwhile) const;
-  void collect() const;
+  // What the open block's body adds its result to.
+  Rows terms() const;
+  void send_terms(Rows terms) const;
+  void receive_sums(Rows sums) const;
 };
 
-// The rows of a batch that yield logits, as a batch for attention.
+// Whether the layer's memory of a row can be made without the layer's result for it.
+bool can_only_cache(const Layer& layer);
+
+// The rows of a batch that yield logits, as a batch for such a layer.
 Batch outputs_of(const Batch& batch);
 
 }  // namespace shoal

@@ -68,13 +68,13 @@ MtpHead::MtpHead(Backend& backend, const ModelConfig& config, const Capacity& ca
     : backend_(backend),
       config_(config),
       model_(weights),
-      state_(allocate_state(backend, config, capacity, Mixer::kAttention)),
+      state_(allocate_state(backend, config.mtp_layer, capacity)),
       places_(mtp_history(capacity)),
       history_(places_.rows() * config.width) {}
 
 void MtpHead::carry_out(const CacheCommand& command) {
   if (command.kind == CacheCommand::Kind::kCopyPage) {
-    return shoal::carry_out(backend_, config_, command, state_);
+    return shoal::carry_out(backend_, command, state_);
   }
   places_.each_copy(command, [&](uint64_t from, uint64_t to) {
     std::copy_n(kept_state(from), config_.width, kept_state(to));
@@ -98,7 +98,7 @@ void MtpHead::follow(Forward& forward, const Batch& batch) {
   }
   pair(forward, [&](size_t row) { return before[row]; });
   for (const SequenceRows& sequence : sequences) sequence.keep(config_.width);
-  forward.only_cache(model_.mtp->layer, state_);
+  forward.only_cache(layer());
 }
 
 void MtpHead::draft(Forward& forward, HeadSampler& sampler, const Batch& batch,
@@ -109,7 +109,7 @@ void MtpHead::draft(Forward& forward, HeadSampler& sampler, const Batch& batch,
     std::erase_if(chains, [&](const Chain& chain) { return chain.segment->drafts == drafted; });
     if (chains.empty()) return;
     const Batch step = step_of(chains);
-    forward.begin(step, model_);
+    forward.begin(step);
     // The first draft starts from the model's own state, and the others from the head's.
     if (drafted != 0) {
       backend_.norm(forward.normed(), *head.state_norm, config_.epsilon, forward.residual());
@@ -120,7 +120,7 @@ void MtpHead::draft(Forward& forward, HeadSampler& sampler, const Batch& batch,
       return drafted != 0 ? &states_[row * config_.width]
                           : kept_state(places_.in_slot(segment.slot, segment.position - 1));
     });
-    forward.layer(config_.layers(), head.layer, head.experts ? &*head.experts : nullptr, state_);
+    forward.layer(layer());
     forward.head(head.output_norm ? *head.output_norm : *model_.output_norm,
                  head.output ? head.output : model_.head(), step.rows());
 
@@ -137,6 +137,12 @@ void MtpHead::draft(Forward& forward, HeadSampler& sampler, const Batch& batch,
       if (!chain.broken) chain.draw->drafts.push_back(std::move(guess.sample));
     }
   }
+}
+
+HeldLayer MtpHead::layer() const {
+  const MtpWeights& head = *model_.mtp;
+  return {config_.layers(), config_.mtp_layer, head.layer, state_,
+          head.experts ? &*head.experts : nullptr};
 }
 
 void MtpHead::download(const Forward& forward, uint32_t states) {

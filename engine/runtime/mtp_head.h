@@ -35,6 +35,7 @@ class MtpHead {
   // Makes the layer's input. `state_before(row)` is a row of the model's width, or null for zeros.
   template <typename StateBefore>
   void pair(const Forward& forward, StateBefore state_before);
+  HeldLayer layer() const;
   float* kept_state(uint64_t place) { return history_.data() + place * config_.width; }
 
   Backend& backend_;

@@ -49,41 +49,38 @@ std::optional<Halves> halve(const Batch& batch) {
   return halves;
 }
 
-Overlap::Overlap(Forward& forward, const Halves& halves)
-    : forward_(forward),
-      halves_(halves),
-      residual_(forward.host.room(size_t{forward.rows} * forward.config.width)) {
-  forward.backend.download(*forward.scratch.residual, std::as_writable_bytes(residual_));
+Overlap::Overlap(Forward& whole, const Halves& halves)
+    : whole_(whole), halves_(halves), forwards_{whole, whole} {
+  auto& [first, second] = forwards_;
+  first.other_half = &second;
+  second.other_half = &first;
+  second.lane = &whole.scratch.lanes[1];
+  whole.backend.copy(*first.lane->residual, residual_bytes(0), *second.lane->residual, 0,
+                     residual_bytes(1));
 }
 
-void Overlap::layer(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,
-                    const LayerState& state) {
-  take_turns([&] { forward_.mix(weights, state); });
-  take_turns([&] { forward_.feed(index, weights, experts, state); });
+void Overlap::layer(const HeldLayer& held) {
+  for (size_t block = 0; block < held.size(); ++block) {
+    for (size_t half = 0; Forward & forward : forwards_) {
+      forward.turn_to(halves_.at(half), half * halves_[0].rows());
+      forward.close_block();
+      forward.open_block(held[block]);
+      ++half;
+    }
+  }
 }
 
 void Overlap::join(const Batch& batch) {
-  await(0);
-  await(1);
-  forward_.turn_to(batch, 0);
-  forward_.backend.upload(std::as_bytes(residual_), *forward_.scratch.residual);
+  auto& [first, second] = forwards_;
+  first.close_block();
+  second.close_block();
+  whole_.turn_to(batch, 0);
+  whole_.backend.copy(*second.lane->residual, 0, *first.lane->residual, residual_bytes(0),
+                      residual_bytes(1));
 }
 
-void Overlap::take_turns(const std::function<void()>& half_layer) {
-  for (size_t half = 0; half < halves_.size(); ++half) {
-    forward_.turn_to(halves_.at(half), half * halves_[0].rows());
-    forward_.backend.upload(std::as_bytes(await(half)), *forward_.scratch.residual);
-    half_layer();
-    forward_.send_terms(forward_.residual());
-  }
-  sent_ = true;
-}
-
-std::span<float> Overlap::await(size_t half) {
-  const size_t cut = size_t{halves_[0].rows()} * forward_.config.width;
-  const std::span<float> rows = half == 0 ? residual_.first(cut) : residual_.subspan(cut);
-  if (sent_) forward_.receive_sums(rows);
-  return rows;
+uint64_t Overlap::residual_bytes(size_t half) const {
+  return sizeof(float) * halves_.at(half).rows() * whole_.config.width;
 }
 
 }  // namespace shoal

@@ -1,12 +1,10 @@
 // Hides the exchanges of a tensor split behind its arithmetic. A step's two halves take turns at
-// each half of a layer, so that one's terms cross the link while the other's are computed. The
+// each block, so that one's terms cross the link while the other's are computed. The
 // price is that the weights are read twice.
 #pragma once
 
 #include <array>
-#include <functional>
 #include <optional>
-#include <span>
 
 #include "engine/runtime/forward.h"
 
@@ -18,26 +16,24 @@ using Halves = std::array<Batch, 2>;
 // nor commands. Nothing if it cannot be cut.
 std::optional<Halves> halve(const Batch& batch);
 
-// Borrows everything, and keeps the residual on the host until `join`.
+// Borrows everything. Each half has a lane of the scratch until `join`.
 class Overlap {
  public:
-  // `forward` has begun the whole batch, and has its residual.
-  Overlap(Forward& forward, const Halves& halves);
+  // `whole` has begun the whole batch, and has its residual.
+  Overlap(Forward& whole, const Halves& halves);
+  Overlap(const Overlap&) = delete;
+  Overlap& operator=(const Overlap&) = delete;
 
-  void layer(uint32_t index, const LayerWeights& weights, const ExpertBank* experts,
-             const LayerState& state);
-  // Gives `forward` the whole batch and its residual again.
+  void layer(const HeldLayer& held);
+  // Gives `whole` the whole batch and its residual again.
   void join(const Batch& batch);
 
  private:
-  void take_turns(const std::function<void()>& half_layer);
-  // The half's rows of the residual, once its exchange has ended.
-  std::span<float> await(size_t half);
+  uint64_t residual_bytes(size_t half) const;
 
-  Forward& forward_;
+  Forward& whole_;
   const Halves& halves_;
-  std::span<float> residual_;
-  bool sent_ = false;
+  std::array<Forward, 2> forwards_;
 };
 
 }  // namespace shoal

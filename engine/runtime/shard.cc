@@ -39,19 +39,20 @@ class Shard::Impl {
     scratch_.each(config_, capacity, share.has_head(config_),
                   [&](auto& buffer, uint64_t bytes) { buffer = backend.allocate(bytes); });
     for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
-      states_[layer] = allocate_state(backend, config_, capacity, config_.mixers[layer]);
+      states_[layer] = allocate_state(backend, config_.trunk[layer], capacity);
     }
     if (capacity.mtp && share.has_head(config_)) mtp_.emplace(backend, config_, capacity, weights_);
     load_weights(backend, read, layout, share, capacity.mtp, progress, weights_);
+    rotary_ = config_.rope.rotary(weights_.rope_divisors);
     backend.finish();
   }
 
   void check(const Batch& batch) const { validate(batch, capacity_, config_.vocabulary); }
 
   std::span<const float> run(const Batch& batch, std::span<const float> input, Peers peers) {
-    start(batch, input, peers);
+    const Forward forward = start(batch, input, peers);
     if (!share_.has_head(config_)) {
-      return download(*scratch_.residual, size_t{batch.rows()} * config_.width, result_);
+      return download(*forward.residual().buffer, size_t{batch.rows()} * config_.width, result_);
     }
     return download(*scratch_.logits, size_t{batch.outputs()} * weights_.head().shape.rows,
                     result_);
@@ -69,7 +70,7 @@ class Shard::Impl {
 
   std::span<const float> run_experts(uint32_t layer, std::span<const float> inputs,
                                      std::span<const ExpertChoice> choices) {
-    const ExpertBank* bank = find_experts(layer);
+    const ExpertBank* bank = weights_.bank(layer);
     if (bank == nullptr || share_.portion) fail("this worker hosts no experts of layer ", layer);
     const size_t rows = inputs.size() / config_.width;
     if (rows == 0 || rows > capacity_.step_tokens || inputs.size() != rows * config_.width ||
@@ -96,8 +97,11 @@ class Shard::Impl {
 
   std::vector<uint64_t> expert_picks(uint32_t layer) const {
     if (!states_.contains(layer)) fail("this worker does not own layer ", layer);
-    std::vector<uint64_t> picks(config_.moe.experts);
-    backend_.download(*states_.at(layer).expert_picks, std::as_writable_bytes(std::span(picks)));
+    std::vector<uint64_t> picks(config_.experts_in(layer));
+    for (const BlockState& block : states_.at(layer)) {
+      if (!block.expert_picks) continue;
+      backend_.download(*block.expert_picks, std::as_writable_bytes(std::span(picks)));
+    }
     return picks;
   }
 
@@ -114,27 +118,26 @@ class Shard::Impl {
            share_.first_layer);
     }
 
-    Forward forward{backend_, config_, scratch_, peers, host_buffers_};
-    forward.begin(batch, weights_);
+    Forward forward{backend_, config_, rotary_, scratch_, peers, host_buffers_};
+    forward.begin(batch);
     for (const CacheCommand& command : batch.commands) {
-      for (const auto& [index, state] : states_) carry_out(backend_, config_, command, state);
+      for (const auto& [index, state] : states_) carry_out(backend_, command, state);
       if (mtp_) mtp_->carry_out(command);
     }
     if (share_.embeds()) {
       forward.embed(weights_.embedding, forward.residual());
     } else {
-      backend_.upload(std::as_bytes(input), *scratch_.residual);
+      backend_.upload(std::as_bytes(input), *forward.residual().buffer);
     }
     for (uint32_t index = run_overlapped(forward, batch); index < share_.end_layer; ++index) {
-      const LayerWeights& layer = weights_.layers.at(index);
-      const LayerState& state = states_.at(index);
+      const HeldLayer layer = held_layer(index);
       if (needs_only_outputs(index, batch)) {
-        forward.only_cache(layer, state);
+        forward.only_cache(layer);
         if (batch.outputs() == 0) break;
         outputs_ = outputs_of(batch);
-        forward.narrow(outputs_, weights_);
+        forward.narrow(outputs_);
       }
-      forward.layer(index, layer, find_experts(index), state);
+      forward.layer(layer);
       if (peers.experts != nullptr) peers.experts->between_layers();
     }
     if (!share_.has_head(config_)) return forward;
@@ -152,7 +155,7 @@ class Shard::Impl {
     if (!halves) return index;
     Overlap overlap(forward, *halves);
     for (; index < share_.end_layer && !needs_only_outputs(index, batch); ++index) {
-      overlap.layer(index, weights_.layers.at(index), find_experts(index), states_.at(index));
+      overlap.layer(held_layer(index));
     }
     overlap.join(batch);
     return index;
@@ -161,13 +164,13 @@ class Shard::Impl {
   // Unless an MTP head reads them all, the last layer's results matter only where logits follow.
   // Those rows' keys and values are made twice, which pays while they are few.
   bool needs_only_outputs(uint32_t layer, const Batch& batch) const {
-    return layer + 1 == config_.layers() && config_.mixers[layer] == Mixer::kAttention && !mtp_ &&
+    return layer + 1 == config_.layers() && can_only_cache(config_.trunk[layer]) && !mtp_ &&
            2 * batch.outputs() <= batch.rows();
   }
 
-  const ExpertBank* find_experts(uint32_t layer) const {
-    const auto found = weights_.experts.find(layer);
-    return found == weights_.experts.end() ? nullptr : &found->second;
+  HeldLayer held_layer(uint32_t index) const {
+    return {index, config_.trunk[index], weights_.layers.at(index), states_.at(index),
+            weights_.bank(index)};
   }
 
   std::span<const float> download(const Buffer& from, size_t count, std::vector<float>& to) {
@@ -181,6 +184,7 @@ class Shard::Impl {
   ModelConfig config_;
   Share share_;
   Capacity capacity_;
+  Rotary rotary_;
   Scratch scratch_;
   std::map<uint32_t, LayerState> states_;
   std::shared_ptr<Weights> weights_owner_;

@@ -92,7 +92,7 @@ class Shard {
   std::span<const float> run_experts(uint32_t layer, std::span<const float> inputs,
                                      std::span<const ExpertChoice> choices);
 
-  // How often the router of an owned layer has picked each expert.
+  // How often the router of an owned layer has picked each expert. Empty if it has no router.
   std::vector<uint64_t> expert_picks(uint32_t layer) const;
 
  private:

@@ -1,7 +1,6 @@
 #include "engine/runtime/weights.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -37,24 +36,25 @@ class Loader {
 
   Matrix matrix(const TensorSlice& slice) { return slice ? stack({slice}) : Matrix{}; }
 
-  ExpertBank bank(const LayerLayout& layer, const std::vector<uint32_t>& held) {
-    std::vector<int32_t> places(layer.experts.size(), ExpertBank::kNotHeld);
+  ExpertBank bank(std::span<const NetworkLayout> experts, const std::vector<uint32_t>& held) {
+    std::vector<int32_t> places(experts.size(), ExpertBank::kNotHeld);
     FeedForwardOf<std::vector<TensorSlice>> slices;
     for (const uint32_t expert : held) {
       places[expert] = static_cast<int32_t>(slices.gate.size());
-      slices.gate.push_back(layer.experts[expert].gate);
-      slices.up.push_back(layer.experts[expert].up);
-      slices.down.push_back(layer.experts[expert].down);
+      slices.gate.push_back(experts[expert].gate);
+      slices.up.push_back(experts[expert].up);
+      slices.down.push_back(experts[expert].down);
     }
     return {{stack(slices.gate), stack(slices.up), stack(slices.down)}, buffer_of(places)};
   }
 
   LayerWeights layer(const LayerLayout& layout) {
     LayerWeights layer;
-    LayerWeights::each_matrix([&](const auto& from, auto& to) { to = matrix(from); }, layout,
-                              layer);
-    LayerWeights::each_vector([&](const auto& from, auto& to) { to = vector(from); }, layout,
-                              layer);
+    for (const BlockLayout& slices : layout) {
+      BlockWeights& block = layer.emplace_back();
+      BlockWeights::each_matrix([&](auto& from, auto& to) { to = matrix(from); }, slices, block);
+      BlockWeights::each_vector([&](auto& from, auto& to) { to = vector(from); }, slices, block);
+    }
     return layer;
   }
 
@@ -62,9 +62,9 @@ class Loader {
     MtpWeights head{{.layer = layer(layout.layer)}};
     MtpWeights::each_matrix([&](const auto& from, auto& to) { to = matrix(from); }, layout, head);
     MtpWeights::each_norm([&](const auto& from, auto& to) { to = vector(from); }, layout, head);
-    std::vector<uint32_t> all(layout.layer.experts.size());
+    std::vector<uint32_t> all(experts_of(layout.layer).size());
     std::iota(all.begin(), all.end(), 0);
-    if (!all.empty()) head.experts = bank(layout.layer, all);
+    if (!all.empty()) head.experts = bank(experts_of(layout.layer), all);
     return head;
   }
 
@@ -144,25 +144,22 @@ class Loader {
   std::vector<std::byte> stored_, gathered_;
 };
 
-std::vector<double> rope_frequencies(const AttentionConfig& config,
-                                     const std::vector<float>& divisors) {
-  std::vector<double> frequencies(config.rotary_size / 2);
-  for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-    const double exponent = -2.0 * static_cast<double>(pair) / config.rotary_size;
-    frequencies[pair] =
-        std::pow(config.rope_base, exponent) / (divisors.empty() ? 1 : divisors[pair]);
+uint64_t bytes_without_experts(const LayerLayout& layer) {
+  uint64_t bytes = 0;
+  const auto count = [&](const TensorSlice& slice) { bytes += slice.bytes(); };
+  for (const BlockLayout& block : layer) {
+    BlockLayout::each_matrix(count, block);
+    BlockLayout::each_vector(count, block);
   }
-  return frequencies;
+  return bytes;
 }
 
 uint64_t bytes_of(const MtpLayout& head) {
-  uint64_t bytes = 0;
+  uint64_t bytes = bytes_without_experts(head.layer);
   const auto count = [&](const TensorSlice& slice) { bytes += slice.bytes(); };
   MtpLayout::each_matrix(count, head);
   MtpLayout::each_norm(count, head);
-  LayerLayout::each_matrix(count, head.layer);
-  LayerLayout::each_vector(count, head.layer);
-  for (const auto& expert : head.layer.experts)
+  for (const NetworkLayout& expert : experts_of(head.layer))
     count(expert.gate), count(expert.up), count(expert.down);
   return bytes;
 }
@@ -175,10 +172,9 @@ uint64_t bytes_kept(const ModelLayout& layout, const Weights& weights) {
   count(layout.embedding, weights.embedding);
   count(layout.output, weights.output);
   count(layout.output_norm, weights.output_norm);
-  count(layout.rope_divisors, !weights.rope_frequencies.empty());
+  count(layout.rope_divisors, !weights.rope_divisors.empty());
   for (const auto& [index, layer] : weights.layers) {
-    LayerWeights::each_matrix(count, layout.layers[index], layer);
-    LayerWeights::each_vector(count, layout.layers[index], layer);
+    bytes += bytes_without_experts(layout.layers[index]);
   }
   return bytes + (weights.mtp ? bytes_of(layout.require_mtp()) : 0);
 }
@@ -189,7 +185,7 @@ void Weights::keep_only(const Share& share, bool with_mtp) {
   if (portion != share.portion) *this = {.portion = share.portion};
   const bool keeps_head = share.owns_layers() && share.end_layer == model_layers;
   if (!share.embeds() && !(keeps_head && last_stage_needs_embedding(with_mtp))) embedding = {};
-  if (!share.owns_layers()) rope_frequencies.clear();
+  if (!share.owns_layers()) rope_divisors.clear();
   if (!keeps_head || !with_mtp) mtp.reset();
   if (!keeps_head) {
     output = {};
@@ -222,10 +218,8 @@ void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& 
   if (has_head && !weights.output) weights.output = load.matrix(layout.output);
   if (has_head && !weights.output_norm) weights.output_norm = load.vector(layout.output_norm);
   if (has_head && mtp && !weights.mtp) weights.mtp = load.mtp(layout.require_mtp());
-  if (share.owns_layers() && weights.rope_frequencies.empty()) {
-    weights.rope_frequencies = rope_frequencies(
-        layout.config.attention,
-        layout.rope_divisors ? load.floats(layout.rope_divisors) : std::vector<float>());
+  if (share.owns_layers() && layout.rope_divisors && weights.rope_divisors.empty()) {
+    weights.rope_divisors = load.floats(layout.rope_divisors);
   }
   for (uint32_t index = share.first_layer; index < share.end_layer; ++index) {
     if (!weights.layers.contains(index))
@@ -233,7 +227,7 @@ void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& 
   }
   for (const auto& [index, held] : share.experts) {
     if (held.empty() || weights.experts.contains(index)) continue;
-    weights.experts.emplace(index, load.bank(layout.layers[index], held));
+    weights.experts.emplace(index, load.bank(experts_of(layout.layers[index]), held));
     weights.experts_held[index] = held;
   }
 }

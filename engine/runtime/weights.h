@@ -11,7 +11,9 @@
 
 namespace shoal {
 
-using LayerWeights = LayerOf<Matrix, std::unique_ptr<Buffer>>;
+using BlockWeights = BlockTensors<Matrix, std::unique_ptr<Buffer>>;
+// One for each block of a Layer.
+using LayerWeights = std::vector<BlockWeights>;
 
 struct MtpWeights : MtpOf<Matrix, std::unique_ptr<Buffer>, LayerWeights> {
   std::optional<ExpertBank> experts;  // all of its layer's
@@ -22,7 +24,7 @@ struct Weights {
   Matrix embedding;  // held by the last stage too, if its output matrix or MTP head needs it
   Matrix output;
   std::unique_ptr<Buffer> output_norm;
-  std::vector<double> rope_frequencies;
+  std::vector<float> rope_divisors;
   std::map<uint32_t, LayerWeights> layers;
   std::map<uint32_t, ExpertBank> experts;                  // by layer
   std::map<uint32_t, std::vector<uint32_t>> experts_held;  // in each of those banks
@@ -42,6 +44,12 @@ struct Weights {
   }
 
   const Matrix& head() const { return output ? output : embedding; }
+
+  // Null if it holds no experts of that layer.
+  const ExpertBank* bank(uint32_t layer) const {
+    const auto found = experts.find(layer);
+    return found == experts.end() ? nullptr : &found->second;
+  }
 };
 
 // Adds what `weights` lack of the share, whose `layout_for` this is; they must hold nothing else.

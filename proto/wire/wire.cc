@@ -163,10 +163,7 @@ v1::Portion to_wire(const Portion& portion) {
     to->set_first(range.first);
     to->set_end(range.end);
   };
-  set(wire.mutable_heads(), portion.heads);
-  set(wire.mutable_key_heads(), portion.key_heads);
-  set(wire.mutable_ffn(), portion.ffn);
-  set(wire.mutable_expert(), portion.expert);
+  for (const auto& [axis, range] : portion.cuts) set(&(*wire.mutable_cuts())[axis], range);
   set(wire.mutable_tokens(), portion.tokens);
   wire.set_others(portion.others);
   return wire;
@@ -174,8 +171,37 @@ v1::Portion to_wire(const Portion& portion) {
 
 Portion from_wire(const v1::Portion& portion) {
   const auto range = [](const v1::Portion::Range& wire) { return Range{wire.first(), wire.end()}; };
-  return {range(portion.heads()),  range(portion.key_heads()), range(portion.ffn()),
-          range(portion.expert()), range(portion.tokens()),    portion.others()};
+  Portion result{.tokens = range(portion.tokens()), .others = portion.others()};
+  for (const auto& cut : portion.cuts()) result.cuts.emplace(cut.first, range(cut.second));
+  return result;
+}
+
+v1::RopeOverrides to_wire(const RopeOverrides& rope) {
+  v1::RopeOverrides wire;
+  if (rope.scaling) wire.set_scaling(enum_to_wire<v1::RopeOverrides::Scaling>(*rope.scaling));
+  if (rope.base) wire.set_base(*rope.base);
+  if (rope.factor) wire.set_factor(*rope.factor);
+  if (rope.original_context) wire.set_original_context(*rope.original_context);
+  if (rope.extrapolation) wire.set_extrapolation(*rope.extrapolation);
+  if (rope.attention_factor) wire.set_attention_factor(*rope.attention_factor);
+  if (rope.beta_fast) wire.set_beta_fast(*rope.beta_fast);
+  if (rope.beta_slow) wire.set_beta_slow(*rope.beta_slow);
+  return wire;
+}
+
+RopeOverrides from_wire(const v1::RopeOverrides& rope) {
+  RopeOverrides result;
+  if (rope.has_scaling()) {
+    result.scaling = enum_from_wire("RoPE scaling", rope.scaling(), RopeScaling::kYarn);
+  }
+  if (rope.has_base()) result.base = rope.base();
+  if (rope.has_factor()) result.factor = rope.factor();
+  if (rope.has_original_context()) result.original_context = rope.original_context();
+  if (rope.has_extrapolation()) result.extrapolation = rope.extrapolation();
+  if (rope.has_attention_factor()) result.attention_factor = rope.attention_factor();
+  if (rope.has_beta_fast()) result.beta_fast = rope.beta_fast();
+  if (rope.has_beta_slow()) result.beta_slow = rope.beta_slow();
+  return result;
 }
 
 v1::Share to_wire(const Share& share) {

@@ -15,7 +15,7 @@
 namespace shoal {
 
 // Rises when nodes of two releases can no longer work together.
-inline constexpr uint32_t kProtocolVersion = 5;
+inline constexpr uint32_t kProtocolVersion = 6;
 
 template <typename T>
 std::span<const T> span_of(const google::protobuf::RepeatedField<T>& field) {
@@ -37,6 +37,7 @@ void append(google::protobuf::RepeatedField<T>& field, std::span<const T> values
 
 v1::DeviceSpeed to_wire(const DeviceSpeed& speed);
 v1::Portion to_wire(const Portion& portion);
+v1::RopeOverrides to_wire(const RopeOverrides& rope);
 v1::Share to_wire(const Share& share);
 v1::Capacity to_wire(const Capacity& capacity);
 v1::Step to_wire(uint64_t number, const Batch& batch, std::span<const SampleRequest> samples);
@@ -44,6 +45,8 @@ v1::Sample to_wire(const Sample& sample);
 
 DeviceSpeed from_wire(const v1::DeviceSpeed& speed);
 Portion from_wire(const v1::Portion& portion);
+// Throws an Error for a scaling that this release does not know.
+RopeOverrides from_wire(const v1::RopeOverrides& rope);
 Share from_wire(const v1::Share& share);
 // Throws an Error for a cache type that this release does not know.
 Capacity from_wire(const v1::Capacity& capacity);

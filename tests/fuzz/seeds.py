@@ -171,8 +171,10 @@ def step_seeds() -> Iterator[bytes]:
     for layer in (0, 3):
         share = f"""first_layer: {layer} end_layer: {layer + 1}
             experts {{layer: {layer} experts: [0, 1, 2]}}
-            portion {{heads {{first: 1 end: 2}} key_heads {{end: 1}} ffn {{first: 2 end: 4}}
-                expert {{end: 1}} tokens {{first: 5 end: 40}}}}"""
+            portion {{cuts {{key: "heads" value {{first: 1 end: 2}}}}
+                cuts {{key: "key_heads" value {{end: 1}}}}
+                cuts {{key: "ffn" value {{first: 2 end: 4}}}}
+                cuts {{key: "expert" value {{end: 1}}}} tokens {{first: 5 end: 40}}}}"""
         yield encode("p", "Prepare", f"share {{{share}}} {capacity}")
     for logits in ([4, 0.5, -1, 2, 1], [6, 2, 1.5, 273, 2, 274, 1]):
         yield b"l" + struct.pack(f"<{len(logits)}f", *logits)

@@ -197,7 +197,7 @@ bool check_partners_logits(const Machine& machine, std::string_view bytes) {
   std::ranges::copy(std::as_bytes(std::span(bytes)).first(logits.size() * sizeof(float)),
                     std::as_writable_bytes(std::span(logits)).begin());
   Twin twin(std::move(logits), config.width);
-  Portion portion = whole_portion(config);
+  Portion portion = whole_portion(machine.layout);
   portion.tokens.end -= 4;
   Shard shard = machine.load(share_of_layers(config, 0, config.layers(), portion),
                              {.pages = 1, .slots = 1, .step_tokens = 1, .step_outputs = 1});

@@ -47,8 +47,8 @@ class Side {
     }
     const LinkContext context{
         .waiter = waiter_, .heartbeat_timeout = 1h, .on_broken = [](auto&, auto&) {}};
-    partners_.emplace(context, ModelConfig{.vocabulary = 2}, Portion{.tokens = {rank, rank + 1}},
-                      load);
+    partners_.emplace(context, ModelLayout{.config = {.vocabulary = 2}},
+                      Portion{.tokens = {rank, rank + 1}}, load);
     host_.emplace(context, address.text());
     for (int i = 0; i < kWidth; ++i) call_.mutable_expert_call()->add_inputs(1);
   }

@@ -95,8 +95,8 @@ def test_a_chat_reads_what_bears_on_a_model_of_its_own(shoal):
     ask = ("chat", "-p", "Hi", "-n", 1)
     local = (*ask, "-m", model_path(MODEL), "-c", 256, "-t", 1)
     assert shoal.run(*local, env={"LLAMA_ARG_TOOLS": "all"}).returncode == 0
-    env = {"LLAMA_ARG_ROPE_SCALE": "4", "LLAMA_ARG_MODEL": "absent.gguf"}
-    assert "LLAMA_ARG_ROPE_SCALE: not supported" in shoal.run(*local, env=env).stderr
+    env = {"LLAMA_ARG_CONTEXT_SHIFT": "1", "LLAMA_ARG_MODEL": "absent.gguf"}
+    assert "LLAMA_ARG_CONTEXT_SHIFT: not supported" in shoal.run(*local, env=env).stderr
     server = shoal.serve("-m", model_path(MODEL), "-c", 256)
     assert shoal.run(*ask, "--url", server.url, env=env).returncode == 0
 

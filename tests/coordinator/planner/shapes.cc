@@ -3,8 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <string>
+#include <utility>
 
 #include "engine/base/error.h"
+#include "engine/check/made_up_tensors.h"
 
 namespace shoal::testing {
 namespace {
@@ -99,6 +101,27 @@ ModelLayout layout_of(const Shape& shape) {
   return read_layout(metadata_of(shape), tensors_of(shape));
 }
 
+ModelLayout glm_layout(uint32_t layers, uint32_t dense_layers) {
+  gguf::Metadata metadata;
+  metadata.add("general.architecture", std::string_view("glm4moe"));
+  for (const auto& [key, value] : {std::pair<const char*, int64_t>{"block_count", layers},
+                                   {"leading_dense_block_count", dense_layers},
+                                   {"embedding_length", 5120},
+                                   {"context_length", 131072},
+                                   {"attention.head_count", 96},
+                                   {"attention.head_count_kv", 8},
+                                   {"attention.key_length", 128},
+                                   {"feed_forward_length", 12288},
+                                   {"expert_count", 160},
+                                   {"expert_used_count", 8},
+                                   {"expert_shared_count", 1},
+                                   {"expert_feed_forward_length", 1536}}) {
+    metadata.add(concat("glm4moe.", key), value);
+  }
+  check::MadeUpTensors tensors(WeightType::kQ4_K);
+  return lay_out(read_config(metadata, 151552), tensors);
+}
+
 uint64_t file_bytes(const ModelLayout& layout) {
   uint64_t bytes = 0;
   const Share whole = share_of_layers(layout.config, 0, layout.config.layers());
@@ -129,7 +152,10 @@ Plan checked_plan(const ModelLayout& layout, const std::vector<WorkerDescription
   const ModelConfig& config = layout.config;
   Plan plan = make_plan(layout, workers, options);
   uint32_t next_layer = 0;
-  std::vector<int> holders(size_t{config.layers()} * config.moe.experts);
+  std::vector<std::vector<int>> holders;
+  for (uint32_t layer = 0; layer < config.layers(); ++layer) {
+    holders.emplace_back(config.experts_in(layer));
+  }
   for (const Stage& stage : plan.stages) {
     const Share& share = plan.shares.at(stage.owner);
     EXPECT_TRUE(share.owns_layers());
@@ -142,9 +168,9 @@ Plan checked_plan(const ModelLayout& layout, const std::vector<WorkerDescription
       EXPECT_EQ(plan.shares.at(partner.worker),
                 share_of_layers(config, share.first_layer, share.end_layer, partner.portion));
     }
-    check_adjoin(config, portions);
-    for (size_t index = 0; index < size_t{stage.layers()} * config.moe.experts; ++index) {
-      ++holders.at(size_t{stage.first_layer} * config.moe.experts + index);
+    check_adjoin(layout, portions);
+    for (uint32_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
+      for (int& count : holders[layer]) ++count;
     }
   }
   EXPECT_EQ(next_layer, config.layers());
@@ -164,10 +190,10 @@ Plan checked_plan(const ModelLayout& layout, const std::vector<WorkerDescription
     EXPECT_LE(stored, workers[worker].disk_bytes) << "worker " << worker;
     if (share.portion) continue;
     for (const auto& [layer, experts] : share.experts) {
-      for (const uint32_t expert : experts) ++holders.at(layer * config.moe.experts + expert);
+      for (const uint32_t expert : experts) ++holders.at(layer).at(expert);
     }
   }
-  EXPECT_EQ(holders, std::vector<int>(holders.size(), 1));
+  for (const std::vector<int>& layer : holders) EXPECT_EQ(layer, std::vector(layer.size(), 1));
   return plan;
 }
 

@@ -27,6 +27,8 @@ inline constexpr Shape k122B{48, 3072, 32, 64, 256, 1024};
 inline constexpr Shape kBenchMoe{8, 2048, 16, 32, 256, 512, WeightType::kQ4_K, 49664};
 
 ModelLayout layout_of(const Shape& shape);
+// With the shapes of GLM-4.5, which has 92 layers, of which the first 3 have no experts.
+ModelLayout glm_layout(uint32_t layers = 92, uint32_t dense_layers = 3);
 uint64_t file_bytes(const ModelLayout& layout);
 
 inline constexpr Link kLoopback{100e-6, 1e9};

@@ -10,9 +10,9 @@ namespace {
 
 using ::testing::ElementsAre;
 
-std::vector<Range> ranges(const std::vector<Portion>& portions, Range Portion::* range) {
+std::vector<Range> ranges(const std::vector<Portion>& portions, const char* axis) {
   std::vector<Range> each;
-  for (const Portion& portion : portions) each.push_back(portion.*range);
+  for (const Portion& portion : portions) each.push_back(portion.cuts.at(axis));
   return each;
 }
 
@@ -24,19 +24,17 @@ std::vector<WorkerDescription> pair_at(double round_trip, double bytes_per_secon
 TEST(Portions, FollowTheWeightsInWholeBlocksAndRepeatKvHeads) {
   const ModelLayout layout = layout_of(k122B);
   const std::vector<Portion> uneven = planning::deal_portions(layout, {{3.0, 1.0}});
-  EXPECT_THAT(ranges(uneven, &Portion::expert), ElementsAre(Range{0, 768}, Range{768, 1024}));
-  EXPECT_THAT(ranges(uneven, &Portion::key_heads), ElementsAre(Range{0, 12}, Range{12, 16}));
+  EXPECT_THAT(ranges(uneven, "expert"), ElementsAre(Range{0, 768}, Range{768, 1024}));
+  EXPECT_THAT(ranges(uneven, "key_heads"), ElementsAre(Range{0, 12}, Range{12, 16}));
 
   const std::vector<Portion> three = planning::deal_portions(layout, {{1.0, 1.0, 1.0}});
-  EXPECT_THAT(ranges(three, &Portion::heads),
-              ElementsAre(Range{0, 16}, Range{16, 24}, Range{24, 32}));
-  EXPECT_THAT(ranges(three, &Portion::expert),
+  EXPECT_THAT(ranges(three, "heads"), ElementsAre(Range{0, 16}, Range{16, 24}, Range{24, 32}));
+  EXPECT_THAT(ranges(three, "expert"),
               ElementsAre(Range{0, 512}, Range{512, 768}, Range{768, 1024}));
   // The first has its hands full with the routed experts.
-  EXPECT_THAT(ranges(three, &Portion::ffn),
-              ElementsAre(Range{0, 0}, Range{0, 512}, Range{512, 1024}));
+  EXPECT_THAT(ranges(three, "ffn"), ElementsAre(Range{0, 0}, Range{0, 512}, Range{512, 1024}));
   for (const Portion& portion : three)
-    EXPECT_EQ(narrow(layout, portion).config.attention.kv_heads, 1U);
+    EXPECT_EQ(narrow(layout, portion).config.trunk[3].front().needs().pages.keys, 256U);
 }
 
 TEST(TensorSplit, IsChosenOnlyBelowTheRoundTripThatThePlannerNames) {
@@ -68,7 +66,7 @@ TEST(TensorSplit, GivesWayToMemoryAndCombinesWithLayers) {
   const uint64_t bytes = file_bytes(layout);
   const PlanOptions options{.split = Split::kTensor, .context_tokens = 4096};
   const Plan unequal = checked_plan(layout, {gpu(bytes * 9 / 10), gpu(bytes * 4 / 10)}, options);
-  EXPECT_EQ(unequal.stages.at(0).partners.at(0).portion.expert.size(), 768U);
+  EXPECT_EQ(unequal.stages.at(0).partners.at(0).portion.cuts.at("expert").size(), 768U);
 
   PlanOptions in_pairs = options;
   in_pairs.stage_workers = 2;

@@ -50,8 +50,7 @@ BY_NAME = {name: option for option in OPTIONS for name in option.spellings}
 
 # What would change an answer or who may ask for one, or asks for a service that Shoal lacks.
 MUST_BE_REFUSED = """
-    --context-shift | --rope-scaling yarn | --rope-scale 4 | --rope-freq-base 1000000
-    --rope-freq-scale 0.25 | --yarn-ext-factor 1 | --yarn-attn-factor 1.2 | --override-kv a=int:1
+    --context-shift | --override-kv a=int:1
     --lora a.gguf | --lora-scaled a.gguf:0.5 | --control-vector a.gguf | --shard a.gguf
     --control-vector-scaled a.gguf:0.5 | --model-url http://models.invalid/a | --docker-repo a
     --mmproj a.gguf | --mmproj-url http://models.invalid/a | --embedding | --rerank
@@ -71,8 +70,7 @@ MUST_BE_REFUSED = """
 """
 # The values at which those do nothing in llama-server, or what Shoal does anyway.
 OFF = """
-    --rope-scaling none | --rope-scale 1 | --rope-freq-base 0 | --rope-freq-scale 1.0
-    --yarn-ext-factor -1 | --yarn-attn-factor -1 | --top-n-sigma -1 | --xtc-probability 0.0
+    --top-n-sigma -1 | --xtc-probability 0.0
     --typical 1.0 | --dry-multiplier 0 | --adaptive-target -1 | --dynatemp-range 0 | --mirostat 0
     --samplers penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature
     --sampler-seq edskypmxt | --api-prefix '' | --cors-methods 'GET, POST, DELETE, OPTIONS'

@@ -62,12 +62,13 @@ TEST_P(GpuModel, GivesTheCpusAnswersWithBitsThatDoNotDependOnBatching) {
 }
 
 // The two round activations differently for quantized weights.
-INSTANTIATE_TEST_SUITE_P(Models, GpuModel,
-                         ::testing::Values(std::pair("tiny-qwen2", 1e-3),
-                                           std::pair("tiny-qwen35moe", 1e-3),
-                                           std::pair("tiny-q4_k", 0.05),
-                                           std::pair("tiny-mixed", 0.05)),
-                         [](const auto& test) { return std::to_string(test.index); });
+INSTANTIATE_TEST_SUITE_P(
+    Models, GpuModel,
+    ::testing::Values(std::pair("tiny-qwen2", 1e-3), std::pair("tiny-qwen35moe", 1e-3),
+                      std::pair("tiny-granitemoe-shared", 1e-3), std::pair("tiny-qwen3next", 1e-3),
+                      std::pair("tiny-glm4moe", 1e-3), std::pair("tiny-q4_k", 0.05),
+                      std::pair("tiny-mixed", 0.05)),
+    [](const auto& test) { return std::to_string(test.index); });
 
 TEST(GpuBackend, HasBitsThatDoNotDependOnDraftsOrSnapshots) {
   const Model model("micro");
@@ -198,8 +199,12 @@ TEST(GpuBackend, StaysWithinLaunchLimitsAndItsWorkspaceAtTheRealShapes) {
   constexpr uint32_t kContext = 262144;
   for (const char* name : {"27B", "122B-A10B"}) {
     ModelConfig config = check::real_shapes(name);
-    config.mixers = {Mixer::kDeltaNet, Mixer::kAttention};
-    config.moe.experts /= 8;  // only to load less
+    // One layer of each kind, and fewer experts, only to load less.
+    config.trunk = {config.trunk[0], config.trunk[3]};
+    for (Layer& layer : config.trunk) {
+      if (auto* mixture = std::get_if<Mixture>(&layer.back().body)) mixture->experts /= 8;
+    }
+    config.moe = moe_of(config.trunk);
     for (const uint32_t tokens : {1, 65536}) {
       const auto gpu = make_emulated_backend({.dry = true});
       check::MadeUpModel model(*gpu, config, WeightType::kQ4_K, tokens, kContext);
@@ -255,14 +260,18 @@ TEST(GpuList, HasGpusOrSaysWhyNot) {
 }
 
 ModelConfig small_config() {
+  const Mixture mixture{.experts = 3,
+                        .expert = {256, kExpertAxis},
+                        .routing = {.used = 2},
+                        .shared = Dense{256},
+                        .shared_is_gated = true};
   return {.width = 256,
           .vocabulary = 64,
-          .ffn_width = 256,
           .epsilon = 1e-6F,
-          .mixers = {Mixer::kDeltaNet, Mixer::kAttention},
-          .attention = {4, 2, 64, true, std::nullopt, 16},
-          .delta_net = {4, 8, 32, 4},
-          .moe = {3, 2, 256}};
+          .rope = {.size = 16},
+          .trunk = {{{"attn_norm", DeltaNet{{4, 8, 32, 4}}}, {"ffn_norm", mixture}},
+                    {{"attn_norm", Attention{{4, 2, 64, true}}}, {"ffn_norm", mixture}}},
+          .moe = {3, 2}};
 }
 
 constexpr WeightType kOneType[] = {WeightType::kQ4_K};

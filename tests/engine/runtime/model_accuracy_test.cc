@@ -1,4 +1,5 @@
-// Whole models against llama.cpp's answers, on every back end that this machine can run.
+// Whole models against llama.cpp's or transformers' answers, on every back end that this machine
+// can run.
 #include <algorithm>
 #include <iostream>
 #include <tuple>
@@ -71,13 +72,15 @@ TEST_P(ExactModel, AgreesOnAverageWithAnF16Cache) {
 
 INSTANTIATE_TEST_SUITE_P(Architectures, ExactModel,
                          Combine(Values("qwen35", "qwen35moe", "qwen3", "qwen3moe", "qwen2",
-                                        "llama"),
+                                        "llama", "granite", "granitemoe", "qwen3next", "glm4moe"),
                                  ValuesIn(all_backends())),
                          Accuracy::test_name);
 
-// No back end can tell these from their originals, so one will do.
-INSTANTIATE_TEST_SUITE_P(Storage, ExactModel,
-                         Combine(Values("qwen35moe-fused", "qwen2-fused", "qwen35moe-split"),
+// These ask nothing new of a back end, so one will do.
+INSTANTIATE_TEST_SUITE_P(Variants, ExactModel,
+                         Combine(Values("qwen35moe-fused", "qwen2-fused", "qwen35moe-split",
+                                        "qwen3next-ssm-in", "granitemoe-shared", "glm4moe-mtp",
+                                        "yarn", "linear-rope"),
                                  Values(all_backends().front())),
                          Accuracy::test_name);
 

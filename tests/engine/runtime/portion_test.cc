@@ -58,11 +58,23 @@ TEST_P(Portions, AddUpToTheWholeModel) {
   }
 }
 
+TEST_P(Portions, KeepTheirBitsWhenAStepRunsInHalves) {
+  const Model model(GetParam());
+  const Capacity capacity = exact_capacity(model);
+  Team team(model, {0.01, 1, 1}, capacity);
+  const Values expected = logits_of(capacity, team);
+  team.overlapping = true;
+  EXPECT_EQ(logits_of(capacity, team), expected);
+}
+
 INSTANTIATE_TEST_SUITE_P(Models, Portions,
                          ::testing::Values("tiny-qwen35", "tiny-qwen35-heads", "tiny-qwen35moe",
                                            "tiny-qwen35moe-fused", "tiny-qwen3", "tiny-qwen3moe",
                                            "tiny-qwen2", "tiny-qwen2-fused", "tiny-llama",
-                                           "tiny-mtp-embedding", "tiny-mtp-tables"),
+                                           "tiny-mtp-embedding", "tiny-mtp-tables", "tiny-granite",
+                                           "tiny-granitemoe-shared", "tiny-qwen3next",
+                                           "tiny-qwen3next-ssm-in", "tiny-glm4moe-mtp",
+                                           "tiny-yarn"),
                          [](const auto& test) { return std::to_string(test.index); });
 
 // A last bit can tip the rounding of an activation, and a long prompt compounds that.
@@ -94,15 +106,6 @@ TEST(Overlap, ChangesNoBitEvenAmongDraftsAndSnapshots) {
   rehearsal.decode(20, 100);
   team.overlapping = true;
   rehearsal.wander(1);
-}
-
-TEST(Overlap, LeavesTheLastLayerToTheRowsWithLogits) {
-  const Model model("tiny-llama");
-  const Capacity capacity = exact_capacity(model);
-  Team team(model, {1, 1, 1}, capacity);
-  const Values expected = logits_of(capacity, team);
-  team.overlapping = true;
-  EXPECT_EQ(logits_of(capacity, team), expected);
 }
 
 TEST(Overlap, CutsASegmentOnlyWhereItIsSettled) {
@@ -160,22 +163,25 @@ TEST(Portion, HalvesTheWeightsAndTheCaches) {
 
 TEST(Portion, IsRefusedIfTheModelCannotBeCutThere) {
   const Model model("tiny-qwen35-heads-q8_0");
-  const auto narrowing = [&](Range Portion::* range, Range value) {
-    return [&model, range, value] {
-      Portion portion = whole_portion(model.layout.config);
-      portion.*range = value;
+  const auto narrowing = [&](const char* axis, Range value) {
+    return [&model, axis, value] {
+      Portion portion = whole_portion(model.layout);
+      portion.cuts[axis] = value;
       narrow(model.layout, portion);
     };
   };
-  EXPECT_THAT(narrowing(&Portion::heads, {0, 4}), fails_with("unequal parts"));
-  EXPECT_THAT(narrowing(&Portion::heads, {3, 7}), fails_with("where the model has 6"));
-  EXPECT_THAT(narrowing(&Portion::ffn, {64, 32}), fails_with("64 to 32"));
-  EXPECT_THAT(narrowing(&Portion::ffn, {0, 48}), fails_with("divide a block of Q8_0"));
-  EXPECT_THAT(narrowing(&Portion::key_heads, {0, 3}), fails_with("divide a block of Q8_0"));
-  EXPECT_THAT(narrowing(&Portion::tokens, {5, 5}), fails_with("no tokens"));
+  EXPECT_THAT(narrowing("heads", {0, 4}), fails_with("unequal parts"));
+  EXPECT_THAT(narrowing("heads", {3, 7}), fails_with("where the model has 6"));
+  EXPECT_THAT(narrowing("ffn", {64, 32}), fails_with("64 to 32"));
+  EXPECT_THAT(narrowing("ffn", {0, 48}), fails_with("divide a block of Q8_0"));
+  EXPECT_THAT(narrowing("key_heads", {0, 3}), fails_with("divide a block of Q8_0"));
+  EXPECT_THAT(narrowing("expert", {0, 0}), fails_with("does not name the model's axes"));
+  Portion tokenless = whole_portion(model.layout);
+  tokenless.tokens = {5, 5};
+  EXPECT_THAT([&] { narrow(model.layout, tokenless); }, fails_with("no tokens"));
 
   std::vector<Portion> portions = planning::deal_portions(model.layout, {{1.0, 1.0, 1.0}});
-  const auto checking = [&] { check_adjoin(model.layout.config, portions); };
+  const auto checking = [&] { check_adjoin(model.layout, portions); };
   EXPECT_NO_THROW(checking());
   portions.pop_back();
   EXPECT_THAT(checking, fails_with("do not cover"));

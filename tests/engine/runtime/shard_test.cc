@@ -92,7 +92,8 @@ TEST_P(ShardBits, DoNotDependOnWhichRowsYieldLogits) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, ShardBits,
-                         ::testing::Values("tiny-qwen35moe", "tiny-llama-q8_0", "tiny-mixed"),
+                         ::testing::Values("tiny-qwen35moe", "tiny-llama-q8_0", "tiny-mixed",
+                                           "tiny-granitemoe", "tiny-qwen3next", "tiny-glm4moe-mtp"),
                          [](const auto& test) { return std::to_string(test.index); });
 
 TEST(Shard, UndoesDraftsOnTheReferenceToo) {
@@ -106,7 +107,7 @@ TEST(Shard, UndoesDraftsOnTheReferenceToo) {
 
 TEST(MtpHead, GivesTheLogitsOfItsEquations) {
   for (const char* name : {"tiny-qwen35-mtp", "tiny-qwen35moe", "tiny-mtp-embedding",
-                           "tiny-mtp-output", "tiny-mtp-tables"}) {
+                           "tiny-mtp-output", "tiny-mtp-tables", "tiny-glm4moe-mtp"}) {
     const Model model(name);
     const auto backend = make_cpu_backend({2});
     Capacity capacity = capacity_for_drafts(true);
@@ -327,7 +328,8 @@ class CountingBackend final : public HostBackend {
 
 TEST(Footprint, IsWhatAShardAllocates) {
   for (const char* name : {"tiny-q4_k_m", "tiny-qwen35moe-fused", "tiny-llama", "tiny-qwen35-mtp",
-                           "tiny-mtp-embedding", "tiny-mtp-output", "tiny-mtp-tables"}) {
+                           "tiny-mtp-embedding", "tiny-mtp-output", "tiny-mtp-tables",
+                           "tiny-granitemoe-shared", "tiny-qwen3next-ssm-in", "tiny-glm4moe-mtp"}) {
     const Model model(name);
     const ModelConfig& config = model.layout.config;
     const Capacity capacity = capacity_for_drafts(model.layout.mtp.has_value());
@@ -346,7 +348,7 @@ TEST(Footprint, IsWhatAShardAllocates) {
                                host_copy_bytes(config, capacity, share.has_head(config));
       // Not counted: a few bytes for each expert, to count its picks and to find it.
       const uint64_t layers =
-          share.end_layer - share.first_layer + (capacity.mtp && share.has_head(config) ? 1 : 0);
+          share.experts.size() + (capacity.mtp && share.has_head(config) ? 1 : 0);
       const uint64_t tables = 12 * layers * config.moe.experts;
       EXPECT_EQ(backend.allocated - tables,
                 planned - model.layout.rope_divisors.values() * sizeof(float))

@@ -31,7 +31,7 @@ TEST_F(ModelChange, OtherBytesAreNeverSentAndTheOldOnesServeAgain) {
   const Source source = source_in("a");
   const ServedStore worker({.cache_dir = cache});
   source.deliver(worker, source.layers(0, 1));
-  const uint64_t offset = source.layout.layers[1].mixer_output.offset;
+  const uint64_t offset = source.matrix_in_layer(1).offset;
   flip_byte(source.path(), offset);
   EXPECT_THROW(source.stage(worker, source.layers(0, 2)), ModelChanged);
   EXPECT_THROW(source.deliver(worker, source.layers(0, 2)), ModelChanged);

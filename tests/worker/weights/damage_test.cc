@@ -14,9 +14,9 @@ using CacheDamage = WeightFolders;
 TEST_F(CacheDamage, NoDamagedByteIsGivenOutAndOneDeliveryMendsAll) {
   const Source source = source_in("a");
   const ServedStore worker({.cache_dir = cache});
-  const TensorSlice sound = source.layout.layers[0].mixer_output;
-  const TensorSlice bad = source.layout.layers[1].mixer_output;
-  const TensorSlice worse = source.layout.layers[2].mixer_output;
+  const TensorSlice sound = source.matrix_in_layer(0);
+  const TensorSlice bad = source.matrix_in_layer(1);
+  const TensorSlice worse = source.matrix_in_layer(2);
   const auto held = worker.store.open(source.deliver(worker, {sound, bad, worse}).ticket);
   flip_byte(cached_files("model.gguf").at(0), bad.offset + bad.bytes() - 1);
   flip_byte(cached_files("model.gguf").at(0), worse.offset);
@@ -37,7 +37,7 @@ TEST_F(CacheDamage, ADiskThatSpoilsEveryDeliveryIsNamed) {
   for (; report.has_prepared() && deliveries < 10; ++deliveries) {
     EXPECT_FALSE(report.prepared().holds_share());
     const std::string ticket = session.deliver();
-    flip_byte(cached_files("model.gguf").at(0), source.layout.layers[5].mixer_output.offset);
+    flip_byte(cached_files("model.gguf").at(0), source.matrix_in_layer(5).offset);
     report = session.load(ticket);
   }
   EXPECT_EQ(deliveries, 4);

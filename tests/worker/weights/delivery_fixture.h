@@ -68,6 +68,9 @@ struct Source {
   std::vector<TensorSlice> layers(uint32_t first, uint32_t end) const {
     return slices_of(layout, share_of_layers(layout.config, first, end));
   }
+  TensorSlice matrix_in_layer(uint32_t layer) const {
+    return layout.layers[layer].front().matrices.front();
+  }
   std::vector<TensorSlice> everything() const { return layers(0, layout.config.layers()); }
 
   uint64_t header_bytes() const {

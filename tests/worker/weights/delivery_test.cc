@@ -43,7 +43,7 @@ TEST_F(WeightDelivery, NeverUsesAFileThatDiffersInOneByte) {
   const fs::path local = copy_model("tiny-qwen35moe", root / "models");
   const ServedStore worker({.model_dir = root / "models", .cache_dir = cache, .on_loopback = true});
   EXPECT_EQ(source.deliver(worker, source.everything()).source, WeightSource::kModelDir);
-  flip_byte(local, source.layout.layers[1].mixer_output.offset);
+  flip_byte(local, source.matrix_in_layer(1).offset);
   EXPECT_EQ(source.deliver(worker, source.everything()).source, WeightSource::kCache);
 
   const Source other(local, root / "coordinator-cache");
@@ -82,7 +82,7 @@ TEST_F(WeightDelivery, RepairsADamagedCache) {
   const Source source = source_in("a");
   const ServedStore worker({.cache_dir = cache});
   std::vector<TensorSlice> slices = source.layers(0, 1);
-  slices.push_back(source.layout.layers[2].mixer_output);
+  slices.push_back(source.matrix_in_layer(2));
   const uint64_t all = source.deliver(worker, slices).bytes_sent;
   const fs::path copy = cached_files("model.gguf").at(0);
 
@@ -236,7 +236,7 @@ class ScriptedDelivery : public WeightDelivery {
 
   Source source = source_in("a");
   std::string contents = read_file(source.file.parts()[0].mapping.path());
-  TensorSlice tensor = source.layout.layers[1].mixer_output;
+  TensorSlice tensor = source.matrix_in_layer(1);
   v1::WeightOffer offer;
   ServedStore worker{{.cache_dir = cache}};
   grpc::ClientContext context;

@@ -84,7 +84,7 @@ TEST_F(WeightRoom, ARefusalGivesTheRoomAndDestroysNothing) {
 TEST_F(WeightRoom, AShareThatOnlyItsBlocksMakeTooLargeIsAboveTheRoom) {
   std::vector<TensorSlice> scattered;
   for (const LayerLayout& layer : source.layout.layers) {
-    for (const auto& expert : layer.experts) scattered.push_back(expert.gate.take_rows(0, 1));
+    for (const auto& expert : experts_of(layer)) scattered.push_back(expert.gate.take_rows(0, 1));
   }
   const ServedStore worker({.cache_dir = cache, .cache_size = sum_of(scattered) + (64 << 10)});
   EXPECT_LT(room_in_refusal([&] { source.deliver(worker, scattered); }), sum_of(scattered));

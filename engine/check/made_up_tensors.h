@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "engine/model/tensor_source.h"
+
+namespace shoal::check {
+
+// Has whatever is asked for, and nothing that is optional. As in real files, routers, vectors and
+// what is too narrow for blocks are floats.
+class MadeUpTensors final : public TensorSource {
+ public:
+  explicit MadeUpTensors(WeightType type) : type_(type) {}
+
+  bool has(const std::string& /*name*/) const override { return false; }
+  TensorSlice take(const std::string& name, uint32_t columns, uint32_t rows,
+                   uint32_t /*stacked*/) override {
+    const bool floats = rows == 1 || name.find("ffn_gate_inp") != std::string::npos ||
+                        columns % type_info(type_).block_values != 0;
+    return {floats ? WeightType::kF32 : type_, rows, columns};
+  }
+  void refuse_leftovers(const std::string& /*prefix*/) const override {}
+
+ private:
+  WeightType type_;
+};
+
+}  // namespace shoal::check

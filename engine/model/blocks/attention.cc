@@ -1,0 +1,119 @@
+#include "engine/model/blocks/attention.h"
+
+#include <string_view>
+#include <utility>
+
+#include "engine/base/error.h"
+
+namespace shoal {
+namespace {
+
+constexpr std::string_view kHeadsAxis = "heads";
+
+// Some files keep the rows of the queries, the keys and the values in one tensor, in that order.
+std::array<TensorSlice, 3> unfuse(const TensorSlice& fused, uint32_t queries, uint32_t keys) {
+  return {fused.take_rows(0, queries), fused.take_rows(queries, keys),
+          fused.take_rows(queries + keys, keys)};
+}
+
+std::array<TensorSlice, 3> take_projections(const TensorsUnder& layer, uint32_t width,
+                                            uint32_t queries, uint32_t keys) {
+  if (layer.has("attn_qkv.weight")) {
+    return unfuse(layer.take("attn_qkv.weight", width, queries + 2 * keys), queries, keys);
+  }
+  return {layer.take("attn_q.weight", width, queries), layer.take("attn_k.weight", width, keys),
+          layer.take("attn_v.weight", width, keys)};
+}
+
+std::array<TensorSlice, 3> take_biases(const TensorsUnder& layer, uint32_t queries, uint32_t keys) {
+  if (!layer.has("attn_qkv.bias")) {
+    return {layer.take_if_present("attn_q.bias", queries),
+            layer.take_if_present("attn_k.bias", keys), layer.take_if_present("attn_v.bias", keys)};
+  }
+  TensorSlice fused = layer.take("attn_qkv.bias", queries + 2 * keys);
+  if (type_info(fused.type).block_values != 1) fail(layer.prefix, "attn_qkv.bias is quantized");
+  // The same bytes seen as a column, so that rows can be taken from it.
+  std::swap(fused.rows, fused.columns);
+  return unfuse(fused, queries, keys);
+}
+
+Range kv_heads_of(const AttentionConfig& shape, Range heads) {
+  if (heads.empty()) return {};
+  const uint32_t group = shape.heads / shape.kv_heads;
+  const Range kv_heads{heads.first / group, ceil_div(heads.end, group)};
+  if (kv_heads.size() > 1 && kv_heads.size() * group != heads.size()) {
+    fail("query heads ", heads.first, " to ", heads.end, " take unequal parts of their KV heads");
+  }
+  return kv_heads;
+}
+
+}  // namespace
+
+Attention Attention::read(const Keys& keys, QkNorm qk_norm) {
+  AttentionConfig shape{.heads = keys.count("attention.head_count", kMaxCount)};
+  shape.kv_heads = keys.count("attention.head_count_kv", shape.heads, shape.heads);
+  shape.head_size = keys.head_size("attention.key_length",
+                                   keys.count("embedding_length", kMaxWidth) / shape.heads);
+  if (shape.heads % shape.kv_heads != 0) {
+    fail(shape.kv_heads, " KV heads do not divide ", shape.heads, " query heads");
+  }
+  if (keys.head_size("attention.value_length", shape.head_size) != shape.head_size) {
+    fail("keys and values of different lengths are not supported");
+  }
+  return {shape, qk_norm};
+}
+
+BlockLayout Attention::take_tensors(const TensorsUnder& layer, uint32_t width) const {
+  const uint32_t queries = shape.gated_query_width();
+  const uint32_t keys = shape.kv_width();
+  const auto [query, key, value] = take_projections(layer, width, queries, keys);
+  const auto [query_bias, key_bias, value_bias] = take_biases(layer, queries, keys);
+  BlockLayout layout;
+  layout.matrices[kQuery] = query;
+  layout.matrices[kKey] = key;
+  layout.matrices[kValue] = value;
+  layout.vectors[kQueryBias] = query_bias;
+  layout.vectors[kKeyBias] = key_bias;
+  layout.vectors[kValueBias] = value_bias;
+  const bool absent = qk_norm == QkNorm::kEachHeadIfStored && !layer.has("attn_q_norm.weight");
+  if (qk_norm != QkNorm::kNone && !absent) {
+    layout.vectors[kQueryNorm] = layer.take("attn_q_norm.weight", shape.head_size);
+    layout.vectors[kKeyNorm] = layer.take("attn_k_norm.weight", shape.head_size);
+  }
+  layout.matrices[kOutput] = layer.take("attn_output.weight", shape.query_width(), width);
+  return layout;
+}
+
+std::vector<Axis> Attention::axes(const BlockLayout& layout) const {
+  return {{.name = kHeadsAxis,
+           .size = shape.heads,
+           .grain = layout.matrices[kOutput].column_grain(shape.head_size),
+           .group = shape.heads / shape.kv_heads}};
+}
+
+void Attention::narrow(const Cuts& cuts, BlockLayout& layout) {
+  const Range heads = range_on(cuts, kHeadsAxis);
+  const Range kv_heads = kv_heads_of(shape, heads);
+  const Runs queries = runs_of(heads, shape.gated_query_width() / shape.heads);
+  const Runs keys = runs_of(kv_heads, shape.head_size);
+  keep_rows(layout.matrices[kQuery], queries);
+  keep_rows(layout.matrices[kKey], keys);
+  keep_rows(layout.matrices[kValue], keys);
+  keep_values(layout.vectors[kQueryBias], queries);
+  keep_values(layout.vectors[kKeyBias], keys);
+  keep_values(layout.vectors[kValueBias], keys);
+  keep_columns(layout.matrices[kOutput], runs_of(heads, shape.head_size));
+  shape.heads = heads.size();
+  shape.kv_heads = kv_heads.size();
+}
+
+Needs Attention::needs() const {
+  return {.pages = {shape.kv_width(), shape.kv_width(), shape.head_size},
+          // The score, and the weighted value.
+          .work = {.multiply_adds_per_depth = 2.0 * shape.query_width()},
+          .room = {.temporaries = padded(temporaries()),
+                   .product_inputs = shape.query_width(),
+                   .listings = shape.heads}};
+}
+
+}  // namespace shoal

@@ -1,0 +1,34 @@
+// A family turns the keys of a GGUF file into layers of blocks.
+#pragma once
+
+#include <string_view>
+
+#include "engine/model/config.h"
+#include "engine/model/keys.h"
+
+namespace shoal::families {
+
+// `model` comes with its width, context and epsilon, and with as many empty layers as the trunk
+// has. The family fills those, and sets RoPE and whatever else is its own. It throws an Error for a
+// variant that it would not run rightly.
+using Describe = void(const Keys& keys, ModelConfig& model);
+
+Describe glm4moe;
+Describe granite;
+Describe llama;
+Describe qwen2;
+Describe qwen3;
+Describe qwen3moe;
+Describe qwen35;
+Describe qwen35moe;
+Describe qwen3next;
+
+struct Family {
+  std::string_view architecture;  // as `general.architecture` has it
+  Describe* describe;
+};
+
+// Throws an Error that lists those that there are.
+const Family& find(std::string_view architecture);
+
+}  // namespace shoal::families
