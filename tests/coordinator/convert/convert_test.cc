@@ -2,6 +2,7 @@
 // and what is refused, is in tests/coordinator/convert/test_convert.py.
 #include "coordinator/convert/convert.h"
 
+#include <algorithm>
 #include <iostream>
 #include <iterator>
 
@@ -38,8 +39,12 @@ TEST_P(ConvertedModel, AgreesWithTransformers) {
 
 INSTANTIATE_TEST_SUITE_P(Architectures, ConvertedModel,
                          ::testing::Values("qwen35", "qwen35moe", "qwen3", "qwen3moe", "qwen2",
-                                           "llama"),
-                         [](const auto& test) { return test.param; });
+                                           "llama", "granite", "granitemoe", "yarn", "linear-rope"),
+                         [](const auto& test) {
+                           std::string name = test.param;
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
 
 TEST(Convert, ReportsProgressUpToTheTotal) {
   const TempDir folder;

@@ -75,21 +75,23 @@ def tensors_of(reader):
     return {tensor.name: tensor for tensor in reader.tensors}
 
 
-@pytest.mark.parametrize(
-    "architecture", ["qwen35", "qwen35moe", "qwen3", "qwen3moe", "qwen2", "llama"]
-)
+@pytest.mark.parametrize("architecture", CHECKPOINTS)
 def test_has_the_tensors_and_tokenizer_of_a_gguf_of_that_architecture(shoal, architecture):
     converted = convert(shoal, checkpoint_path(architecture))
     model = gguf.GGUFReader(model_path(f"tiny-{architecture}"))
     assert tensors_of(converted).keys() == tensors_of(model).keys()
 
     keys, expected = keys_of(converted), keys_of(model)
+    if architecture.startswith("granite"):
+        # Its tokenizer.json splits text as GPT-2's does, though llama.cpp's files name it "refact".
+        expected["tokenizer.ggml.pre"] = "gpt-2"
     for key in ("model", "pre", "merges", "eos_token_id", "padding_token_id", "add_bos_token"):
         assert keys[f"tokenizer.ggml.{key}"] == expected[f"tokenizer.ggml.{key}"]
     for key in (
         "tokenizer.ggml.bos_token_id",
-        f"{architecture}.block_count",
-        f"{architecture}.nextn_predict_layers",
+        "general.architecture",
+        f"{expected['general.architecture']}.block_count",
+        f"{expected['general.architecture']}.nextn_predict_layers",
     ):
         assert keys.get(key) == expected.get(key)
     tokens, types = expected["tokenizer.ggml.tokens"], expected["tokenizer.ggml.token_type"]
@@ -101,6 +103,16 @@ def test_has_the_tensors_and_tokenizer_of_a_gguf_of_that_architecture(shoal, arc
     assert keys["tokenizer.ggml.eot_token_id"] == tokens.index("<|endoftext|>")
     assert keys["tokenizer.chat_template"] == CHAT_TEMPLATE
     assert (keys["general.sampling.temp"], keys["general.sampling.top_k"]) == (0.5, 20)
+
+
+@pytest.mark.parametrize("name", ["granite", "granitemoe", "yarn", "linear-rope"])
+def test_states_factors_and_rope_scaling_under_llama_cpps_keys(shoal, name):
+    keys = keys_of(convert(shoal, checkpoint_path(name)))
+    preset = keys_of(gguf.GGUFReader(model_path(f"tiny-{name}")))
+    wanted = r"scale$|\.scaling\.|\.expert_|feed_forward_length"
+    expected = {key: value for key, value in preset.items() if re.search(wanted, key)}
+    assert len(expected) >= 3
+    assert {key: keys.get(key) for key in expected} == expected
 
 
 def test_converts_the_mtp_layer_that_no_answer_depends_on(shoal):
@@ -300,7 +312,10 @@ def test_writes_named_templates_as_the_gguf_package_does(shoal, names, in_files)
         ("llama", {"num_hidden_layers": 5}, "lacks the tensor model.layers.4."),
         ("llama", {"num_hidden_layers": 3}, "model.layers.3.input_layernorm.weight has no place"),
         ("qwen2", {"use_sliding_window": True}, "a sliding window"),
-        ("qwen3", {"rope_scaling": {"type": "yarn", "factor": 4}}, "yarn RoPE scaling"),
+        ("qwen3", {"rope_scaling": {"type": "dynamic", "factor": 4}}, "dynamic RoPE scaling"),
+        ("yarn", {"rope_scaling.factor": None}, "factor is missing"),
+        ("granite", {"attention_bias": True}, "attention_bias asks for"),
+        ("granitemoe", {"intermediate_size": 64}, "has a dimension"),
         ("qwen3moe", {"norm_topk_prob": False}, "norm_topk_prob asks for"),
         ("qwen3moe", {"mlp_only_layers": [0]}, "dense and routed layers"),
         ("qwen35", {"tie_word_embeddings": False}, "lacks the tensor lm_head.weight"),
