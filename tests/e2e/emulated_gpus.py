@@ -107,6 +107,20 @@ def test_a_gpu_worker_and_a_cpu_worker_under_every_split(shoal, assert_agrees):
         server.stop()
 
 
+@pytest.mark.parametrize(
+    "model", ["tiny-granitemoe-shared", "tiny-qwen3next", "tiny-glm4moe", "tiny-yarn"]
+)
+def test_each_family_on_a_gpu_that_shares_its_tensors_with_a_cpu(shoal, assert_agrees, model):
+    workers = [shoal.worker(env=GPU), shoal.worker("--device", "cpu", env=GPU)]
+    addresses = ",".join(worker.address for worker in workers)
+    server = shoal.serve(
+        "-m", model_path(model), *SMALL, "--workers", addresses, "--split", "tensor"
+    )
+    assert [device for device, _ in roles(server)] == ["emulator", "cpu"]
+    assert [worker["state"] for worker in server.cluster()["workers"]] == ["ready", "ready"]
+    assert_agrees(server, model)
+
+
 @pytest.mark.parametrize("drafter", ["ngram-mod", "draft-mtp"])
 def test_drafts_and_a_reused_prompt_on_a_gpu(shoal, drafter):
     flags = ("-m", model_path("tiny-qwen35moe"), *SMALL)

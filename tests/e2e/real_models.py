@@ -3,6 +3,7 @@
 import pytest
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 _HUB_REFUSED, _HUB_UNREACHABLE = 3, 4
 
 
