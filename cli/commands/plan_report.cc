@@ -143,7 +143,7 @@ void print_reuse_and_drafts(std::ostream& out, const Plan& plan) {
   if (capacity.snapshots != 0) {
     out << "\nSTATE includes " << capacity.snapshots << " snapshots of "
         << size(plan.snapshot_bytes) << ", for reusing prompts.\n";
-  } else if (plan.pipeline.recurrent) {
+  } else if (plan.pipeline.has_slot_state) {
     out << "\nThere is no room for snapshots of the state, so prompts are not reused.\n";
   }
   if (capacity.draft_tokens == 0) return;

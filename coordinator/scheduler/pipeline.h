@@ -9,10 +9,10 @@ namespace shoal {
 
 // What a chunk of a prompt costs, in units of work: one token at the start of a sequence.
 struct ChunkCosts {
-  // Reading the weights once more. A few tokens' worth for a dense model, and far more for a MoE,
-  // where a chunk reads nearly every expert and each token uses few.
+  // Reading the weights once more. A few tokens' worth if each token uses all the weights, and far
+  // more if each uses a small part of them, since a chunk still reads nearly all.
   double overhead = 16;
-  // The position at which attention has made a token twice as dear.
+  // The position at which a token costs twice as much as the first, for the pages that it reads.
   double doubling_depth = 16384;
 
   // Of the tokens from `first` up to `end`, without the overhead.
@@ -44,7 +44,9 @@ struct Pipeline {
   uint32_t stages = 1;
   uint32_t context_tokens = 0;  // the most that one sequence can hold; within the pool
   ChunkCosts costs;
-  bool recurrent = false;  // whether the model has state that cannot be cut back
+  // Whether a sequence has state in its slot besides its pages. Slot state cannot be cut back to an
+  // earlier token, so a prefix can then be reused only up to a snapshot.
+  bool has_slot_state = false;
   DraftCosts draft_costs;
   DraftRules draft_rules;
 

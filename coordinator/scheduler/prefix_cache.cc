@@ -12,7 +12,7 @@ uint32_t common_length(std::span<const Token> one, std::span<const Token> other)
 }
 
 PrefixCache::PrefixCache(const Pipeline& pipeline)
-    : recurrent_(pipeline.recurrent),
+    : has_slot_state_(pipeline.has_slot_state),
       page_ids_(pipeline.capacity.pages),
       snapshot_ids_(pipeline.capacity.snapshots),
       pages_(pipeline.capacity.pages),
@@ -43,7 +43,7 @@ PrefixCache::Match PrefixCache::find(std::optional<uint32_t> tenant,
   }
 
   std::ranges::sort(match.snapshots, {}, [&](uint32_t id) { return snapshots_[id].position; });
-  if (!recurrent_) match.reusable = match.common;
+  if (!has_slot_state_) match.reusable = match.common;
   if (!match.snapshots.empty()) match.reusable = snapshots_[match.snapshots.back()].position;
   match.pages.resize(ceil_div(match.reusable, kPageTokens));
   if (!match.snapshots.empty()) match.pages.back() = snapshots_[match.snapshots.back()].page;
@@ -146,7 +146,7 @@ void PrefixCache::rank(uint32_t id) {
   if (page.rank) idle_leaves_.erase(*page.rank);
   page.rank.reset();
   if (page.holders != 0 || !page.children.empty()) return;
-  page.rank = {!recurrent_ || !page.snapshots.empty(), page.last_held, id};
+  page.rank = {!has_slot_state_ || !page.snapshots.empty(), page.last_held, id};
   idle_leaves_.insert(*page.rank);
 }
 

@@ -56,7 +56,7 @@ class PrefixCache {
   explicit PrefixCache(const Pipeline& pipeline);
 
   // False for a recurrent model with no room for snapshots.
-  bool can_reuse() const { return !recurrent_ || snapshot_ids_.size() != 0; }
+  bool can_reuse() const { return !has_slot_state_ || snapshot_ids_.size() != 0; }
   uint32_t held_pages() const { return page_ids_.used() - idle_pages_; }
   uint32_t idle_pages() const { return idle_pages_; }
   uint32_t used_snapshots() const { return snapshot_ids_.used(); }
@@ -127,7 +127,7 @@ class PrefixCache {
   void discard(uint32_t id);
   double worth_of(const Snapshot& snapshot) const;
 
-  bool recurrent_ = false;
+  bool has_slot_state_ = false;
   IdPool page_ids_;
   IdPool snapshot_ids_;
   std::vector<Page> pages_;

@@ -71,7 +71,7 @@ bool Scheduler::follows_another(const Sequence& sequence, uint32_t reusable) {
     uint32_t shared =
         std::min(settled_end, common_length(leader.tokens, reusable_tokens(sequence)));
     if (shared < reusable + kWorthwhileTokens) continue;
-    if (pipeline_.recurrent) {
+    if (pipeline_.has_slot_state) {
       plan_snapshot(leader, shared, SnapshotUse::kFork);
       shared = promised_by(leader, shared);
     }
@@ -88,7 +88,7 @@ void Scheduler::reuse_prefix(Sequence& sequence, const PrefixCache::Match& match
   cache_.pass(match, landmarks, kSlackTokens);
   sequence.lease = cache_.open(sequence.request.tenant, match, sequence.slot);
   sequence.reused = sequence.sent = sequence.settled = match.reusable;
-  if (!pipeline_.recurrent || !sequence.lease.tenant) return;
+  if (!pipeline_.has_slot_state || !sequence.lease.tenant) return;
 
   for (const uint32_t position : landmarks) {
     plan_snapshot(sequence, position, SnapshotUse::kLandmark);

@@ -34,7 +34,7 @@ double PrefixCache::worth_of(const Snapshot& snapshot) const {
 
 std::optional<SnapshotPoint> PrefixCache::reserve(Lease& lease, uint32_t position,
                                                   SnapshotUse use) {
-  if (!recurrent_ || !lease.tenant) return std::nullopt;
+  if (!has_slot_state_ || !lease.tenant) return std::nullopt;
   if (snapshot_ids_.exhausted()) {
     // What a conversation needs next always displaces something.
     double least =

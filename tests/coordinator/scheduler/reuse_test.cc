@@ -13,7 +13,7 @@ using ::testing::Lt;
 
 Pipeline hybrid(uint32_t snapshots = 64) {
   Pipeline pipeline = roomy(2, kMoe);
-  pipeline.recurrent = true;
+  pipeline.has_slot_state = true;
   pipeline.capacity.snapshots = snapshots;
   return pipeline;
 }
@@ -44,13 +44,13 @@ uint32_t cached(Simulation& simulation, const GenerationRequest& request) {
 }
 
 TEST(Reuse, GoesToTheTokenWithoutRecurrentStateAndToTheBoundaryWithIt) {
-  for (const bool recurrent : {false, true}) {
-    Simulation simulation(recurrent ? hybrid() : roomy(2, kMoe));
+  for (const bool has_slot_state : {false, true}) {
+    Simulation simulation(has_slot_state ? hybrid() : roomy(2, kMoe));
     GenerationRequest chat = chat_of({{1000, 1}, {100, 2}, {100, 3}, {100, 4}, {4, 5}});
     EXPECT_EQ(cached(simulation, chat), 0);
-    EXPECT_EQ(cached(simulation, chat), recurrent ? 1300 : 1303);
+    EXPECT_EQ(cached(simulation, chat), has_slot_state ? 1300 : 1303);
     chat.prompt[1170] ^= 1;
-    EXPECT_EQ(cached(simulation, chat), recurrent ? 1100 : 1170);
+    EXPECT_EQ(cached(simulation, chat), has_slot_state ? 1100 : 1170);
     // That left a snapshot where the two prompts part.
     chat.prompt[1170] ^= 2;
     EXPECT_EQ(cached(simulation, chat), 1170);
@@ -99,9 +99,9 @@ TEST(Reuse, APreemptedRequestKeepsWhatItsElderDidNotNeed) {
 }
 
 TEST(Reuse, RequestsThatComeTogetherComputeAndHoldTheirPrefixOnce) {
-  for (const bool recurrent : {false, true}) {
+  for (const bool has_slot_state : {false, true}) {
     // The pool has no room for two copies, and no boundary marks where they part.
-    Pipeline pipeline = recurrent ? hybrid() : roomy(2, kMoe);
+    Pipeline pipeline = has_slot_state ? hybrid() : roomy(2, kMoe);
     pipeline.capacity.pages = 160;
     pipeline.context_tokens = 160 * kPageTokens;
     Simulation simulation(pipeline);

@@ -74,7 +74,7 @@ std::shared_ptr<const Constraint> fake_constraint() {
 
 // Memory starts out holding rubbish.
 FakeWorker::FakeWorker(const Pipeline& pipeline)
-    : recurrent_(pipeline.recurrent),
+    : has_slot_state_(pipeline.has_slot_state),
       cells_(size_t{pipeline.capacity.pages} * kPageTokens),
       slots_(pipeline.capacity.slots),
       snapshots_(pipeline.capacity.snapshots) {}
@@ -158,7 +158,7 @@ std::vector<uint64_t> FakeWorker::write(const Segment& segment, const Token* tok
     if (at < segment.position) continue;
     const uint64_t before = at == 0 ? 0 : cell(segment, at - 1).digest;
     cell(segment, at) = {mix(before, input), tokens[at - segment.position]};
-    digests.push_back(recurrent_ ? state.digest : cell(segment, at).digest);
+    digests.push_back(has_slot_state_ ? state.digest : cell(segment, at).digest);
     for (const SnapshotPoint& point : segment.snapshots) {
       if (point.position == state.position) snapshots_[point.snapshot] = state;
     }

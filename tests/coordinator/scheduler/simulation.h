@@ -61,7 +61,7 @@ class FakeWorker {
   void draw(const Segment& segment, std::span<const uint64_t> states, const SampleRequest* requests,
             RowResult* rows);
 
-  bool recurrent_;
+  bool has_slot_state_;
   std::vector<Cell> cells_;
   std::vector<Slot> slots_;
   std::vector<State> snapshots_;

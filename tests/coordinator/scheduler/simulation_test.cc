@@ -32,7 +32,7 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
     return least + static_cast<uint32_t>(random() % (most - least + 1));
   };
   const uint32_t context = between(40, 400);
-  const bool recurrent = between(0, 2) != 0;
+  const bool has_slot_state = between(0, 2) != 0;
   const uint32_t draft_tokens = between(0, 2) == 0 ? 0 : between(1, 40);
   const bool mtp = draft_tokens != 0 && between(0, 2) == 0;
   Pipeline pipeline;
@@ -44,14 +44,14 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
                             .slots = slots,
                             .step_tokens = between(0, 7) == 0 ? between(1, 4) : between(5, 200),
                             .step_outputs = between(1, slots + draft_tokens),
-                            .snapshots = recurrent ? between(0, 12) : 0,
+                            .snapshots = has_slot_state ? between(0, 12) : 0,
                             .draft_tokens = draft_tokens,
                             .mtp = mtp},
                .stages = stages,
                .context_tokens = context_tokens,
                .costs = {.overhead = 1.0 * between(1, 100),
                          .doubling_depth = 1.0 * between(50, 5000)},
-               .recurrent = recurrent,
+               .has_slot_state = has_slot_state,
                .draft_costs = {.row = 0.01 * between(1, 20), .head_guess = 0.05},
                .draft_rules = {.least_tokens = between(0, 1) * between(0, 50),
                                .least_match = between(1, 3)}};
@@ -229,7 +229,8 @@ TEST(RandomSchedules, OnlyTheRequestsThatCrashWorkersFail) {
 TEST(FakeWorker, AnswersWronglyFromAWrongPageSlotOrSnapshot) {
   using Kind = CacheCommand::Kind;
   const auto token_after = [](const Segment& second, std::vector<CacheCommand> commands = {}) {
-    FakeWorker worker({.capacity = {.pages = 4, .slots = 2, .snapshots = 2}, .recurrent = true});
+    FakeWorker worker(
+        {.capacity = {.pages = 4, .slots = 2, .snapshots = 2}, .has_slot_state = true});
     worker.run({.batch = {std::vector<Token>(60, 7),
                           {{.length = 60, .pages = {0, 1}, .snapshots = {{59, 0}, {60, 1}}}}}});
     const Step step{.batch = {{7}, {second}, std::move(commands)}, .samples = {{}}};
