@@ -1,14 +1,6 @@
-// Who holds pages and slots. The eldest sequence is never preempted and the pool holds any one
-// sequence, so the eldest always advances and every request gets its turn as the eldest. One that
-// has outgrown the epoch's context is left out of this order until an epoch has room for it.
-//
-// A waiting sequence waits only for running ones: for their pages and slots, or for a prefix that
-// one is computing. Whenever one of those leaves or reaches an awaited token, admission begins
-// again from the eldest. So it may look only a bounded way down the queue, and only once.
-#include <algorithm>
-#include <iterator>
+#include "coordinator/scheduler/admission.h"
 
-#include "coordinator/scheduler/scheduler.h"
+#include <algorithm>
 
 namespace shoal {
 namespace {
@@ -23,99 +15,148 @@ uint32_t horizon_after(uint32_t preemptions) {
 
 }  // namespace
 
-// The last token of a sequence is never cached.
-uint64_t Scheduler::pages_wanted(const Sequence& sequence, uint32_t horizon) const {
-  const uint64_t tokens =
-      std::min<uint64_t>(uint64_t{sequence.length()} + horizon, final_length(sequence) - 1);
-  return ceil_div<uint64_t>(tokens, kPageTokens);
+Sequence* Admission::find(RequestId id) {
+  const auto running = running_.find(id);
+  return running != running_.end() ? &running->second : waiting_.find(id);
 }
 
-// Those that run come before those that wait.
-void Scheduler::allot() {
-  grow();
-  admit();
-}
-
-void Scheduler::admit() {
-  while (!slots_.exhausted() && waiting_.candidate() != nullptr) {
-    const Sequence& sequence = *waiting_.candidate();
-    const PrefixCache::Match match = find_prefix(sequence);
-    if (follows_another(sequence, match.reusable)) {
-      waiting_.pass_over(sequence.id);
-      continue;
-    }
-    const uint32_t horizon = horizon_after(sequence.preemptions);
-    uint64_t needed =
-        cache_.held_pages() + pages_wanted(sequence, horizon) - cache_.held_among(match);
-    uint64_t for_juniors = 0;
-    for (const auto& [id, other] : running_) {
-      const uint64_t wanted =
-          std::max<uint64_t>(pages_wanted(other, horizon), other.lease.pages.size());
-      needed += wanted - other.lease.pages.size();
-      if (id > sequence.id) for_juniors += wanted;
-    }
-    for (const auto& [id, other] : leaving_) for_juniors += other.lease.pages.size();
-    // While it must wait for its elders anyway, smaller requests may pass it. Once only those
-    // are in its way, no more may.
-    const uint32_t pool = pipeline_.capacity.pages;
-    if (needed > pool + for_juniors) {
-      waiting_.pass_over(sequence.id);
-    } else if (needed > pool) {
-      waiting_.stop_at(sequence.id);
-    } else {
-      start(sequence.id, match);
-    }
+Sequence* Admission::find_holder(RequestId id) {
+  for (Sequences* sequences : {&running_, &leaving_}) {
+    if (const auto found = sequences->find(id); found != sequences->end()) return &found->second;
   }
+  return nullptr;
 }
 
-void Scheduler::start(RequestId id, const PrefixCache::Match& match) {
-  Sequence& sequence = running_.insert(waiting_.take(id)).position->second;
-  sequence.slot = slots_.take();
-  reuse_prefix(sequence, match);
-  while (sequence.lacks_page()) cache_.add_page(sequence.lease);
-  if (sequence.started) return;
-  sequence.started = true;
-  sequence.drafter = make_drafter(pipeline_);
-  ask_for_masks(sequence);
-  events_.push_back({sequence.id, {.started = true, .cached_tokens = match.reusable}});
+WaitingQueue Admission::begin_epoch(const Pipeline& pipeline) {
+  pool_pages_ = pipeline.capacity.pages;
+  context_tokens_ = pipeline.context_tokens;
+  return std::exchange(waiting_, WaitingQueue(context_tokens_));
 }
 
-// Gives a page to each sequence that has outgrown its own, at the expense of the youngest. That one
-// itself just pauses, and so loses nothing if an elder ends before any needs its pages.
-void Scheduler::grow() {
+// The pages come from those that are leaving, and then from the youngest. That one itself just
+// pauses, and so loses nothing if an elder ends before any needs its pages.
+void Admission::grow(CacheManager& cache) {
   for (auto& [id, sequence] : running_) {
     if (!sequence.lacks_page()) continue;
-    while (!cache_.has_page() && !leaving_.empty()) dismiss(leaving_.begin());
-    while (!cache_.has_page()) {
-      const auto youngest = std::prev(running_.end());
-      if (youngest->first == id) return;
-      ++youngest->second.preemptions;
+    while (!cache.has_page() && !leaving_.empty()) dismiss(leaving_.begin()->first, cache);
+    while (!cache.has_page()) {
+      Sequence& youngest = running_.rbegin()->second;
+      if (youngest.id == id) return;
+      ++youngest.preemptions;
       ++preemptions_;
-      suspend(youngest);
+      suspend(youngest.id, cache);
     }
-    cache_.add_page(sequence.lease);
+    cache.extend(sequence, sequence.room() + 1);
   }
 }
 
-void Scheduler::suspend(Sequences::iterator running) {
-  release(running->second);
+Sequence* Admission::admit_next(CacheManager& cache) {
+  while (cache.has_slot() && waiting_.candidate() != nullptr) {
+    const Sequence& candidate = *waiting_.candidate();
+    const PrefixCache::Match match = cache.find_prefix(candidate);
+    if (follows_another(candidate, match.reusable, cache)) {
+      waiting_.pass_over(candidate.id);
+      continue;
+    }
+    const PrefixCache& prefixes = cache.prefixes();
+    switch (judge(candidate, prefixes.held_pages() - prefixes.held_among(match))) {
+      case Verdict::kPassOver:
+        waiting_.pass_over(candidate.id);
+        break;
+      case Verdict::kStop:
+        waiting_.stop_at(candidate.id);
+        break;
+      case Verdict::kStart:
+        Sequence& admitted = running_.insert(waiting_.take(candidate.id)).position->second;
+        cache.allocate(admitted, match);
+        return &admitted;
+    }
+  }
+  return nullptr;
+}
+
+void Admission::note_confirmed(Sequence& sequence) {
+  if (sequence.lease.kept < sequence.first_awaited) return;
+  sequence.first_awaited = UINT32_MAX;
+  waiting_.reconsider();
+}
+
+void Admission::suspend(RequestId id, CacheManager& cache) {
+  const auto running = running_.find(id);
+  release(running->second, cache);
   waiting_.add(running_.extract(running));
 }
 
-void Scheduler::dismiss(Sequences::iterator leaving) {
-  release(leaving->second);
+void Admission::release_all(CacheManager& cache) {
+  while (!running_.empty()) suspend(running_.begin()->first, cache);
+  while (!leaving_.empty()) dismiss(leaving_.begin()->first, cache);
+}
+
+bool Admission::finish(RequestId id, CacheManager& cache) {
+  Sequences::node_type running = running_.extract(id);
+  if (!running) return !waiting_.take(id).empty();
+  const Sequence& sequence = leaving_.insert(std::move(running)).position->second;
+  if (!sequence.lease.tenant || sequence.progress.in_flight().empty()) dismiss(id, cache);
+  waiting_.reconsider();
+  return true;
+}
+
+void Admission::dismiss(RequestId id, CacheManager& cache) {
+  const auto leaving = leaving_.find(id);
+  release(leaving->second, cache);
   leaving_.erase(leaving);
 }
 
-// What it has computed stays in the prefix cache, but for its steps in flight.
-void Scheduler::release(Sequence& sequence) {
-  disregard_flight(sequence.id);
-  save_last_state(sequence);
-  cache_.close(sequence.lease);
-  slots_.give_back(sequence.slot);
-  sequence.sent = sequence.settled = sequence.awaited = 0;
+// Whether a running sequence is about to compute much more of its tokens than the cache has. That
+// one is told how far it is awaited.
+bool Admission::follows_another(const Sequence& sequence, uint32_t reusable,
+                                const CacheManager& cache) {
+  if (!sequence.request.tenant) return false;
+  const uint32_t worth_waiting_for = reusable + CacheManager::kWorthwhileTokens;
+  for (auto& [id, leader] : running_) {
+    const uint32_t cacheable = leader.length() - 1;
+    if (leader.lease.tenant != sequence.request.tenant || leader.lease.kept >= cacheable) continue;
+    const uint32_t shared =
+        std::min(cacheable, common_length(leader.tokens, sequence.reusable_tokens()));
+    if (shared < worth_waiting_for) continue;
+    const uint32_t promised = cache.promise_prefix(leader, shared);
+    if (promised < worth_waiting_for || promised <= leader.lease.kept) continue;
+    leader.awaited = std::max(leader.awaited, promised);
+    leader.first_awaited = std::min(leader.first_awaited, promised);
+    return true;
+  }
+  return false;
+}
+
+// Whether the pool has room for it, beside the `unshared_pages` that others hold and it would not.
+// While it must wait for its elders anyway, smaller requests may pass it. Once only its juniors are
+// in its way, no more may.
+Admission::Verdict Admission::judge(const Sequence& sequence, uint32_t unshared_pages) const {
+  const uint32_t horizon = horizon_after(sequence.preemptions);
+  uint64_t needed = unshared_pages + pages_wanted(sequence, horizon);
+  uint64_t for_juniors = 0;
+  for (const auto& [id, other] : running_) {
+    const uint64_t wanted =
+        std::max<uint64_t>(pages_wanted(other, horizon), other.lease.pages.size());
+    needed += wanted - other.lease.pages.size();
+    if (id > sequence.id) for_juniors += wanted;
+  }
+  for (const auto& [id, other] : leaving_) for_juniors += other.lease.pages.size();
+  if (needed <= pool_pages_) return Verdict::kStart;
+  return needed > pool_pages_ + for_juniors ? Verdict::kPassOver : Verdict::kStop;
+}
+
+// The last token of a sequence is never cached.
+uint64_t Admission::pages_wanted(const Sequence& sequence, uint32_t horizon) const {
+  const uint64_t tokens = std::min<uint64_t>(uint64_t{sequence.length()} + horizon,
+                                             sequence.final_length(context_tokens_) - 1);
+  return ceil_div<uint64_t>(tokens, kPageTokens);
+}
+
+void Admission::release(Sequence& sequence, CacheManager& cache) {
+  cache.release(sequence);
+  sequence.awaited = 0;
   sequence.first_awaited = UINT32_MAX;
-  sequence.planned_snapshots.clear();
   waiting_.reconsider();
 }
 

@@ -9,11 +9,6 @@
 namespace shoal {
 namespace {
 
-// A guess must promise this many times what it costs, since the costs are only predicted.
-constexpr double kMargin = 1.15;
-// A stage that would be idle loses little by a piece that proves needless.
-constexpr double kLeastChanceAhead = 0.3;
-
 // How often each class of guess has lately been right. Old evidence fades into the prior, so that
 // a class that has stopped being tried is tried again now and then.
 class Odds {
@@ -159,33 +154,6 @@ std::unique_ptr<Drafter> make_drafter(const Pipeline& pipeline) {
   if (pipeline.capacity.draft_tokens == 0) return nullptr;
   if (pipeline.capacity.mtp) return std::make_unique<HeadDrafter>();
   return std::make_unique<NgramDrafter>(pipeline.draft_rules.least_match);
-}
-
-// One more guess helps if it yields tokens at a better rate than the step does without it. The
-// more streams share the weights' pass, the better that rate is already.
-uint32_t guesses_worth_verifying(const Drafter& drafter, const DraftRules& rules,
-                                 const DraftPrice& price, uint32_t first, uint32_t most) {
-  const double cost = price.row + price.making;
-  double time = (1 + (price.streams - 1) * price.row) / price.streams;
-  double tokens = 1;
-  double reach = 1;
-  uint32_t count = 0;
-  for (; count < most; ++count) {
-    const double chance = drafter.chance(first + count);
-    reach *= chance;
-    const bool pays = reach * time >= kMargin * cost * tokens;
-    if (chance < rules.least_chance || !(pays || first + count < rules.least_tokens)) break;
-    tokens += reach;
-    time += cost;
-  }
-  return count;
-}
-
-bool is_worth_running_ahead(const Drafter& drafter, const DraftRules& rules, uint32_t first) {
-  if (drafter.chance(first) < rules.least_chance) return false;
-  double reach = 1;
-  for (uint32_t index = 0; index <= first; ++index) reach *= drafter.chance(index);
-  return reach >= kLeastChanceAhead || first < rules.least_tokens;
 }
 
 }  // namespace shoal

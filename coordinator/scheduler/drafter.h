@@ -1,4 +1,4 @@
-// Guessing a sequence's next tokens, and deciding how many guesses are worth verifying.
+// Guessing a sequence's next tokens, and the odds that each guess is right.
 #pragma once
 
 #include <cstdint>
@@ -30,19 +30,5 @@ class Drafter {
 
 // Null if the pipeline does not speculate.
 std::unique_ptr<Drafter> make_drafter(const Pipeline& pipeline);
-
-// What a stream's draft adds to its step, in units of a step of one row.
-struct DraftPrice {
-  double row = 0;
-  double making = 0;     // of a guess, besides its row
-  uint32_t streams = 1;  // that share the step
-};
-
-// How many guesses from `first` on, up to `most`, give the most tokens for the time.
-uint32_t guesses_worth_verifying(const Drafter& drafter, const DraftRules& rules,
-                                 const DraftPrice& price, uint32_t first, uint32_t most);
-
-// Whether guess `first` is likely enough to be needed for an idle stage to begin on it.
-bool is_worth_running_ahead(const Drafter& drafter, const DraftRules& rules, uint32_t first);
 
 }  // namespace shoal

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "engine/model/share.h"
+#include "engine/ops/capacity.h"
 
 namespace shoal {
 

@@ -1,8 +1,8 @@
-// The life of requests and epochs.
 #include "coordinator/scheduler/scheduler.h"
 
 #include <algorithm>
 #include <iterator>
+#include <span>
 #include <utility>
 
 #include "engine/base/error.h"
@@ -35,7 +35,7 @@ void validate(const GenerationRequest& request, uint32_t vocabulary) {
 }  // namespace
 
 void Scheduler::submit(RequestId id, GenerationRequest request) {
-  invariant(find(id) == nullptr, "request ids never repeat");
+  invariant(admission_.find(id) == nullptr, "request ids never repeat");
   try {
     validate(request, vocabulary_);
   } catch (const Error& error) {
@@ -53,18 +53,23 @@ void Scheduler::submit(RequestId id, GenerationRequest request) {
 
 void Scheduler::cancel(RequestId id) { finish(id, {.finish = FinishReason::kCancelled}); }
 
+void Scheduler::fail_request(RequestId id, std::string cause) {
+  finish(id, {.finish = FinishReason::kFailed, .error = std::move(cause)});
+}
+
 void Scheduler::set_masks(RequestId id, std::vector<TokenMask> masks) {
-  if (Sequence* sequence = find(id)) std::ranges::move(masks, std::back_inserter(sequence->masks));
+  Sequence* sequence = admission_.find(id);
+  if (sequence != nullptr) std::ranges::move(masks, std::back_inserter(sequence->masks));
 }
 
 void Scheduler::fail_all(const std::string& cause) {
-  while (!running_.empty()) fail_request(running_.begin()->first, cause);
-  while (const auto id = waiting_.eldest()) fail_request(*id, cause);
+  while (!admission_.running().empty()) fail_request(admission_.running().begin()->first, cause);
+  while (const auto id = admission_.waiting().eldest()) fail_request(*id, cause);
 }
 
 void Scheduler::fail_outgrown(uint32_t least_length, const std::string& cause) {
   if (!epoch_) return;
-  for (const RequestId id : waiting_.outgrown(least_length)) fail_request(id, cause);
+  for (const RequestId id : admission_.waiting().outgrown(least_length)) fail_request(id, cause);
 }
 
 void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline, uint32_t full_context) {
@@ -77,22 +82,21 @@ void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline, uint32_t f
   epoch_ = epoch;
   pipeline_ = pipeline;
   full_context_ = std::max(full_context, pipeline.context_tokens);
-  start_afresh();
-  steps_ = 0;
-  WaitingQueue earlier = std::exchange(waiting_, WaitingQueue(pipeline.context_tokens));
+  forget_workers_state();
+  WaitingQueue earlier = admission_.begin_epoch(pipeline);
   while (const auto id = earlier.eldest()) enqueue(earlier.take(*id));
 }
 
 void Scheduler::end_epoch() {
-  start_afresh();
-  in_flight_.clear();
+  forget_workers_state();
+  in_flight_ = {};
   epoch_.reset();
 }
 
 bool Scheduler::lose_epoch(const std::string& cause) {
   std::vector<const Sequence*> struck;
-  for (auto& [id, sequence] : running_) {
-    const Range in_flight = tokens_in_flight(id);
+  for (auto& [id, sequence] : admission_.running()) {
+    const Range in_flight = sequence.progress.in_flight();
     if (in_flight.empty()) continue;
     sequence.suspicion.note_fault(in_flight, sequence.length());
     struck.push_back(&sequence);
@@ -106,21 +110,23 @@ bool Scheduler::lose_epoch(const std::string& cause) {
   return has_culprit;
 }
 
-// One that lacks a page waits for the others, which must therefore go on.
-const Sequence* Scheduler::eldest_suspect() const {
-  for (const auto& [id, sequence] : running_) {
-    if (sequence.suspicion.is_suspect() && !sequence.lacks_page()) return &sequence;
-  }
-  return nullptr;
+void Scheduler::step_done(uint64_t epoch, uint64_t number, std::vector<RowResult> rows,
+                          SpoiledSegments spoiled) {
+  if (epoch != epoch_) return;
+  in_flight_.note_done(number, std::move(rows), std::move(spoiled));
+  apply_answered_steps();
 }
 
-// Forgets all that the workers hold.
-void Scheduler::start_afresh() {
-  while (!running_.empty()) suspend(running_.begin());
-  while (!leaving_.empty()) dismiss(leaving_.begin());
-  cache_ = PrefixCache(pipeline_);
-  slots_ = IdPool(pipeline_.capacity.slots);
-  sample_requests_ = SampleRequests(pipeline_.capacity.slots);
+void Scheduler::step_failed(uint64_t epoch, uint64_t number, const std::string& cause) {
+  if (epoch != epoch_) return;
+  in_flight_.note_failed(number, cause);
+  apply_answered_steps();
+}
+
+std::optional<Step> Scheduler::next_step() {
+  if (!epoch_) return std::nullopt;
+  allot();
+  return batcher_.next_step(admission_.running(), cache_, in_flight_);
 }
 
 std::vector<RequestEvent> Scheduler::take_events() { return std::exchange(events_, {}); }
@@ -128,45 +134,32 @@ std::vector<RequestEvent> Scheduler::take_events() { return std::exchange(events
 std::vector<MaskRequest> Scheduler::take_mask_requests() {
   if (epoch_) allot();
   std::erase_if(mask_requests_,
-                [&](const MaskRequest& each) { return find(each.request) == nullptr; });
+                [&](const MaskRequest& each) { return admission_.find(each.request) == nullptr; });
   return std::exchange(mask_requests_, {});
 }
 
 SchedulerStats Scheduler::stats() const {
-  uint32_t longest = waiting_.longest();
-  for (const auto& [id, sequence] : running_) longest = std::max(longest, sequence.length());
-  return {.running_requests = static_cast<uint32_t>(running_.size()),
-          .waiting_requests = static_cast<uint32_t>(waiting_.size()),
-          .used_pages = cache_.held_pages(),
-          .used_slots = slots_.used(),
-          .steps_in_flight = static_cast<uint32_t>(in_flight_.size()),
+  const Sequences& running = admission_.running();
+  uint32_t longest = admission_.waiting().longest();
+  for (const auto& [id, sequence] : running) longest = std::max(longest, sequence.length());
+  return {.running_requests = static_cast<uint32_t>(running.size()),
+          .waiting_requests = static_cast<uint32_t>(admission_.waiting().size()),
+          .used_pages = cache_.prefixes().held_pages(),
+          .used_slots = cache_.used_slots(),
+          .steps_in_flight = in_flight_.size(),
           .longest_sequence = longest,
-          .preemptions = preemptions_,
-          .cached_pages = cache_.idle_pages(),
-          .snapshots = cache_.used_snapshots()};
-}
-
-Sequence* Scheduler::find(RequestId id) {
-  const auto running = running_.find(id);
-  return running != running_.end() ? &running->second : waiting_.find(id);
-}
-
-// How far it can go in this epoch.
-uint32_t Scheduler::final_length(const Sequence& sequence) const {
-  return std::min(sequence.full_length(), pipeline_.context_tokens);
-}
-
-bool Scheduler::has_outgrown(const Sequence& sequence) const {
-  return sequence.length() >= pipeline_.context_tokens;
+          .preemptions = admission_.preemptions(),
+          .cached_pages = cache_.prefixes().idle_pages(),
+          .snapshots = cache_.prefixes().used_snapshots()};
 }
 
 // For a sequence that is new to this epoch. Its context never shrinks, so only a prompt can be too
 // long for it. Between epochs it is not judged, since the next may have more.
 void Scheduler::enqueue(Sequences::node_type node) {
   Sequence& sequence = node.mapped();
-  sequence.last_step = 0;
+  sequence.progress = {};
   sequence.context = std::max(sequence.context, full_context_);
-  if (!epoch_ || sequence.length() < sequence.context) return waiting_.add(std::move(node));
+  if (!epoch_ || sequence.length() < sequence.context) return admission_.add(std::move(node));
   std::string cause =
       concat("a prompt of ", sequence.length(),
              " tokens leaves no room for an answer in a context of ", sequence.context);
@@ -174,18 +167,19 @@ void Scheduler::enqueue(Sequences::node_type node) {
 }
 
 void Scheduler::finish(RequestId id, GenerationEvent last) {
-  if (auto running = running_.extract(id)) {
-    const auto leaving = leaving_.insert(std::move(running)).position;
-    if (!leaving->second.lease.tenant || !is_in_flight(id)) dismiss(leaving);
-    waiting_.reconsider();
-  } else if (waiting_.take(id).empty()) {
-    return;
-  }
-  events_.push_back({id, std::move(last)});
+  if (admission_.finish(id, cache_)) events_.push_back({id, std::move(last)});
 }
 
-void Scheduler::fail_request(RequestId id, std::string cause) {
-  finish(id, {.finish = FinishReason::kFailed, .error = std::move(cause)});
+// Hands out pages and slots. A request that gets its first has started.
+void Scheduler::allot() {
+  admission_.grow(cache_);
+  while (Sequence* sequence = admission_.admit_next(cache_)) {
+    if (sequence->started) continue;
+    sequence->started = true;
+    sequence->drafter = make_drafter(pipeline_);
+    ask_for_masks(*sequence);
+    events_.push_back({sequence->id, {.started = true, .cached_tokens = sequence->reused}});
+  }
 }
 
 void Scheduler::ask_for_masks(Sequence& sequence) {
@@ -193,8 +187,69 @@ void Scheduler::ask_for_masks(Sequence& sequence) {
   mask_requests_.push_back({sequence.id,
                             sequence.request.constraint,
                             {sequence.tokens.begin() + sequence.matched, sequence.tokens.end()},
-                            guesses_to_mask(sequence)});
+                            batcher_.draft_policy().guesses_to_mask(sequence)});
   sequence.matched = sequence.length();
+}
+
+// Every sequence goes back to wait, and will be replayed from its tokens.
+void Scheduler::forget_workers_state() {
+  admission_.release_all(cache_);
+  cache_ = CacheManager(pipeline_);
+  batcher_ = Batcher(pipeline_);
+}
+
+void Scheduler::apply_answered_steps() {
+  while (std::optional<AnsweredStep> step = in_flight_.take_answered()) {
+    if (step->failure) {
+      for (const SentSegment& segment : step->segments) {
+        if (find_awaiting(segment, step->number) == nullptr) continue;
+        fail_request(segment.request, *step->failure);
+      }
+      forget_workers_state();
+      continue;
+    }
+    std::span<RowResult> rows = step->rows;
+    for (uint32_t index = 0; index < step->segments.size(); ++index) {
+      const SentSegment& segment = step->segments[index];
+      SegmentAnswer answer{.end = segment.end, .rows = rows.first(segment.outputs)};
+      rows = rows.subspan(segment.outputs);
+      if (step->spoiled.contains(index)) answer.spoiled = step->spoiled.at(index);
+      if (Sequence* sequence = find_awaiting(segment, step->number)) apply(*sequence, answer);
+    }
+  }
+}
+
+// Null if the segment's sequence is gone, or has abandoned it.
+Sequence* Scheduler::find_awaiting(const SentSegment& segment, uint64_t step) {
+  Sequence* sequence = admission_.find_holder(segment.request);
+  return sequence != nullptr && sequence->progress.awaits(step) ? sequence : nullptr;
+}
+
+void Scheduler::apply(Sequence& sequence, const SegmentAnswer& answer) {
+  sequence.progress.note_answered(answer.end);
+  if (admission_.is_leaving(sequence.id)) {
+    update_cache(sequence, answer.end, is_sound(answer, vocabulary_));
+    if (sequence.progress.in_flight().empty()) admission_.dismiss(sequence.id, cache_);
+    return;
+  }
+
+  const uint32_t length_before = sequence.length();
+  std::optional<GenerationEvent> last = read_answer(sequence, answer, vocabulary_, events_);
+  const bool failed = last && last->finish == FinishReason::kFailed;
+  update_cache(sequence, answer.end, !failed);
+  if (last) {
+    finish(sequence.id, std::move(*last));
+  } else if (sequence.length() > length_before) {
+    if (sequence.has_outgrown(pipeline_.context_tokens)) admission_.suspend(sequence.id, cache_);
+    ask_for_masks(sequence);
+  }
+}
+
+// After the answer to a segment that ends at `end`.
+void Scheduler::update_cache(Sequence& sequence, uint32_t end, bool sound) {
+  if (!sound) return cache_.distrust(sequence);
+  cache_.confirm(sequence, end);
+  admission_.note_confirmed(sequence);
 }
 
 }  // namespace shoal

@@ -2,28 +2,22 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
+#include "coordinator/scheduler/admission.h"
+#include "coordinator/scheduler/answers.h"
+#include "coordinator/scheduler/batcher.h"
+#include "coordinator/scheduler/cache_manager.h"
 #include "coordinator/scheduler/generation.h"
-#include "coordinator/scheduler/id_pool.h"
 #include "coordinator/scheduler/pipeline.h"
-#include "coordinator/scheduler/prefix_cache.h"
-#include "coordinator/scheduler/sample_requests.h"
 #include "coordinator/scheduler/sequence.h"
 #include "coordinator/scheduler/step.h"
-#include "coordinator/scheduler/waiting_queue.h"
+#include "coordinator/scheduler/steps_in_flight.h"
 
 namespace shoal {
-
-struct RequestEvent {
-  RequestId request = 0;
-  GenerationEvent event;
-};
 
 // A request with a constraint needs a mask before each of its tokens.
 struct MaskRequest {
@@ -95,92 +89,27 @@ class Scheduler {
   SchedulerStats stats() const;
 
  private:
-  // A segment of a step in flight.
-  struct Member {
-    RequestId id = 0;
-    uint32_t first = 0;
-    uint32_t end = 0;
-    uint32_t outputs = 0;
-    bool live = true;  // until its sequence is suspended, or a guess before it proves wrong
-  };
-
-  struct StepInFlight {
-    uint64_t number = 0;
-    std::vector<Member> members;
-    uint32_t outputs = 0;
-    bool answered = false;
-    std::optional<std::string> failure;
-    std::vector<RowResult> rows;
-    SpoiledSegments spoiled;
-  };
-
-  // Requests.
-  Sequence* find(RequestId id);
-  uint32_t final_length(const Sequence& sequence) const;
-  bool has_outgrown(const Sequence& sequence) const;
   void enqueue(Sequences::node_type node);
   void finish(RequestId id, GenerationEvent last);
-  void ask_for_masks(Sequence& sequence);
-  void start_afresh();
-  const Sequence* eldest_suspect() const;
-
-  // What comes back: answers.cc.
-  StepInFlight* find_unanswered(uint64_t epoch, uint64_t number);
-  void apply_answers();
-  void apply(const Member& member, std::span<RowResult> rows, std::string error);
-  std::optional<GenerationEvent> accept(Sequence& sequence, RowResult row);
-  Range tokens_in_flight(RequestId id) const;
-  bool is_in_flight(RequestId id) const { return !tokens_in_flight(id).empty(); }
-  void disregard_flight(RequestId id);
-
-  // Pages and slots: admission.cc.
-  uint64_t pages_wanted(const Sequence& sequence, uint32_t horizon) const;
   void allot();
-  void admit();
-  void start(RequestId id, const PrefixCache::Match& match);
-  void grow();
-  void suspend(Sequences::iterator running);
-  void release(Sequence& sequence);
-  void dismiss(Sequences::iterator leaving);
+  void ask_for_masks(Sequence& sequence);
+  void forget_workers_state();
 
-  // The prefix cache: reuse.cc.
-  PrefixCache::Match find_prefix(const Sequence& sequence) const;
-  bool follows_another(const Sequence& sequence, uint32_t reusable);
-  void reuse_prefix(Sequence& sequence, const PrefixCache::Match& match);
-  std::vector<SnapshotPoint> reserve_snapshots(Sequence& sequence, uint32_t end);
-  void save_last_state(Sequence& sequence);
-
-  // Filling a step: batching.cc.
-  uint32_t count_streams(const Sequence* suspect) const;
-  void add_streams(Step& step, std::vector<Sequence*> ready, bool prompts_wait);
-  void add_prompts(Step& step, std::vector<Sequence*> prompts);
-  void add_segment(Step& step, Sequence& sequence, uint32_t length);
-
-  // Speculation: drafting.cc.
-  DraftPrice draft_price(const Sequence& sequence) const;
-  uint32_t pieces_for_each() const;
-  uint32_t piece_guesses(const Sequence& sequence, uint32_t first) const;
-  uint32_t usable_guesses(const Sequence& sequence) const;
-  bool may_run_ahead(const Sequence& sequence) const;
-  void add_stream(Step& step, Sequence& sequence, uint32_t spare_rows);
-  uint32_t make_room(Sequence& sequence, uint32_t end);
-  uint32_t head_guesses(Sequence& sequence, uint32_t end);
-  std::vector<Token> guesses_to_mask(const Sequence& sequence) const;
+  void apply_answered_steps();
+  Sequence* find_awaiting(const SentSegment& segment, uint64_t step);
+  void apply(Sequence& sequence, const SegmentAnswer& answer);
+  void update_cache(Sequence& sequence, uint32_t end, bool sound);
 
   uint32_t vocabulary_;
   std::optional<uint64_t> epoch_;
   Pipeline pipeline_;
   uint32_t full_context_ = 0;
-  PrefixCache cache_;
-  IdPool slots_;
-  SampleRequests sample_requests_;
-  WaitingQueue waiting_;
-  Sequences running_;
-  Sequences leaving_;     // cancelled, and holding on so that their steps in flight are kept
-  uint32_t streams_ = 0;  // as of the last try for a step
-  std::deque<StepInFlight> in_flight_;
-  uint64_t steps_ = 0;  // made in this epoch
-  uint64_t preemptions_ = 0;
+
+  Admission admission_;      // the sequences, and which of them run
+  CacheManager cache_;       // their slots, pages and snapshots
+  Batcher batcher_;          // what goes into a step
+  StepsInFlight in_flight_;  // the steps that have yet to take effect
+
   std::vector<RequestEvent> events_;
   std::vector<MaskRequest> mask_requests_;
 };

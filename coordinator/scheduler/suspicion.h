@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "engine/model/portion.h"
+#include "engine/base/numbers.h"
 
 namespace shoal {
 
