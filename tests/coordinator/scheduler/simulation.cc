@@ -274,6 +274,9 @@ void Simulation::dispatch(const Step& step) {
 
 void Simulation::check(const Step& step) const {
   EXPECT_NO_THROW(validate(step.batch, pipeline_.capacity, kVocabulary));
+  for (const Segment& segment : step.batch.segments) {
+    EXPECT_LE(segment.end() + segment.drafts, pipeline_.context_tokens);
+  }
   EXPECT_EQ(step.samples.size(), step.batch.outputs());
   EXPECT_LE(scheduler.stats().steps_in_flight, pipeline_.stages + 1);
 }
