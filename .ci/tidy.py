@@ -35,6 +35,9 @@ TIDY += ["--extra-arg=-Wno-unknown-warning-option"]
 # Clang blames us for a deprecated call inside libstdc++ 12's stable_sort. GCC still checks ours.
 TIDY += ["--extra-arg=-Wno-deprecated-declarations"]
 
+# An excerpt's line numbers count from the start of the unit, which would mislead.
+EXCERPT_MARGIN = re.compile(r"^ *\d* \|", re.MULTILINE)
+
 CXX_SUFFIXES = (".cc", ".cu", ".h")
 # A change to one of these can change the verdict on a file that has not changed.
 SETTINGS = re.compile(r"\.clang-tidy|\.ci/tidy\.py|run|(.*/)?CMakeLists\.txt|.*\.(cmake|proto)")
@@ -82,7 +85,9 @@ class Unit:
         if result.returncode == 0:
             return None
         place = re.compile(re.escape(file.name) + r":(\d+)")
-        return place.sub(lambda match: self.place_of(int(match[1])), result.stdout + result.stderr)
+        report = EXCERPT_MARGIN.sub("  |", result.stdout + result.stderr)
+        report = place.sub(lambda match: self.place_of(int(match[1])), report)
+        return report.replace(file.name, self.name)
 
 
 def text_of(source: Path) -> str:

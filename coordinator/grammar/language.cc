@@ -22,8 +22,8 @@ CharSet all_but(std::vector<CharRange> ranges) {
 }
 
 void check_automaton_size(size_t states) {
-  constexpr size_t kMostStates = 20'000;
-  if (states > kMostStates) cannot_enforce("it takes more than ", kMostStates, " states");
+  constexpr size_t kMostPatternStates = 20'000;
+  if (states > kMostPatternStates) cannot_enforce("it takes more than ", kMostStates, " states");
 }
 
 std::vector<bool> reachable(const Graph& graph, std::vector<uint32_t> from) {

@@ -59,12 +59,12 @@ std::vector<Token> read_prompt(const Fields& fields, const Tokenizer& tokenizer,
 std::string spell_tokens(const std::vector<Token>& tokens, const Tokenizer& tokenizer,
                          const MemoryMeter& meter, const Fields& fields, const std::string& name) {
   // The text is copied a few times, and as JSON a byte may take six.
-  constexpr size_t kCostOfByte = 12;
+  constexpr size_t kCostOfSpeltByte = 12;
   size_t size = 0;
   for (const Token token : tokens) size += tokenizer.bytes(token).size();
   if (size > HttpLimits::kMaxBodyBytes)
     fields.refuse(name, "would spell more text than a request may hold");
-  meter.take(kCostOfByte * size);
+  meter.take(kCostOfSpeltByte * size);
   std::string bytes;
   for (const Token token : tokens) bytes += tokenizer.bytes(token);
   return utf8::repair(bytes);
