@@ -1,5 +1,6 @@
 #include "cli/commands/plan_report.h"
 
+#include <algorithm>
 #include <cctype>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -21,10 +22,13 @@ using Row = std::vector<std::string>;
 std::string size(uint64_t bytes) { return size_text(static_cast<double>(bytes)); }
 std::string giga(double value, const char* unit) { return decimal(value / 1e9, 1) + unit; }
 
-std::vector<uint32_t> hosted_layers(const Stage& stage) {
+std::vector<uint32_t> hosted_layers(const Plan& plan, const Stage& stage) {
   std::vector<uint32_t> layers;
   for (uint32_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
-    if (stage.is_hosted(layer)) layers.push_back(layer);
+    const auto hosts_it = [&](const Holding& holding) {
+      return holding.worker != stage.owner && plan.shares[holding.worker].experts.contains(layer);
+    };
+    if (std::ranges::any_of(stage.holdings, hosts_it)) layers.push_back(layer);
   }
   return layers;
 }
@@ -53,7 +57,7 @@ Json worker_json(const WorkerDescription& worker, const Plan& plan, size_t index
   return report;
 }
 
-Json stage_json(const Stage& stage) {
+Json stage_json(const Plan& plan, const Stage& stage) {
   Json holders = Json::array();
   for (const Holding& holding : stage.holdings) {
     holders.push_back(
@@ -65,7 +69,7 @@ Json stage_json(const Stage& stage) {
           {"first_layer", stage.first_layer},
           {"end_layer", stage.end_layer},
           {"expert_holders", holders},
-          {"hosted_layers", hosted_layers(stage)},
+          {"hosted_layers", hosted_layers(plan, stage)},
           {"partners", partners},
           {"least_overlapped_tokens", stage.least_overlapped_tokens}};
 }
@@ -92,9 +96,10 @@ void print_experts(std::ostream& out, const PlanReport& report) {
   std::vector<Row> rows = {{"LAYERS", "EXPERTS ON", "IN EACH", "OF THE PICKS"}};
   for (const Stage& stage : report.plan.stages) {
     for (const Holding& holding : stage.holdings) {
-      rows.push_back({holding.worker == stage.owner ? layer_ranges(hosted_layers(stage)) : "",
-                      report.workers[holding.worker].name, concat(holding.experts),
-                      decimal(100 * holding.load, 0) + "%"});
+      rows.push_back(
+          {holding.worker == stage.owner ? layer_ranges(hosted_layers(report.plan, stage)) : "",
+           report.workers[holding.worker].name, concat(holding.experts),
+           decimal(100 * holding.load, 0) + "%"});
     }
   }
   print_table(out, rows);
@@ -186,7 +191,7 @@ Json PlanReport::json() const {
                    {"decode_tokens_per_second", plan.prediction.decode_tokens_per_second},
                    {"seconds", plan.prediction.seconds}}}};
   if (tensor_split_round_trip) report["tensor_split_round_trip_seconds"] = *tensor_split_round_trip;
-  for (const Stage& stage : plan.stages) report["stages"].push_back(stage_json(stage));
+  for (const Stage& stage : plan.stages) report["stages"].push_back(stage_json(plan, stage));
   for (size_t index = 0; index < workers.size(); ++index) {
     Json& worker = report["workers"].emplace_back(worker_json(workers[index], plan, index));
     if (!peak_resident_bytes.empty()) worker["peak_resident_bytes"] = peak_resident_bytes[index];

@@ -181,12 +181,14 @@ class KeyWriter {
         rope_setting(text_, "original_max_position_embeddings")
             .otherwise(text_["max_position_embeddings"])
             .count());
-    for (const auto& [key, source] :
-         {std::pair{"rope.scaling.yarn_attn_factor", "attention_factor"},
-          {"rope.scaling.yarn_beta_fast", "beta_fast"},
-          {"rope.scaling.yarn_beta_slow", "beta_slow"}}) {
-      if (const JsonValue value = rope_setting(text_, source)) {
-        add(key, static_cast<float>(value.number()));
+    // The checkpoint's setting replaces the usual magnitude, and the file's key multiplies that.
+    if (const JsonValue magnitude = rope_setting(text_, "attention_factor")) {
+      const double usual = yarn_magnitude(rope_setting(text_, "factor").number());
+      add("rope.scaling.attn_factor", static_cast<float>(magnitude.number() / usual));
+    }
+    for (const char* beta : {"beta_fast", "beta_slow"}) {
+      if (const JsonValue turns = rope_setting(text_, beta)) {
+        add(concat("rope.scaling.yarn_", beta), static_cast<float>(turns.number()));
       }
     }
     if (const JsonValue truncate = rope_setting(text_, "truncate")) {

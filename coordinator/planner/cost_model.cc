@@ -295,8 +295,11 @@ double CostModel::seconds_of_partners(const Stage& stage, Range layers, const St
   const double copying = std::min(transfer, bytes / kCopiedBytesPerSecond);
   const double wire = link.round_trip_seconds / 2 + transfer - copying;
   // Besides the blocks': the embedding's or the stage's input, and the step's or the logits'.
-  const double exchanges = sums_.of(layers.first, layers.end).all_reduces + 2.0;
-  const double calls = exchanges * others * kSecondsPerExchange;
+  const LayerSums own = sums_.of(layers.first, layers.end);
+  const double exchanges = own.blocks + 2.0;
+  // What a block sums midway is too small to take time on the wire, but nothing hides the wait.
+  const double calls = (exchanges + own.inner_all_reduces) * others * kSecondsPerExchange +
+                       own.inner_all_reduces * link.round_trip_seconds / 2;
   if (!in_halves) {
     return arithmetic_of_partners(stage, layers, step) + calls + exchanges * (copying + wire);
   }

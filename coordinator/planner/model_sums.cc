@@ -33,7 +33,8 @@ Matrices operator-(const Matrices& a, const Matrices& b) {
 }
 
 void add(LayerSums& sums, const Needs& needs) {
-  sums.all_reduces += needs.work.all_reduces;
+  ++sums.blocks;
+  sums.inner_all_reduces += needs.work.inner_all_reduces;
   sums.multiply_adds += needs.work.multiply_adds;
   sums.multiply_adds_per_depth += needs.work.multiply_adds_per_depth;
   sums.cached_keys += needs.pages.keys;
@@ -43,9 +44,10 @@ void add(LayerSums& sums, const Needs& needs) {
   if (needs.experts != 0) ++sums.routed_layers;
 }
 
-void add(LayerSums& sums, const BlockLayout& block) {
+// A portion may have none of the experts of a block that `routes`.
+void add(LayerSums& sums, const BlockLayout& block, bool routes) {
   for (const TensorSlice& matrix : block.matrices) add(sums.projections, matrix);
-  add(block.experts.empty() ? sums.networks : sums.beside_experts, block.network);
+  add(routes ? sums.beside_experts : sums.networks, block.network);
   const auto store = [&](const TensorSlice& slice) {
     sums.stored_without_experts += stored_bytes(slice);
   };
@@ -77,8 +79,11 @@ ModelSums::ModelSums(const ModelLayout& layout) : layout_(layout), before_(1) {
   add(head_, layout.head());
   LayerSums sums;
   for (uint32_t index = 0; index < config().layers(); ++index) {
-    for (const Block& block : config().trunk[index]) add(sums, block.needs());
-    for (const BlockLayout& block : layout.layers[index]) add(sums, block);
+    for (size_t block = 0; block < layout.layers[index].size(); ++block) {
+      const Needs needs = config().trunk[index][block].needs();
+      add(sums, needs);
+      add(sums, layout.layers[index][block], needs.experts != 0);
+    }
     sums.held_without_experts += held_bytes_without_experts(layout.layers[index]);
     before_.push_back(sums);
   }
@@ -125,7 +130,8 @@ LayerSums ModelSums::of(uint32_t first_layer, uint32_t end_layer) const {
           .beside_experts = end.beside_experts - first.beside_experts,
           .expert = end.expert - first.expert,
           .routed_layers = end.routed_layers - first.routed_layers,
-          .all_reduces = end.all_reduces - first.all_reduces,
+          .blocks = end.blocks - first.blocks,
+          .inner_all_reduces = end.inner_all_reduces - first.inner_all_reduces,
           .multiply_adds = end.multiply_adds - first.multiply_adds,
           .multiply_adds_per_depth = end.multiply_adds_per_depth - first.multiply_adds_per_depth,
           .cached_keys = end.cached_keys - first.cached_keys,

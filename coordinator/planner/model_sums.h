@@ -28,7 +28,8 @@ struct LayerSums {
   Matrices beside_experts;  // the same in blocks that have them
   Matrices expert;          // one routed expert from each layer that has them
   uint32_t routed_layers = 0;
-  uint32_t all_reduces = 0;
+  uint32_t blocks = 0;
+  uint32_t inner_all_reduces = 0;
   // For each token, apart from the products: always, and for each earlier token.
   double multiply_adds = 0;
   double multiply_adds_per_depth = 0;

@@ -39,7 +39,7 @@ struct ModelConfig {
   Rope rope;
   RopeOverrides rope_overrides;  // which `rope` includes, and which a worker must be told
   std::vector<Layer> trunk;
-  Layer mtp_layer;  // of the multi-token prediction head; empty if there is none
+  Layer mtp_layer;  // of the family's MTP head, if any; a layout keeps it only if the file does
   MoeConfig moe;    // `moe_of` the trunk
   // Of a portion of a model: the tokens that its embedding and output head have rows for.
   std::optional<Range> tokens;

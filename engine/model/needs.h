@@ -47,7 +47,8 @@ struct SlotMemory {
 struct Work {
   double multiply_adds = 0;
   double multiply_adds_per_depth = 0;  // for each earlier token of its sequence
-  uint32_t all_reduces = 1;            // in a tensor split
+  // In a tensor split, the sums of a few floats that it waits for, beside the sum of its result.
+  uint32_t inner_all_reduces = 0;
 };
 
 inline constexpr size_t kMostTemporaries = 6;

@@ -48,7 +48,7 @@ void check_settings(const Rope& rope) {
   check("scaling factor", rope.factor, 1e-6, 1e6);
   check("original context", rope.original_context, 1, kMaxContext);
   check("extrapolation factor", extrapolation, 0, 1);
-  check("attention factor", rope.attention_factor * rope.yarn_magnitude.value_or(1), 1e-3, 1e3);
+  check("attention factor", rope.attention_factor, 1e-3, 1e3);
   check("fast beta", rope.beta_fast, 1e-6, 1e6);
   check("slow beta", rope.beta_slow, 1e-6, 1e6);
 }
@@ -72,6 +72,8 @@ double part_spared(const Rope& rope, uint32_t pair) {
 
 }  // namespace
 
+double yarn_magnitude(double factor) { return factor > 1 ? 1 + 0.1 * std::log(factor) : 1; }
+
 Rope Rope::read(const Keys& keys, uint32_t head_size) {
   const char* original = "rope.scaling.original_context_length";
   const uint32_t stated_context = keys.count(original, kMaxContext, 0);
@@ -89,9 +91,8 @@ Rope Rope::read(const Keys& keys, uint32_t head_size) {
   if (const double given = keys.get_or("rope.scaling.yarn_ext_factor", -1.0); given >= 0) {
     rope.extrapolation = given;
   }
-  if (keys.has("rope.scaling.yarn_attn_factor")) {
-    rope.yarn_magnitude = keys.positive("rope.scaling.yarn_attn_factor");
-  }
+  // `yarn_attn_factor` is left unread, as llama.cpp leaves it. Converters fill it from either of
+  // two settings, of which one replaces the magnitude and the other means nothing to transformers.
   check_settings(rope);
   // A file that gives no original context may have counted its factor into its own already.
   if (stated_context != 0) rope.stretched_context = context_after_scaling(rope);
@@ -117,9 +118,7 @@ Rotary Rope::rotary(std::span<const float> divisors) const {
   const double slowing = factor_in_force(*this);
   const double sparing = extrapolation_in_force(*this);
   Rotary rotary{.magnitude = attention_factor};
-  if (sparing != 0 && slowing > 1) {
-    rotary.magnitude *= yarn_magnitude.value_or(1 + 0.1 * std::log(slowing));
-  }
+  if (sparing != 0) rotary.magnitude *= yarn_magnitude(slowing);
   for (uint32_t pair = 0; pair < size / 2; ++pair) {
     const double unscaled =
         std::pow(base, -2.0 * pair / size) / (divisors.empty() ? 1 : divisors[pair]);

@@ -29,6 +29,9 @@ struct Rotary {
   double magnitude = 1;
 };
 
+// What YaRN makes queries and keys grow by, to keep attention as sharp over a longer context.
+double yarn_magnitude(double factor);
+
 struct Rope {
   uint32_t size = 0;      // how many of a head's first values turn
   bool adjacent = false;  // whether the pairs are (2n, 2n+1), and not (n, n + size/2)
@@ -43,9 +46,8 @@ struct Rope {
   std::optional<double> extrapolation;  // how far the quick pairs are spared: by default, in YaRN
   double beta_fast = 32;
   double beta_slow = 1;
-  bool whole_pairs = true;               // whether the blend begins and ends at a pair
-  std::optional<double> yarn_magnitude;  // in place of the one that follows from `factor`
-  double attention_factor = 1;           // on the magnitude
+  bool whole_pairs = true;      // whether the blend begins and ends at a pair
+  double attention_factor = 1;  // multiplies the magnitude
 
   // The context that the scaling is known to be meant for; zero if only the model's own is known.
   uint32_t stretched_context = 0;

@@ -37,6 +37,15 @@ TEST(Portions, FollowTheWeightsInWholeBlocksAndRepeatKvHeads) {
     EXPECT_EQ(narrow(layout, portion).config.trunk[3].front().needs().pages.keys, 256U);
 }
 
+TEST(Portions, WithNoRoutedExpertsStillRunTheSharedOneBesideThem) {
+  const ModelLayout layout = layout_of(k35B);
+  const Portion third = planning::deal_portions(layout, {{1.0, 1.0, 1.0}}).back();
+  ASSERT_TRUE(third.cuts.at("expert").empty());
+  const planning::ModelSums sums(layout);
+  EXPECT_GT(sums.narrowed(third).whole().beside_experts.bytes, 0);
+  EXPECT_EQ(sums.narrowed(third).whole().networks.bytes, 0);
+}
+
 TEST(TensorSplit, IsChosenOnlyBelowTheRoundTripThatThePlannerNames) {
   const ModelLayout layout = layout_of(kBenchMoe);
   const Plan near = checked_plan(layout, pair_at(100e-6));

@@ -118,6 +118,15 @@ TEST(Rope, IsScaledByOverridesAsByTheFile) {
   expect_same(read_layout(yarn.file, {.scaling = RopeScaling::kNone}), read_layout(plain));
 }
 
+// DeepSeek-R1-0528-Qwen3-8B has this key, from a setting that transformers does not read.
+TEST(Rope, TakesItsMagnitudeFromTheKeyThatLlamaCppReads) {
+  Variant model("tiny-yarn");
+  model.set("qwen3.rope.scaling.yarn_attn_factor", 0.878);
+  EXPECT_NEAR(model.read().config.rope.rotary().magnitude, 1.138629, 1e-6);
+  model.set("qwen3.rope.scaling.attn_factor", 2.0);
+  EXPECT_NEAR(model.read().config.rope.rotary().magnitude, 2.277259, 1e-6);
+}
+
 // Each of these models has a context of 1,024.
 TEST(Rope, StretchesTheContextOnlyWhereTheOriginalIsKnown) {
   const gguf::File plain(test_model("tiny-yarn-unscaled"));

@@ -50,8 +50,9 @@ TEST_P(ShardBits, DoNotDependOnWhereLayersAreCut) {
   const auto backend = make_cpu_backend({2});
   Shard whole = model.load(*backend, model.whole());
   Shard first = model.load(*backend, share_of_layers(config, 0, 1));
-  Shard middle = model.load(*backend, share_of_layers(config, 1, 3));
-  Shard last = model.load(*backend, share_of_layers(config, 3, config.layers()));
+  const uint32_t cut = std::min(3U, config.layers() - 1);
+  Shard middle = model.load(*backend, share_of_layers(config, 1, cut));
+  Shard last = model.load(*backend, share_of_layers(config, cut, config.layers()));
   for (const Batch& batch :
        {with(with({}, 0, 0, 40), 2, 0, 3), with(with({}, 2, 3, 1), 0, 40, 1)}) {
     const Values expected = copy(whole.run(batch, {}));
