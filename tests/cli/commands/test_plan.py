@@ -113,3 +113,9 @@ def test_refusals_name_their_cause(shoal, flags, cause):
     result = shoal.run("plan", "-m", model_path(MODEL), *flags)
     assert (result.returncode, result.stdout) == (1, "")
     assert cause in result.stderr
+
+
+def test_a_layer_with_no_experts_is_not_hosted(shoal):
+    flags = ("-m", model_path("tiny-glm4moe"), *TWO_NODES, "--split", "experts", "--json")
+    stages = json.loads(shoal.run("plan", *flags).stdout)["stages"]
+    assert [layer for stage in stages for layer in stage["hosted_layers"]] == [1, 2, 3]
