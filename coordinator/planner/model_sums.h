@@ -62,6 +62,10 @@ class ModelSums {
   const Matrices& head() const { return head_; }
   LayerSums of(uint32_t first_layer, uint32_t end_layer) const;
   LayerSums whole() const { return before_.back(); }
+  // An MTP head keeps the model's last state in the slot, even where no block keeps anything there.
+  bool has_slot_state(const Capacity& capacity) const {
+    return before_.back().blocks_with_slot_memory != 0 || capacity.mtp;
+  }
   uint32_t routed_layers(uint32_t first_layer, uint32_t end_layer) const {
     return before_[end_layer].routed_layers - before_[first_layer].routed_layers;
   }

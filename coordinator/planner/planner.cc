@@ -133,7 +133,7 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
   plan.pipeline.context_tokens =
       std::min(config.context, options.context_tokens != 0 ? options.context_tokens : pool);
   plan.pipeline.costs = costs.chunk_costs();
-  plan.pipeline.has_slot_state = sums.whole().blocks_with_slot_memory != 0 || capacity.mtp;
+  plan.pipeline.has_slot_state = sums.has_slot_state(capacity);
   plan.pipeline.draft_costs = costs.draft_costs(plan.stages);
   plan.pipeline.draft_rules = options.drafts.rules;
   plan.snapshot_bytes = snapshot_bytes(sums, capacity);

@@ -310,7 +310,7 @@ class Sizer {
 }  // namespace
 
 uint64_t snapshot_bytes(const ModelSums& sums, Capacity capacity) {
-  if (sums.whole().blocks_with_slot_memory == 0) return 0;
+  if (!sums.has_slot_state(capacity)) return 0;
   const Share whole{0, sums.config().layers()};
   const uint64_t before = footprint(sums.layout(), whole, capacity).total();
   ++capacity.snapshots;
