@@ -20,6 +20,18 @@ class TagMatcher {
     return labelled(from, markup_.function, name);
   }
 
+  // A bare name that is declared may have any look, and white space before it.
+  Peek function(const Peek& from, const ToolSignatures& tools, std::string_view& name) const {
+    const Peek start = bare_name_start(from);
+    // Backwards, so that a name comes before any with which it begins.
+    for (auto tool = tools.rbegin(); tool != tools.rend(); ++tool) {
+      const Peek declared = start.literal(tool->first).before_any_of("< \t\r\n");
+      if (declared.found()) name = tool->first;
+      if (declared.found() || declared.undecided()) return declared;
+    }
+    return function(from, name);
+  }
+
   // All up to the value.
   Peek parameter(const Peek& from, std::string_view& key) const {
     const Peek label = labelled(from, markup_.key, key);
@@ -29,6 +41,13 @@ class TagMatcher {
   Peek function_with_parameter(const Peek& from) const {
     std::string_view name;
     return parameter(function(from, name).spaces(), name);
+  }
+
+  // The parameter shows that this is markup, so anything may stand for a bare name.
+  Peek any_function_with_parameter(const Peek& from) const {
+    std::string_view key;
+    return function_with_parameter(from) |
+           parameter(bare_name_start(from).bare_word().spaces(), key);
   }
 
   Peek function_without_parameters(const Peek& from) const {
@@ -52,7 +71,7 @@ class TagMatcher {
   Peek change_of_call(const Peek& from) const {
     const Peek adjoining = from.only_if(markup_.functions_adjoin).literal(markup_.function_close);
     return both_closing_tags(from).spaces().literal(markup_.wrapper.open) |
-           function_with_parameter(adjoining.spaces());
+           any_function_with_parameter(adjoining.spaces());
   }
 
   // What may follow a function's name, or a parameter.
@@ -75,12 +94,14 @@ class TagMatcher {
     return from.only_if(has_wrapper()).literal(markup_.wrapper.close);
   }
 
+  Peek bare_name_start(const Peek& from) const {
+    return from.only_if(markup_.function.after.empty()).literal(markup_.function.before).spaces();
+  }
+
   static Peek labelled(const Peek& from, const ElementMarkup::Label& label,
                        std::string_view& name) {
     const Peek start = from.literal(label.before);
-    if (label.after.empty()) {
-      return start.unless_any_of(ElementMarkup::kNotFirstInBareName).bare_word(name);
-    }
+    if (label.after.empty()) return start.identifier(name);
     return start.word(label.after.front(), name).literal(label.after.substr(1));
   }
 
@@ -185,12 +206,13 @@ class ValueReader {
   // Never found, but undecided while nothing but white space follows.
   static Peek end_of_text(const Peek& from) { return from.spaces().only_if(false); }
 
-  // Without a grammar, an example may be a sketch with something else for its parameters.
+  // Without a grammar, an example may be a sketch with something else for its name or for its
+  // parameters.
   Peek start_of_example(const Peek& here) const {
+    if (setting_.constrained) return tags_.function_with_parameter(here);
     std::string_view name;
-    const Peek head = tags_.function(here, name);
-    const Peek sketch = head.only_if(!setting_.constrained).literal("\n");
-    return tags_.function_with_parameter(here) | sketch.unless(markup_.value.close);
+    const Peek sketch = tags_.function(here, name).literal("\n");
+    return tags_.any_function_with_parameter(here) | sketch.unless(markup_.value.close);
   }
 
   Peek end_of_example(const Peek& here) const {
@@ -279,7 +301,8 @@ class ElementCallReader final : public CallReader {
  private:
   Status read_head(ReplyText& text, std::string& arguments) {
     std::string_view name;
-    const Peek head = tags_.function(text.peek().optional(markup_.wrapper.open).spaces(), name);
+    const Peek start = text.peek().optional(markup_.wrapper.open).spaces();
+    const Peek head = tags_.function(start, context_.tools, name);
     const Peek next = tags_.next_tag(head);
     if (text.awaits(next)) return Status::kWaiting;
     const auto tool = context_.tools.find(name);

@@ -57,13 +57,14 @@ class ElementGrammar {
   }
 
   static std::string not_in_name(const Label& label) {
-    if (label.after.empty()) return concat("[<\n]|^$|^[", ElementMarkup::kNotFirstInBareName, "]");
+    if (label.after.empty()) return R"([^\w.-]|^[^A-Za-z]*$)";
     return concat("[<\n", label.after.front(), "]|^$");
   }
 
   // The pattern of a label, with any name.
   static std::string labelled(const Label& label) {
-    return concat(label.before, "[^<\n", label.after.substr(0, 1), "]+", label.after);
+    if (label.after.empty()) return concat(label.before, R"([0-9_.-]*[A-Za-z][\w.-]*)");
+    return concat(label.before, "[^<\n", label.after.front(), "]+", label.after);
   }
 
   // Whatever the reader would take for the value's end, or for the start of an example.

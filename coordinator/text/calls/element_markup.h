@@ -13,11 +13,10 @@ struct ElementMarkup {
   // What stands on either side of a name or a key.
   struct Label {
     std::string_view before;
-    std::string_view after;  // with none, the name runs up to the next tag or line
+    // With none, the name is bare. Only its look then tells it from prose or JSON, so it must be an
+    // identifier, as Peek has those, or a declared tool's.
+    std::string_view after;
   };
-
-  // A name with no end of its own does not begin with one of these, for that is prose or JSON.
-  static constexpr std::string_view kNotFirstInBareName = " \t\r{\"'`";
 
   Tags wrapper;  // around the function's element
   Label function;

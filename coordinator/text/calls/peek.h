@@ -54,8 +54,29 @@ class Peek {
     return word_before(terminator, name).literal({&terminator, 1});
   }
 
-  // A name that runs up to a tag or the end of its line.
-  Peek bare_word(std::string_view& name) const { return word_before('<', name); }
+  // Anything up to a tag or the end of its line.
+  Peek bare_word() const {
+    std::string_view word;
+    return word_before('<', word);
+  }
+
+  // ASCII letters, digits and any of _.- with a letter among them. Sets `name` if it is found.
+  Peek identifier(std::string_view& name) const {
+    if (!found()) return *this;
+    const auto is_letter = [](char byte) {
+      return ('a' <= byte && byte <= 'z') || ('A' <= byte && byte <= 'Z');
+    };
+    const std::string_view next = rest().substr(0, kLongestWord + 1);
+    const auto end = std::ranges::find_if_not(next, [&](char byte) {
+      return is_letter(byte) ||
+             std::string_view("0123456789_.-").find(byte) != std::string_view::npos;
+    });
+    if (end == next.end()) {
+      return with(next.size() > kLongestWord ? Result::kAbsent : Result::kUndecided);
+    }
+    name = {next.begin(), end};
+    return past(name.size()).only_if(std::ranges::any_of(name, is_letter));
+  }
 
   // Matches no bytes.
   Peek unless(std::string_view unwanted) const {
@@ -63,11 +84,11 @@ class Peek {
     return next.undecided() ? next : only_if(!next.found());
   }
 
-  // Matches no bytes, and wants one that is not among these.
-  Peek unless_any_of(std::string_view bytes) const {
+  // Matches no bytes, and wants one of these next.
+  Peek before_any_of(std::string_view bytes) const {
     if (!found()) return *this;
     if (rest().empty()) return with(Result::kUndecided);
-    return only_if(bytes.find(rest().front()) == std::string_view::npos);
+    return only_if(bytes.find(rest().front()) != std::string_view::npos);
   }
 
   Peek only_if(bool condition) const {

@@ -202,6 +202,27 @@ TEST_F(ReplyTest, EnforcesEachDialectsCalls) {
                     "</tool_call><tool_call>now</tool_call>"));
 }
 
+TEST_F(ReplyTest, OnlyAnIdentifierOpensAnExampleInGlmsValue) {
+  const Json schema = Json::parse(R"({"properties": {"x": {"type": "string"}}})");
+  const ReplyShape shape{.tools = {{"f", &schema}}, .dialect = &kGlm, .call_required = true};
+  const auto tools = std::make_shared<CallableTools>(
+      CallableTools{{{"f", read_signature(schema)}}, CallGuarantee{.triggers = {""}}});
+  for (const auto& [name, is_identifier] : {std::pair("_2.web-search", true),
+                                            {"g", true},
+                                            {"...", false},
+                                            {"1", false},
+                                            {"s, then", false}}) {
+    const std::string half = concat("<tool_call>", name, "<arg_key>k</arg_key><arg_value>v");
+    const std::string whole = half + "</arg_value></tool_call>.";
+    const Json good = {{"x", is_identifier ? whole : half}};
+    EXPECT_FALSE(takes(shape, written(kGlm, {{"x", is_identifier ? half : whole}}))) << name;
+    EXPECT_TRUE(takes(shape, written(kGlm, good))) << name;
+    ReplyParser parser(tokenizer_, {.dialect = &kGlm, .tools = tools});
+    EXPECT_EQ(parser.push_bytes(written(kGlm, good)).calls,
+              (std::vector<CallDelta>{{0, "f", good.dump()}}));
+  }
+}
+
 // The values are made of the dialect's own markup, so the grammar refuses many.
 TEST_F(ReplyTest, WhateverCallsTheGrammarTakesAreReadAsValidCalls) {
   const Json schema = Json::parse(R"({"required": ["x", "y"], "additionalProperties": false,

@@ -468,6 +468,43 @@ TEST_F(DialectsTest, GlmsCallIsStreamedStraightAfterASentence) {
   EXPECT_EQ(parse({unclosed + unclosed}, speaking(kGlm)), calls_of_f({{{"x", "a"}}, {{"x", "a"}}}));
 }
 
+TEST_F(DialectsTest, GlmsNameIsDeclaredOrLooksLikeAnIdentifier) {
+  ReplyOptions options = speaking(kGlm);
+  options.tools =
+      std::make_shared<CallableTools>(CallableTools{{{"f", {}}, {"f g", {}}, {"ns:查", {}}}});
+  for (const std::string name : {"f", "f g", "ns:查", "fg", "_2.web-search"}) {
+    EXPECT_EQ(parse({concat("<tool_call>", name, "</tool_call>")}, options),
+              (ReplyDelta{.calls = {{0, name, "{}"}}}));
+  }
+  for (const char* inside : {"...", "…", "1", "(.*?)", "f and so on", "[name]", " JSON "}) {
+    const std::string text = concat("Qwen wraps its calls so: <tool_call>", inside, "</tool_call>");
+    EXPECT_EQ(parse({text}, options), (ReplyDelta{"", text}));
+  }
+  EXPECT_EQ(parse({"Use <tool_call> tags"}, options, Ending::kCutShort).content,
+            "Use <tool_call> tags");
+}
+
+TEST_F(DialectsTest, WhiteSpaceAroundGlmsNameIsMarkup) {
+  for (const char* name : {"f \n", "\nf\n", " f ", "f\r\n"}) {
+    const std::string call =
+        concat("<tool_call>", name, "<arg_key>x</arg_key>\n<arg_value>007</arg_value></tool_call>");
+    EXPECT_EQ(parse({call}, speaking(kGlm)), calls_of_f({{{"x", "007"}}})) << name;
+  }
+}
+
+TEST_F(DialectsTest, GlmsValueMayMentionTheTagOrSketchACall) {
+  for (const char* value :
+       {"the <tool_call>, then\nx", "if '<tool_call>' in s:\n  x", "<tool_call>s are\nx",
+        "<tool_call>...<arg_key>k</arg_key><arg_value>v</arg_value></tool_call> is one"}) {
+    ReplyDelta expected = calls_of_f({{{"x", value}}});
+    expected.content = "Writing it now";
+    EXPECT_EQ(parse({concat("Writing it now<tool_call>f<arg_key>x</arg_key><arg_value>", value,
+                            "</arg_value></tool_call>")},
+                    speaking(kGlm)),
+              expected);
+  }
+}
+
 TEST_F(DialectsTest, TagsThatAreControlTokensAreStillRead) {
   for (const char* tag : {"<|tool_call|>", "<arg_key>", "</arg_value>"}) {
     const Token token = vocabulary_.add(tag, testing::TestVocabulary::kControl);
