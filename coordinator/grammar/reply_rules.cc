@@ -105,7 +105,8 @@ RuleId ReplyRules::add_thinking(const ReplyShape& shape, std::optional<RuleId> c
   if (calls) endings.push_back(*calls);
 
   if (!dialect.call.close.empty()) {
-    const std::string not_in_call = concat("^[^<{]|", close, "|", pattern_of(dialect.call.close));
+    const std::string not_in_call =
+        concat(dialect.false_start, "|", close, "|", pattern_of(dialect.call.close));
     call_in_thought = add_text_without(not_in_call, rules);
     const bool may_end_turn = !calls && !shape.format;
     endings.push_back(

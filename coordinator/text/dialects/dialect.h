@@ -55,6 +55,9 @@ struct CallList {
 struct Dialect {
   Tags thinking;
   Tags call;
+  // A pattern that finds, in what follows the opening tag, a beginning that no call has. A thinking
+  // budget waits for a call to end, and must not wait for prose that only mentions the tag.
+  std::string_view false_start = "^[^<{]";
   Tags result;
   std::span<const std::string_view> inner_tags;  // those within a call that are tokens
   std::span<const std::string_view> end_tokens;

@@ -23,6 +23,9 @@ constexpr ElementMarkup kMarkup = {.function = {.before = kCall.open},
 constexpr std::array kInnerTags = {kMarkup.key.before, kMarkup.key.after, kMarkup.value.open,
                                    kMarkup.value.close};
 
+// A call begins with a name and then a tag. A second word is prose, and so is a very long one.
+constexpr std::string_view kFalseStart = R"(^[^\s<]*\s+[^\s<]|^[^<]{130})";
+
 // A turn has no end of its own, so the model stops by opening the next one.
 constexpr auto kEndTokens =
     std::to_array<std::string_view>({"<|user|>", "<|observation|>", "<|endoftext|>"});
@@ -50,6 +53,7 @@ std::vector<std::string> triggers(const std::string& tool) { return {concat(kCal
 
 constexpr Dialect kGlm = {.thinking = kThinkTags,
                           .call = kCall,
+                          .false_start = kFalseStart,
                           .result = {"<tool_response>", "</tool_response>"},
                           .inner_tags = kInnerTags,
                           .end_tokens = kEndTokens,

@@ -310,6 +310,17 @@ TEST_F(ReplyTest, ClosesTheThinkingWhenItsBudgetIsSpent) {
   EXPECT_TRUE(takes(shape, "<think></think>{}"));
 }
 
+TEST_F(ReplyTest, TheBudgetWaitsForGlmsCallButNotForAMentionOfItsTag) {
+  const ReplyShape shape{.dialect = &kGlm, .thinking = Thinking::kOpen, .thinking_budget = 2};
+  for (const std::string& rest :
+       {written(kGlm, {{"x", "a b"}}), concat("<tool_call>now</tool_call>"),
+        concat("<tool_call>ns:f<arg_key>x</arg_key><arg_value>a b</arg_value></tool_call>"),
+        concat("<tool_call> is t"), "<tool_call>" + std::string(130, 'x')}) {
+    ASSERT_TRUE(follow(shape, "x" + rest)) << rest;
+    EXPECT_THAT(next(shape, "x" + rest), ElementsAre("</think>")) << rest;
+  }
+}
+
 TEST_F(ReplyTest, TakesTagsThatTheFileClassesAsControlTokens) {
   TestVocabulary made = vocabulary();
   const Token close = made.id("</think>");
