@@ -33,6 +33,13 @@ CallRun::CallRun(const Dialect& dialect, const CallableTools& tools, const Reply
 CallRun::Status CallRun::read(ReplyText& text, std::vector<CallDelta>& calls) {
   Step status;
   while (!status) status = step(text, calls);
+  const bool awaits_next_call = place_.follows_call && calls_begun_ == 0;
+  if (status == Status::kWaiting) opens_next_call_ = awaits_next_call && is_markup_so_far(text);
+  // Straight after a call, an opening that the turn's end breaks off is no mention.
+  if (status == Status::kText && awaits_next_call && opens_next_call_ && text.turn_ended()) {
+    text.advance_to_end();
+    return Status::kMarkup;
+  }
   return *status;
 }
 
@@ -186,7 +193,7 @@ CallRun::Status CallRun::end_with_turn(ReplyText& text, std::vector<CallDelta>& 
   return Status::kMarkup;
 }
 
-// For a reply that is cut short with no call made. Any JSON begins as an untagged call does.
+// For a run that waits with no call made. Any JSON begins as an untagged call does.
 bool CallRun::is_markup_so_far(const ReplyText& text) const {
   if (!stands_in_prose()) return false;
   if (place_.follows_call && dialect_.list) return true;

@@ -91,6 +91,7 @@ class CallRun {
   bool callable_ = true;
   bool doubted_ = false;
   bool closed_thinking_ = false;
+  bool opens_next_call_ = false;  // as it seemed when the run last waited
   uint32_t calls_begun_ = 0;
   std::vector<CallDelta> held_;  // while they are doubted
   size_t quoted_end_;

@@ -380,6 +380,21 @@ TEST_F(DialectsTest, ACutOpeningIsNotContent) {
   EXPECT_EQ(parse({"a <t"}, with_tool(), Ending::kCutShort).content, "a <t");
 }
 
+TEST_F(DialectsTest, ALastCallThatBreaksOffBeforeItsArgumentsIsNotContent) {
+  const Json first = {{"x", "a"}};
+  for (const Dialect* dialect : all_dialects()) {
+    const std::string turn = written_turn(*dialect, {first, {{"Y", "b"}}});
+    // It ends within the "parameter", "arguments" or "arg_key" that comes before the last key.
+    const std::string said = turn.substr(0, turn.rfind("ar", turn.find('Y')) + 2);
+    for (const Ending ending : {Ending::kEndOfTurn, Ending::kCutShort}) {
+      EXPECT_EQ(parse({said}, speaking(*dialect), ending), calls_of_f({first})) << said;
+    }
+    for (const char* prose : {", and so on", R"(, {"name"} is its key)", "<tool_call> opens it"}) {
+      EXPECT_EQ(parse({written(*dialect, first), prose}, speaking(*dialect)).content, prose);
+    }
+  }
+}
+
 TEST_F(DialectsTest, AToolThatIsNotDeclaredIsCalledOnlyInPlainWords) {
   const std::string bare =
       "<function=g>\n<parameter=x>\n" + xml_call("a") + "\n</parameter>\n</function>";
