@@ -9,6 +9,8 @@ namespace {
 
 using jinja::Value;
 
+constexpr std::string_view kBeforeResult = "The tool returned:\n";
+
 void append_json(const Value& value, MarkedText& text) {
   const jinja::JsonStyle style = {.item_separator = {", ", Origin::kTemplate},
                                   .key_separator = {": ", Origin::kTemplate}};
@@ -80,7 +82,7 @@ std::vector<Value> with_results_as_user_turns(const std::vector<Value>& messages
     // Without the last sentence, small models repeat the call. Given tags, they copy those.
     MarkedText results;
     for (; next != messages.end() && has_role(*next, "tool"); ++next) {
-      results.append("The tool returned:\n");
+      results.append(kBeforeResult);
       results.append(content_of(*next).text());
       results.append("\n\n");
     }
@@ -88,6 +90,19 @@ std::vector<Value> with_results_as_user_turns(const std::vector<Value>& messages
     turns.push_back(make_message("user", std::move(results)));
   }
   return turns;
+}
+
+std::vector<Value> with_stray_results_as_user_turns(std::vector<Value> messages) {
+  bool follows_calls = false;
+  for (Value& message : messages) {
+    if (has_role(message, "assistant")) follows_calls = !calls_of(message).empty();
+    if (follows_calls || !has_role(message, "tool")) continue;
+    MarkedText result;
+    result.append(kBeforeResult);
+    result.append(content_of(message).text());
+    message = make_message("user", std::move(result));
+  }
+  return messages;
 }
 
 }  // namespace shoal

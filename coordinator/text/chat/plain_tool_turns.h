@@ -19,4 +19,7 @@ std::vector<jinja::Value> with_calls_written(std::vector<jinja::Value> messages,
 // Makes a user's turn of each run of results.
 std::vector<jinja::Value> with_results_as_user_turns(const std::vector<jinja::Value>& messages);
 
+// Makes a user's turn of each result that follows no turn of the assistant's, or one without calls.
+std::vector<jinja::Value> with_stray_results_as_user_turns(std::vector<jinja::Value> messages);
+
 }  // namespace shoal

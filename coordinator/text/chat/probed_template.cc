@@ -22,12 +22,14 @@ constexpr std::string_view kQuestion = R"({"role": "user", "content": "probe_que
 constexpr std::string_view kLateSystem = R"({"role": "assistant", "content": "probe_answer"},
     {"role": "system", "content": "probe_system"}, {"role": "user", "content": "probe_next"})";
 
+constexpr std::string_view kWait = R"(, {"role": "assistant", "content": "probe_answer"})";
+
 constexpr std::string_view kTools = R"([{"type": "function", "function": {"name": "probe",
     "description": "probe_description", "parameters": {"type": "object", "required": [],
     "properties": {"probe_key": {"type": "string", "description": ""}}}}}])";
 
 // Some templates insist on ids of nine characters.
-std::string call_and_result(size_t count) {
+std::string call_and_result(size_t count, std::string_view turns_between = "") {
   std::string calls;
   std::string results;
   for (size_t i = 0; i < count; ++i) {
@@ -37,7 +39,8 @@ std::string call_and_result(size_t count) {
     results += concat(R"(, {"role": "tool", "name": "probe", "tool_call_id": "probe000)", i,
                       R"(", "content": "probe_result"})");
   }
-  return concat(kQuestion, R"(, {"role": "assistant", "tool_calls": [)", calls, "]}", results);
+  return concat(kQuestion, R"(, {"role": "assistant", "tool_calls": [)", calls, "]}", turns_between,
+                results);
 }
 
 bool shows(const std::optional<std::string>& rendered, std::string_view part) {
@@ -88,6 +91,7 @@ void ProbedTemplate::probe_tools(Dict variables) {
   prints_calls_ = shows(turn, "probe_value0");
   prints_results_ = shows(turn, "probe_result");
   takes_parallel_calls_ = shows(probe(call_and_result(2), variables), "probe_value1");
+  takes_stray_results_ = shows(probe(call_and_result(1, kWait), variables), "probe_result");
   if (!turn) return;
   for (const Dialect* dialect : all_dialects()) {
     if (dialect_ == nullptr && dialect->is_spoken_in(*turn)) dialect_ = dialect;
@@ -132,6 +136,7 @@ MarkedText ProbedTemplate::render(std::vector<Value> messages, Dict variables) c
 
 std::vector<Value> ProbedTemplate::with_printable_tool_turns(std::vector<Value> messages) const {
   if (prints_calls_ && prints_results_) {
+    if (!takes_stray_results_) messages = with_stray_results_as_user_turns(std::move(messages));
     if (takes_parallel_calls_) return messages;
     return with_one_call_a_turn(messages);
   }

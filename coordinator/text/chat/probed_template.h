@@ -51,6 +51,7 @@ class ProbedTemplate {
   bool prints_calls_ = false;
   bool prints_results_ = false;
   bool takes_parallel_calls_ = false;
+  bool takes_stray_results_ = false;  // those after a turn that made no calls
   const Dialect* dialect_ = nullptr;
   std::vector<Effort> efforts_;  // ascending
 };

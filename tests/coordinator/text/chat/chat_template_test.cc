@@ -18,6 +18,12 @@ using testing::fails_with;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
+constexpr const char* kLateResult = R"([{"role": "user", "content": "Go"},
+    {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": {}}},
+                                         {"id": "2", "function": {"name": "g", "arguments": {}}}]},
+    {"role": "tool", "tool_call_id": "1", "content": "A"}, {"role": "assistant", "content": "Wait"},
+    {"role": "tool", "tool_call_id": "2", "content": "B"}])";
+
 // Shows all that it is given, and is as strict as Qwen3.5's.
 constexpr std::string_view kStrict = R"(
 {%- if not messages | selectattr('role', 'eq', 'user') | list %}{{ raise_exception('No user') }}{% endif %}
@@ -71,6 +77,23 @@ TEST_F(ChatTemplateTest, ATemplateWithoutToolsIsGivenThemAsText) {
                         "The tool returned:\nB\n\nUse that to answer in plain words.<|im_end|>"));
   EXPECT_TRUE(ChatTemplate({kChatMlTemplate}, tokenizer_).has_readable_calls());
   EXPECT_FALSE(ChatTemplate({"{{ tools }}{{ messages }}"}, tokenizer_).has_readable_calls());
+}
+
+TEST_F(ChatTemplateTest, ALateResultIsTheUsersTurnOnlyIfTheTemplateRefusesIt) {
+  const auto source = [](std::string_view on_stray_result) {
+    return concat(R"({{- tools | tojson }}{% set last = namespace(calls=false) %}
+      {%- for m in messages %}
+        {%- if m.role == 'assistant' %}{% set last.calls = 'tool_calls' in m %}{% endif %}
+        {%- if m.role == 'tool' and not last.calls %})",
+                  on_stray_result, R"({% endif %}
+        {{- '[' + m.role + ']' + m.content }}
+        {%- if 'tool_calls' in m %}{{ m.tool_calls | tojson }}{% endif %}
+      {%- endfor %})");
+  };
+  const std::string result = "[The result of an earlier call of g]\nB";
+  EXPECT_THAT(render(source(""), kLateResult), EndsWith("[tool]A[assistant]Wait[tool]" + result));
+  EXPECT_THAT(render(source("{{ raise_exception('No call') }}"), kLateResult),
+              EndsWith("[tool]A[assistant]Wait[user]The tool returned:\n" + result));
 }
 
 TEST_F(ChatTemplateTest, AClientsSpecialTokensStayText) {
@@ -295,6 +318,10 @@ TEST_P(OtherTemplatesTest, TheCallsThatItWritesReadBack) {
     for (const CallDelta& call : reply.calls)
       EXPECT_EQ(Json::parse(call.arguments).dump(), arguments.dump());
   }
+}
+
+TEST_P(OtherTemplatesTest, ShowsAResultThatComesATurnLate) {
+  EXPECT_THAT(render(source_, kLateResult), HasSubstr("[The result of an earlier call of g]\nB"));
 }
 
 TEST_P(OtherTemplatesTest, AClientsSpecialTokensStayText) {
