@@ -23,7 +23,9 @@ CharSet all_but(std::vector<CharRange> ranges) {
 
 void check_automaton_size(size_t states) {
   constexpr size_t kMostPatternStates = 20'000;
-  if (states > kMostPatternStates) cannot_enforce("it takes more than ", kMostStates, " states");
+  if (states > kMostPatternStates) {
+    cannot_enforce("it takes more than ", kMostPatternStates, " states");
+  }
 }
 
 std::vector<bool> reachable(const Graph& graph, std::vector<uint32_t> from) {

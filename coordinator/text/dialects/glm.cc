@@ -23,8 +23,10 @@ constexpr ElementMarkup kMarkup = {.function = {.before = kCall.open},
 constexpr std::array kInnerTags = {kMarkup.key.before, kMarkup.key.after, kMarkup.value.open,
                                    kMarkup.value.close};
 
-// A call begins with a name and then a tag. A second word is prose, and so is a very long one.
-constexpr std::string_view kFalseStart = R"(^[^\s<]*\s+[^\s<]|^[^<]{130})";
+// A call begins with a name, and then its closing tag or a key between tags. So it is prose that
+// goes on with a second word, a very long one, another tag, or a key that is not soon closed.
+constexpr std::string_view kFalseStart = R"(^[^\s<]*\s+[^\s<]|^[^<]{130}|^[^<]*<[^a/])"
+                                         R"(|^[^<]*<arg_key>([^<]{130}|[^<]*<[^/]))";
 
 // A turn has no end of its own, so the model stops by opening the next one.
 constexpr auto kEndTokens =

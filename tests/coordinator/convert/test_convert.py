@@ -115,6 +115,14 @@ def test_states_factors_and_rope_scaling_under_llama_cpps_keys(shoal, name):
     assert {key: keys.get(key) for key in expected} == expected
 
 
+def test_states_yarns_own_magnitude_as_a_factor_on_the_usual_one(shoal):
+    folder = copy_of(shoal, "yarn")
+    edit_json(folder / "config.json", {"rope_scaling.attention_factor": 1.0})
+    # For a factor of 4 the usual one is 1 + 0.1 ln 4.
+    stated = keys_of(convert(shoal, folder))["qwen3.rope.scaling.attn_factor"]
+    assert stated == pytest.approx(1 / 1.138629)
+
+
 def test_converts_the_mtp_layer_that_no_answer_depends_on(shoal):
     converted = tensors_of(convert(shoal, checkpoint_path("qwen35moe")))
     stored = checkpoint_tensors(CHECKPOINTS["qwen35moe"])

@@ -315,7 +315,10 @@ TEST_F(ReplyTest, TheBudgetWaitsForGlmsCallButNotForAMentionOfItsTag) {
   for (const std::string& rest :
        {written(kGlm, {{"x", "a b"}}), concat("<tool_call>now</tool_call>"),
         concat("<tool_call>ns:f<arg_key>x</arg_key><arg_value>a b</arg_value></tool_call>"),
-        concat("<tool_call> is t"), "<tool_call>" + std::string(130, 'x')}) {
+        concat("<tool_call> is t"), concat("<tool_call> in <t"),
+        concat("<tool_call>, <arg_key> and <a"),
+        "<tool_call> with <arg_key>" + std::string(130, 'x'),
+        "<tool_call>" + std::string(130, 'x')}) {
     ASSERT_TRUE(follow(shape, "x" + rest)) << rest;
     EXPECT_THAT(next(shape, "x" + rest), ElementsAre("</think>")) << rest;
   }
