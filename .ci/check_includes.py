@@ -57,7 +57,7 @@ STANDARD_NAMES = {
     "mutex": "call_once|defer_lock|lock_guard|(timed_)?mutex|once_flag|(scoped|unique)_lock",
     "new": "align_val_t|bad_alloc|nothrow_t",
     "numbers": "numbers",
-    "numeric": "accumulate|gcd|inner_product|iota|lcm|midpoint|partial_sum|reduce",
+    "numeric": "accumulate|gcd|inner_product|iota|lcm|midpoint|partial_sum|(transform_)?reduce",
     "optional": "nullopt|optional",
     "random": r"mt19937(_64)?|random_device|\w+_distribution",
     "ranges": r"views::\w+",

@@ -183,6 +183,7 @@ def test_so_does_its_variable(shoal, idle):
 
 def valid_value(option, folder):
     values = {
+        "--rope-scaling": "yarn",
         "--cache-type-k": "f16",
         "--cache-type-v": "f16",
         "--override-tensor": "exps=CPU",
