@@ -13,7 +13,7 @@ shoal_library(shoal_text
           calls/element_grammar.cc calls/json_call_reader.cc calls/json_mender.cc
           calls/parameter_types.cc
           dialects/dialect.cc dialects/glm.cc dialects/granite.cc dialects/llama3.cc
-          dialects/qwen_json.cc dialects/qwen_xml.cc
+          dialects/minimax.cc dialects/qwen_json.cc dialects/qwen_xml.cc
           tokenizer/composition.cc tokenizer/merges.cc tokenizer/pre_tokenizer.cc
           tokenizer/tokenizer.cc tokenizer/vocabulary.cc
           chat/call_run.cc chat/chat_template.cc chat/effort.cc chat/late_system_turns.cc

@@ -192,6 +192,12 @@ class Backend {
 
   // These treat each row alone, and need no step.
   virtual void norm(Rows input, const Buffer& weights, float epsilon, Rows output) = 0;
+  // The halves of a norm over rows that are cut among workers. The first adds `factor` times the
+  // sum of a row's squares to that row's `column` of `sums`. The second multiplies a row, in place,
+  // by weights / √(mean square + epsilon).
+  virtual void add_squares(Rows input, float factor, Rows sums, uint32_t column) = 0;
+  virtual void norm_by(Rows rows, Rows mean_squares, uint32_t column, const Buffer& weights,
+                       float epsilon) = 0;
   virtual void add(Rows addend, float factor, Rows sum) = 0;  // sum += factor * addend
   virtual void scale(Rows rows, float factor) = 0;
   virtual void project(Rows input, std::span<const Projection> projections) = 0;

@@ -58,6 +58,14 @@ Values attention(Rig& rig, const AttentionConfig& config, const Rope& rope, Cach
   });
 }
 
+Values norm_in_two_steps(Rig& rig) {
+  const Rows rows = rig.random_rows(3, kWidth);
+  const Rows means = rig.rows(Values(6, 0.5F), 2);
+  rig.backend->add_squares(rows, 1.0F / kWidth, means, 1);
+  rig.backend->norm_by(rows, means, 1, rig.buffer(rig.random(kWidth)), 1e-6F);
+  return rig.read(rows);
+}
+
 Values embedding(Rig& rig, WeightType type) {
   const Matrix table = rig.matrix({type, 35, kWidth});
   const Batch batch{{34, 0, 15, 16}, {{.length = 4, .outputs = 3}}};
@@ -169,10 +177,14 @@ std::vector<Case> cases_for(const Attention& body, const Rope& rope) {
   const auto with = [&](CacheType type) {
     return [shape, rope, type](Rig& rig) { return attention(rig, shape, rope, type); };
   };
-  return {{"rotation and attention", kHalfError, with(CacheType::kF16)},
-          {"attention, F32 cache", kMixerError, with(CacheType::kF32)},
-          {"attention, Q8_0 cache", kHalfError, with(CacheType::kQ8_0)},
-          {"attention, Q4_0 cache", kHalfError, with(CacheType::kQ4_0)}};
+  std::vector<Case> cases = {{"rotation and attention", kHalfError, with(CacheType::kF16)},
+                             {"attention, F32 cache", kMixerError, with(CacheType::kF32)},
+                             {"attention, Q8_0 cache", kHalfError, with(CacheType::kQ8_0)},
+                             {"attention, Q4_0 cache", kHalfError, with(CacheType::kQ4_0)}};
+  if (body.qk_norm == QkNorm::kAllHeads) {
+    cases.push_back({"norm across heads", kRoundingError, norm_in_two_steps});
+  }
+  return cases;
 }
 
 std::vector<Case> cases_for(const DeltaNet& body, const Rope& /*rope*/) {

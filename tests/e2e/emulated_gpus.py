@@ -108,7 +108,8 @@ def test_a_gpu_worker_and_a_cpu_worker_under_every_split(shoal, assert_agrees):
 
 
 @pytest.mark.parametrize(
-    "model", ["tiny-granitemoe-shared", "tiny-qwen3next", "tiny-glm4moe", "tiny-yarn"]
+    "model",
+    ["tiny-granitemoe-shared", "tiny-qwen3next", "tiny-glm4moe", "tiny-minimax-m2", "tiny-yarn"],
 )
 def test_each_family_on_a_gpu_that_shares_its_tensors_with_a_cpu(shoal, assert_agrees, model):
     workers = [shoal.worker(env=GPU), shoal.worker("--device", "cpu", env=GPU)]

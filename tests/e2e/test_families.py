@@ -25,6 +25,7 @@ FAMILIES = [
     ("tiny-qwen3next", "ngram-mod", SPLITS),
     ("tiny-qwen3next-ssm-in", "ngram-mod", ["tensor"]),
     ("tiny-glm4moe-mtp", "draft-mtp", SPLITS),
+    ("tiny-minimax-m2", "ngram-mod", SPLITS),
 ]
 SMALL = (*EXACT, "-c", 512, "-np", 1, "-ub", 32)
 DRAFTS = ("--spec-ngram-size-n", 1, "--draft-min", 2, "--draft-max", 2)

@@ -220,6 +220,27 @@ class Glm4Moe(Family):
         }
 
 
+class MiniMaxM2(Family):
+    pre_tokenizer = "minimax-m2"
+    rotated = 0.5
+    router_bias = True
+
+    def qk_norm_widths(self, p: Preset) -> dict[str, int]:
+        return {"q": p.heads * p.head_size, "k": p.kv_heads * p.head_size}
+
+    def keys(self, p: Preset) -> Keys:
+        return {"expert_gating_func": _SIGMOID}
+
+    def config(self, p: Preset) -> Config:
+        return {
+            "head_dim": p.head_size,
+            "rotary_dim": p.rotary_size,
+            "num_local_experts": p.experts,
+            "num_experts_per_tok": p.experts_used,
+            "scoring_func": "sigmoid",
+        }
+
+
 # By GGUF's name for the architecture.
 FAMILIES: dict[str, Family] = {
     "llama": Llama(),
@@ -232,4 +253,5 @@ FAMILIES: dict[str, Family] = {
     "granite": Granite(),
     "granitemoe": Granite(),
     "glm4moe": Glm4Moe(),
+    "minimax-m2": MiniMaxM2(),
 }

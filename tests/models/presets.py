@@ -87,6 +87,9 @@ _QWEN3NEXT = Preset("qwen3next", layers=4, hidden=128, ffn=96, heads=6, kv_heads
 _GLM4MOE = Preset("glm4moe", layers=4, hidden=128, ffn=96, heads=6, kv_heads=2, head_size=64,
                   experts=8, experts_used=3, shared_ffn=192, dense_layers=1, dense_ffn=160,
                   rope_base=1e4)
+# Of three partners, two hold the same KV head, which must count once in the norm across heads.
+_MINIMAX_M2 = Preset("minimax-m2", layers=3, hidden=128, ffn=96, heads=6, kv_heads=2, head_size=64,
+                     experts=8, experts_used=3, rope_base=1e4)
 # With so low a base, both ends of YaRN's ramp lie inside the head, even for a short context.
 _UNSCALED = Preset("qwen3", layers=3, hidden=96, ffn=96, heads=6, kv_heads=3, head_size=64,
                    context=1024, rope_base=500.0)
@@ -142,6 +145,7 @@ PRESETS = {
     "tiny-glm4moe": _GLM4MOE,
     "tiny-glm4moe-mtp": replace(_GLM4MOE, mtp=True,
                                 mtp_tables=("embed_tokens", "shared_head_head")),
+    "tiny-minimax-m2": _MINIMAX_M2,
     # These three have the same weights, so flags can make the first answer as either other.
     "tiny-yarn-unscaled": _UNSCALED,
     "tiny-yarn": replace(_UNSCALED, rope_scaling=RopeScaling("yarn", 4.0, original_context=256)),

@@ -6,7 +6,7 @@
 namespace shoal {
 
 std::span<const Dialect* const> all_dialects() {
-  static constexpr std::array kAll = {&kQwenXml, &kGlm, &kQwenJson, &kLlama3, &kGranite};
+  static constexpr std::array kAll = {&kQwenXml, &kGlm, &kQwenJson, &kLlama3, &kGranite, &kMiniMax};
   return kAll;
 }
 

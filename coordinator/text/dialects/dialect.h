@@ -88,6 +88,7 @@ extern const Dialect kQwenJson;
 extern const Dialect kLlama3;
 extern const Dialect kGranite;
 extern const Dialect kGlm;
+extern const Dialect kMiniMax;
 
 // In the order in which to ask `is_spoken_in`.
 std::span<const Dialect* const> all_dialects();

@@ -40,6 +40,14 @@ constexpr auto kRules = std::to_array<SplittingRule>({
     {"llama-bpe", kGpt4Pattern, {.adds_bos = true, .takes_whole_pieces = true}},
     {"glm4", kGpt4Pattern, {.takes_whole_pieces = true}},
     {"dbrx", kGpt4Pattern},
+    // GPT-4o's rule, by which a capital after small letters begins a new word.
+    {"minimax-m2",
+     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+     R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|[\s]*[\r\n]+|[\s]+(?![^\s])|[\s]+)",
+     {.composes = true}},
     // GPT-2's rule between digits that stand alone, so a digit ends spaces as the text's end does.
     {"smollm", R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N})"
                R"(| ?[^\s\p{L}\p{N}]+|[\s]+(?![^\s\p{N}])|[\s]+)"},

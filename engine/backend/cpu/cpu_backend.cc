@@ -1,5 +1,7 @@
 // The threaded CPU back end. The heavy operations are in products.h and mixers.h.
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "engine/backend/cpu/mixers.h"
 #include "engine/backend/cpu/processor.h"
@@ -85,6 +87,23 @@ class CpuBackend final : public HostBackend {
   void norm(Rows input, const Buffer& weights, float epsilon, Rows output) override {
     context().each_row(input.count, input.width, [&](size_t row) {
       kernels_.norm(input.row(row), weights.as<float>(), input.width, epsilon, output.row(row));
+    });
+  }
+
+  void add_squares(Rows input, float factor, Rows sums, uint32_t column) override {
+    context().each_row(input.count, input.width, [&](size_t row) {
+      const float* values = input.row(row);
+      sums.row(row)[column] +=
+          factor * std::transform_reduce(values, values + input.width, values, 0.0F);
+    });
+  }
+
+  void norm_by(Rows rows, Rows mean_squares, uint32_t column, const Buffer& weights,
+               float epsilon) override {
+    context().each_row(rows.count, rows.width, [&](size_t row) {
+      const float factor = 1 / std::sqrt(mean_squares.row(row)[column] + epsilon);
+      std::transform(rows.row(row), rows.row(row + 1), weights.as<float>(), rows.row(row),
+                     [factor](float value, float weight) { return value * factor * weight; });
     });
   }
 

@@ -143,6 +143,27 @@ struct Norm {
   bool operator==(const Norm&) const = default;
 };
 
+struct AddSquares {
+  const float* input;
+  float* sums;  // one for each row, `stride` apart
+  uint32_t count, width, stride;
+  float factor;
+
+  Grid grid() const { return {count}; }
+  bool operator==(const AddSquares&) const = default;
+};
+
+struct NormBy {
+  float* values;
+  const float* mean_squares;  // one for each row, `stride` apart
+  const float* weights;
+  uint32_t count, width, stride;
+  float epsilon;
+
+  Grid grid() const { return {count, blocks_for(width)}; }
+  bool operator==(const NormBy&) const = default;
+};
+
 struct Rotate {
   float* values;
   const float *norm, *angles;
@@ -415,8 +436,8 @@ struct Probe {
 };
 
 using Command =
-    std::variant<Copy, PackTiles, Embed, SelectOutputs, Add, Scale, Norm, Rotate, Quantize, Product,
-                 Route, GroupChoices, MixExperts, CacheTokens, Attend, MergeSplits, Convolve,
-                 DeltaRule, SummariseSpans, Shortlist, Probe>;
+    std::variant<Copy, PackTiles, Embed, SelectOutputs, Add, Scale, Norm, AddSquares, NormBy,
+                 Rotate, Quantize, Product, Route, GroupChoices, MixExperts, CacheTokens, Attend,
+                 MergeSplits, Convolve, DeltaRule, SummariseSpans, Shortlist, Probe>;
 
 }  // namespace shoal::gpu

@@ -226,6 +226,17 @@ class GpuBackend final : public Backend {
         Norm{input.row(0), weights.as<float>(), output.row(0), input.count, input.width, epsilon});
   }
 
+  void add_squares(Rows input, float factor, Rows sums, uint32_t column) override {
+    queue_.push(AddSquares{input.row(0), sums.row(0) + column, input.count, input.width, sums.width,
+                           factor});
+  }
+
+  void norm_by(Rows rows, Rows mean_squares, uint32_t column, const Buffer& weights,
+               float epsilon) override {
+    queue_.push(NormBy{rows.row(0), mean_squares.row(0) + column, weights.as<float>(), rows.count,
+                       rows.width, mean_squares.width, epsilon});
+  }
+
   void add(Rows addend, float factor, Rows sum) override {
     queue_.push(Add{addend.row(0), sum.row(0), uint64_t{sum.count} * sum.width, factor});
   }

@@ -315,6 +315,23 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
+  void add_squares(Rows input, float factor, Rows sums, uint32_t column) override {
+    for (uint32_t row = 0; row < input.count; ++row) {
+      const Vector x = row_of(input, row);
+      sums.row(row)[column] += static_cast<float>(factor * dot(x, x));
+    }
+  }
+
+  void norm_by(Rows rows, Rows mean_squares, uint32_t column, const Buffer& weights,
+               float epsilon) override {
+    for (uint32_t row = 0; row < rows.count; ++row) {
+      const double rms = std::sqrt(double{mean_squares.row(row)[column]} + epsilon);
+      Vector x = row_of(rows, row);
+      for (size_t i = 0; i < x.size(); ++i) x[i] *= weights.as<float>()[i] / rms;
+      store(x, rows.row(row));
+    }
+  }
+
   void project(Rows input, std::span<const Projection> projections) override {
     std::vector<Vector> inputs(input.count);
     for (uint32_t row = 0; row < input.count; ++row) inputs[row] = row_of(input, row);

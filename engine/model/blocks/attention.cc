@@ -77,8 +77,10 @@ BlockLayout Attention::take_tensors(const TensorsUnder& layer, uint32_t width) c
   layout.vectors[kValueBias] = value_bias;
   const bool absent = qk_norm == QkNorm::kEachHeadIfStored && !layer.has("attn_q_norm.weight");
   if (qk_norm != QkNorm::kNone && !absent) {
-    layout.vectors[kQueryNorm] = layer.take("attn_q_norm.weight", shape.head_size);
-    layout.vectors[kKeyNorm] = layer.take("attn_k_norm.weight", shape.head_size);
+    const bool as_one = qk_norm == QkNorm::kAllHeads;
+    layout.vectors[kQueryNorm] =
+        layer.take("attn_q_norm.weight", as_one ? queries : shape.head_size);
+    layout.vectors[kKeyNorm] = layer.take("attn_k_norm.weight", as_one ? keys : shape.head_size);
   }
   layout.matrices[kOutput] = layer.take("attn_output.weight", shape.query_width(), width);
   return layout;
@@ -103,6 +105,11 @@ void Attention::narrow(const Cuts& cuts, BlockLayout& layout) {
   keep_values(layout.vectors[kKeyBias], keys);
   keep_values(layout.vectors[kValueBias], keys);
   keep_columns(layout.matrices[kOutput], runs_of(heads, shape.head_size));
+  if (qk_norm == QkNorm::kAllHeads) {
+    keep_values(layout.vectors[kQueryNorm], queries);
+    keep_values(layout.vectors[kKeyNorm], keys);
+  }
+  heads_elsewhere = shape.heads - heads.size();
   shape.heads = heads.size();
   shape.kv_heads = kv_heads.size();
 }
@@ -110,7 +117,8 @@ void Attention::narrow(const Cuts& cuts, BlockLayout& layout) {
 Needs Attention::needs() const {
   return {.pages = {shape.kv_width(), shape.kv_width(), shape.head_size},
           // The score, and the weighted value.
-          .work = {.multiply_adds_per_depth = 2.0 * shape.query_width()},
+          .work = {.multiply_adds_per_depth = 2.0 * shape.query_width(),
+                   .inner_all_reduces = qk_norm == QkNorm::kAllHeads ? 1U : 0U},
           .room = {.temporaries = padded(temporaries()),
                    .product_inputs = shape.query_width(),
                    .listings = shape.heads}};

@@ -17,6 +17,7 @@ enum class QkNorm : uint8_t {
   kNone,
   kEachHead,
   kEachHeadIfStored,  // in a family where only the file's tensors tell
+  kAllHeads,          // as one row, whose squares a tensor split must sum over its partners
 };
 
 // Causal grouped-query attention over a paged KV cache.
@@ -26,6 +27,7 @@ struct Attention {
 
   AttentionConfig shape;
   QkNorm qk_norm = QkNorm::kNone;
+  uint32_t heads_elsewhere = 0;  // the query heads that a tensor split leaves to other partners
 
   static Attention read(const Keys& keys, QkNorm qk_norm = QkNorm::kNone);
 
@@ -33,9 +35,9 @@ struct Attention {
   std::vector<Axis> axes(const BlockLayout& layout) const;
   void narrow(const Cuts& cuts, BlockLayout& layout);
   Needs needs() const;
-  // The queries, the keys, the values, and the heads' results.
-  std::array<uint32_t, 4> temporaries() const {
-    return {shape.gated_query_width(), shape.kv_width(), shape.kv_width(), shape.query_width()};
+  // The queries, the keys, the values, the heads' results, and the mean squares of the first two.
+  std::array<uint32_t, 5> temporaries() const {
+    return {shape.gated_query_width(), shape.kv_width(), shape.kv_width(), shape.query_width(), 2};
   }
 
   bool operator==(const Attention&) const = default;

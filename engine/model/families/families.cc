@@ -10,10 +10,10 @@ namespace shoal::families {
 namespace {
 
 constexpr Family kFamilies[] = {
-    {"qwen35", qwen35},   {"qwen35moe", qwen35moe}, {"qwen3next", qwen3next},
-    {"qwen3", qwen3},     {"qwen3moe", qwen3moe},   {"qwen2", qwen2},
-    {"llama", llama},     {"granite", granite},     {"granitemoe", granite},
-    {"glm4moe", glm4moe},
+    {"qwen35", qwen35},   {"qwen35moe", qwen35moe},   {"qwen3next", qwen3next},
+    {"qwen3", qwen3},     {"qwen3moe", qwen3moe},     {"qwen2", qwen2},
+    {"llama", llama},     {"granite", granite},       {"granitemoe", granite},
+    {"glm4moe", glm4moe}, {"minimax-m2", minimax_m2},
 };
 
 }  // namespace

@@ -16,6 +16,7 @@ using Describe = void(const Keys& keys, ModelConfig& model);
 Describe glm4moe;
 Describe granite;
 Describe llama;
+Describe minimax_m2;
 Describe qwen2;
 Describe qwen3;
 Describe qwen3moe;

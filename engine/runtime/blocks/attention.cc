@@ -8,6 +8,37 @@ namespace {
 using enum Attention::Matrices;
 using enum Attention::Vectors;
 
+// Every partner must call this, even one with no heads, since all of them sum their squares.
+void normalise_all_heads(const Attention& attention, const Forward& forward,
+                         const BlockWeights& weights, Rows queries, Rows keys) {
+  Backend& backend = forward.backend;
+  const float epsilon = forward.config.epsilon;
+  const bool has_keys = keys.width != 0;
+  const bool has_queries = has_keys && queries.count != 0;
+  if (!forward.config.is_portion()) {
+    if (has_queries) backend.norm(queries, *weights.vectors[kQueryNorm], epsilon, queries);
+    backend.norm(keys, *weights.vectors[kKeyNorm], epsilon, keys);
+    return;
+  }
+
+  const AttentionConfig& shape = attention.shape;
+  const Rows means = forward.temporaries(attention.temporaries()).back();
+  backend.copy(*forward.scratch.zeros, 0, *means.buffer, 0,
+               sizeof(float) * means.count * means.width);
+  const float part =
+      1 / static_cast<float>((shape.heads + attention.heads_elsewhere) * shape.head_size);
+  if (has_queries) backend.add_squares(queries, part, means, 0);
+  // Partners may hold copies of one KV head. Counted once for each query head that reads it here,
+  // it gets its due weight over all of them.
+  if (has_keys) {
+    const uint32_t readers = shape.heads / shape.kv_heads;
+    backend.add_squares(keys, part * static_cast<float>(readers), means, 1);
+  }
+  forward.all_reduce(means);
+  if (has_queries) backend.norm_by(queries, means, 0, *weights.vectors[kQueryNorm], epsilon);
+  if (has_keys) backend.norm_by(keys, means, 1, *weights.vectors[kKeyNorm], epsilon);
+}
+
 // Returns the heads' results. If it only caches, there are no rows of queries.
 Rows attend(const Attention& attention, const Forward& forward, const HeldBlock& block, Rows input,
             bool only_caches) {
@@ -15,10 +46,11 @@ Rows attend(const Attention& attention, const Forward& forward, const HeldBlock&
   const AttentionConfig& shape = attention.shape;
   const auto& matrices = block.weights.matrices;
   const auto& vectors = block.weights.vectors;
-  auto [queries, keys, values, results] = forward.temporaries(attention.temporaries());
+  auto [queries, keys, values, results, means] = forward.temporaries(attention.temporaries());
   if (only_caches) queries.count = 0;
+  const bool as_one = attention.qk_norm == QkNorm::kAllHeads;
   const auto rotation = [&](const Buffer* norm, uint32_t heads) {
-    return Rotation{.norm = norm,
+    return Rotation{.norm = as_one ? nullptr : norm,
                     .epsilon = forward.config.epsilon,
                     .angles = forward.view(forward.scratch.angles, forward.config.rope.size),
                     .heads = heads,
@@ -30,7 +62,9 @@ Rows attend(const Attention& attention, const Forward& forward, const HeldBlock&
   const Projection projections[] = {{&matrices[kQuery], queries, vectors[kQueryBias].get()},
                                     {&matrices[kKey], keys, vectors[kKeyBias].get()},
                                     {&matrices[kValue], values, vectors[kValueBias].get()}};
-  backend.project(input, std::span(projections).subspan(only_caches ? 1 : 0));
+  if (shape.heads != 0) backend.project(input, std::span(projections).subspan(only_caches ? 1 : 0));
+  if (as_one) normalise_all_heads(attention, forward, block.weights, queries, keys);
+  if (shape.heads == 0) return results;
   if (!only_caches) backend.rotate(rotation(vectors[kQueryNorm].get(), shape.heads), queries);
   backend.rotate(rotation(vectors[kKeyNorm].get(), shape.kv_heads), keys);
   backend.attend(shape, queries, keys, values, block.state.cache, results);
@@ -41,14 +75,14 @@ Rows attend(const Attention& attention, const Forward& forward, const HeldBlock&
 
 void run(const Attention& attention, const Forward& forward, const HeldBlock& block, Rows input,
          Rows sum) {
-  if (attention.shape.heads == 0) return;
   const Rows results = attend(attention, forward, block, input, /*only_caches=*/false);
+  if (results.width == 0) return;
   forward.backend.project(
       results, {{{.matrix = &block.weights.matrices[kOutput], .output = sum, .accumulate = true}}});
 }
 
 void cache(const Attention& attention, const Forward& forward, const HeldBlock& block, Rows input) {
-  if (attention.shape.heads != 0) attend(attention, forward, block, input, /*only_caches=*/true);
+  attend(attention, forward, block, input, /*only_caches=*/true);
 }
 
 }  // namespace shoal

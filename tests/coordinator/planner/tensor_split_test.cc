@@ -46,6 +46,20 @@ TEST(Portions, WithNoRoutedExpertsStillRunTheSharedOneBesideThem) {
   EXPECT_EQ(sums.narrowed(third).whole().networks.bytes, 0);
 }
 
+TEST(TensorSplit, WaitsHalfARoundTripForEachNormAcrossHeads) {
+  constexpr uint32_t kLayers = 8;
+  constexpr double kRoundTrip = 2e-3;
+  const auto seconds_per_token = [&](QkNorm norm) {
+    ModelLayout layout = glm_layout(kLayers, 0);
+    for (Layer& layer : layout.config.trunk) std::get<Attention>(layer.front().body).qk_norm = norm;
+    const Plan plan = checked_plan(layout, pair_at(kRoundTrip), {.split = Split::kTensor});
+    return 1 / plan.prediction.decode_tokens_per_second;
+  };
+  const double waits = kLayers * kRoundTrip / 2;
+  EXPECT_NEAR(seconds_per_token(QkNorm::kAllHeads) - seconds_per_token(QkNorm::kNone), waits,
+              waits / 10);
+}
+
 TEST(TensorSplit, IsChosenOnlyBelowTheRoundTripThatThePlannerNames) {
   const ModelLayout layout = layout_of(kBenchMoe);
   const Plan near = checked_plan(layout, pair_at(100e-6));

@@ -215,6 +215,31 @@ TEST(OperationConformance, Normalises) {
   }
 }
 
+TEST(OperationConformance, NormalisesRowsThatAreCutInTwo) {
+  for (const Subject& subject : subjects()) {
+    Rig rig(subject.open());
+    // The whole rows are (1, 2, 3) and (4, 2, 2). Half their sums of squares are 7 and 12.
+    const Rows left = rig.rows({1, 2, 4, 2}, 2);
+    const Rows sums = rig.rows({-1, 8, -2, 3}, 2);
+    rig.backend->add_squares(left, 0.5F, sums, 1);
+    rig.backend->add_squares(rig.rows({3, 2}, 1), 0.5F, sums, 1);
+    EXPECT_EQ(rig.read(sums), (Values{-1, 15, -2, 15})) << subject.name;
+    rig.backend->norm_by(left, sums, 1, rig.buffer(Values{2, -1}), 1);
+    EXPECT_EQ(rig.read(left), (Values{0.5F, -0.5F, 2, -0.5F})) << subject.name;
+  }
+  expect_conforms(kRoundingError, [](Rig& rig) {
+    const Rows sums = rig.rows(Values(6), 2);
+    Values all;
+    for (const auto& [column, width] : {std::pair(0U, 6144U), {1U, 77U}}) {
+      const Rows rows = rig.random_rows(3, width);
+      rig.backend->add_squares(rows, 1 / static_cast<float>(width), sums, column);
+      rig.backend->norm_by(rows, sums, column, rig.buffer(rig.random(width)), 0.01F);
+      append(all, rig.read(rows));
+    }
+    return all;
+  });
+}
+
 TEST(OperationConformance, Rotates) {
   for (const bool adjacent : {false, true}) {
     expect_conforms(kRoundingError, [adjacent](Rig& rig) {

@@ -66,8 +66,8 @@ INSTANTIATE_TEST_SUITE_P(
     Models, GpuModel,
     ::testing::Values(std::pair("tiny-qwen2", 1e-3), std::pair("tiny-qwen35moe", 1e-3),
                       std::pair("tiny-granitemoe-shared", 1e-3), std::pair("tiny-qwen3next", 1e-3),
-                      std::pair("tiny-glm4moe", 1e-3), std::pair("tiny-q4_k", 0.05),
-                      std::pair("tiny-mixed", 0.05)),
+                      std::pair("tiny-glm4moe", 1e-3), std::pair("tiny-minimax-m2", 1e-3),
+                      std::pair("tiny-q4_k", 0.05), std::pair("tiny-mixed", 0.05)),
     [](const auto& test) { return std::to_string(test.index); });
 
 TEST(GpuBackend, HasBitsThatDoNotDependOnDraftsOrSnapshots) {

@@ -72,7 +72,8 @@ TEST_P(ExactModel, AgreesOnAverageWithAnF16Cache) {
 
 INSTANTIATE_TEST_SUITE_P(Architectures, ExactModel,
                          Combine(Values("qwen35", "qwen35moe", "qwen3", "qwen3moe", "qwen2",
-                                        "llama", "granite", "granitemoe", "qwen3next", "glm4moe"),
+                                        "llama", "granite", "granitemoe", "qwen3next", "glm4moe",
+                                        "minimax-m2"),
                                  ValuesIn(all_backends())),
                          Accuracy::test_name);
 

@@ -73,8 +73,8 @@ INSTANTIATE_TEST_SUITE_P(Models, Portions,
                                            "tiny-qwen2", "tiny-qwen2-fused", "tiny-llama",
                                            "tiny-mtp-embedding", "tiny-mtp-tables", "tiny-granite",
                                            "tiny-granitemoe-shared", "tiny-qwen3next",
-                                           "tiny-qwen3next-ssm-in", "tiny-glm4moe-mtp",
-                                           "tiny-yarn"),
+                                           "tiny-qwen3next-ssm-in", "tiny-glm4moe-mtp", "tiny-yarn",
+                                           "tiny-minimax-m2"),
                          [](const auto& test) { return std::to_string(test.index); });
 
 // A last bit can tip the rounding of an activation, and a long prompt compounds that.

@@ -94,7 +94,8 @@ TEST_P(ShardBits, DoNotDependOnWhichRowsYieldLogits) {
 
 INSTANTIATE_TEST_SUITE_P(Models, ShardBits,
                          ::testing::Values("tiny-qwen35moe", "tiny-llama-q8_0", "tiny-mixed",
-                                           "tiny-granitemoe", "tiny-qwen3next", "tiny-glm4moe-mtp"),
+                                           "tiny-granitemoe", "tiny-qwen3next", "tiny-glm4moe-mtp",
+                                           "tiny-minimax-m2"),
                          [](const auto& test) { return std::to_string(test.index); });
 
 TEST(Shard, UndoesDraftsOnTheReferenceToo) {
@@ -318,6 +319,8 @@ class CountingBackend final : public HostBackend {
   void delta_rule(const DeltaNetConfig&, const DeltaRuleInputs&, const RecurrentCache&,
                   Rows) override {}
   void norm(Rows, const Buffer&, float, Rows) override {}
+  void add_squares(Rows, float, Rows, uint32_t) override {}
+  void norm_by(Rows, Rows, uint32_t, const Buffer&, float) override {}
   void project(Rows, std::span<const Projection>) override {}
   void rotate(const Rotation&, Rows) override {}
   void feed_forward(const FeedForward&, Rows, const Buffer*, Rows) override {}

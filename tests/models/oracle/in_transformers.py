@@ -22,6 +22,7 @@ MODEL_TYPES = {
     "tiny-qwen3next-ssm-in": "qwen3_next",
     "tiny-glm4moe": "glm4_moe",
     "tiny-glm4moe-mtp": "glm4_moe",
+    "tiny-minimax-m2": "minimax_m2",
     "tiny-yarn": "qwen3",
     "tiny-yarn-unscaled": "qwen3",
     "tiny-linear-rope": "qwen3",

@@ -32,6 +32,8 @@ struct Launcher {
   void operator()(const Add& c) const { launch<AddKernel>(c); }
   void operator()(const Scale& c) const { launch<ScaleKernel>(c); }
   void operator()(const Norm& c) const { launch<NormKernel>(c); }
+  void operator()(const AddSquares& c) const { launch<AddSquaresKernel>(c); }
+  void operator()(const NormBy& c) const { launch<NormByKernel>(c); }
   void operator()(const Rotate& c) const { launch<RotateKernel>(c); }
   void operator()(const Quantize& c) const { launch<QuantizeKernel>(c); }
   void operator()(const Route& c) const { launch<RouteKernel>(c); }

@@ -71,6 +71,34 @@ struct NormKernel {
   }
 };
 
+struct AddSquaresKernel {
+  struct Shared {
+    float squares[kBlockTeams];
+  };
+
+  static SHOAL_DEVICE void run(const AddSquares& c, Shared& shared) {
+    const size_t row = block_index().x;
+    const float* input = c.input + row * c.width;
+    float squares = 0;
+    SHOAL_UNROLL_8
+    for (uint32_t i = thread_index(); i < c.width; i += kBlockThreads) {
+      squares = fmaf(input[i], input[i], squares);
+    }
+    squares = sum_across_block(squares, shared.squares);
+    if (thread_index() == 0) c.sums[row * c.stride] += c.factor * squares;
+  }
+};
+
+struct NormByKernel : NoSharedMemory {
+  static SHOAL_DEVICE void run(const NormBy& c, Shared& /*shared*/) {
+    const size_t row = block_index().x;
+    const uint32_t column = thread_in_y();
+    if (column >= c.width) return;
+    c.values[row * c.width + column] *=
+        c.weights[column] / sqrtf(c.mean_squares[row * c.stride] + c.epsilon);
+  }
+};
+
 // A team for each head.
 struct RotateKernel : NoSharedMemory {
   static SHOAL_DEVICE void run(const Rotate& c, Shared& /*shared*/) {

@@ -348,7 +348,8 @@ std::vector<Published> other_templates() {
                                         "</arg_value>"};
   return {{"Qwen3-Coder", &kQwenXml, "<|im_end|>", {"<tool_call>", "</tool_response>"}},
           {"GLM-4.6", &kGlm, "<|observation|>", glm},
-          {"GLM-4.7-Flash", &kGlm, "<|observation|>", glm}};
+          {"GLM-4.7-Flash", &kGlm, "<|observation|>", glm},
+          {"MiniMax-M2", &kMiniMax, "[e~[", {"]~!b[", "]~b]", "[e~[", "<minimax:tool_call>"}}};
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, OtherTemplatesTest, ::testing::ValuesIn(other_templates()));

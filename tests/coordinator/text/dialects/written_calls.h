@@ -35,6 +35,14 @@ inline std::string written_turn(const Dialect& dialect,
     return concat(R"({"name": "f", "arguments": )", arguments.dump(), "}");
   };
   if (&dialect == &kGranite) return concat("<|tool_call|>[", joined(", ", json), "]");
+  if (&dialect == &kMiniMax) {
+    const auto invoke = [](const auto& arguments) {
+      return concat("<invoke name=\"f\">\n",
+                    written_elements(arguments, "<parameter name=\"", "\">", "</parameter>\n"),
+                    "</invoke>");
+    };
+    return concat("<minimax:tool_call>\n", joined("\n", invoke), "\n</minimax:tool_call>");
+  }
   return joined("\n", [&](const auto& arguments) {
     if (&dialect == &kLlama3) {
       return concat(R"({"name": "f", "parameters": )", arguments.dump(), "}");

@@ -285,7 +285,7 @@ def test_a_chat_template_over_many_conversations(path):
 
 
 @pytest.mark.skipif(not OTHER_TEMPLATES, reason="SHOAL_TEST_OTHER_TEMPLATES names no folder")
-@pytest.mark.parametrize("name", ["Qwen3-Coder", "GLM-4.6", "GLM-4.7-Flash"])
+@pytest.mark.parametrize("name", ["Qwen3-Coder", "GLM-4.6", "GLM-4.7-Flash", "MiniMax-M2"])
 def test_another_familys_template(name):
     source = (Path(OTHER_TEMPLATES) / f"{name}.jinja").read_bytes().decode()
     assert_same_over_many_conversations(source)

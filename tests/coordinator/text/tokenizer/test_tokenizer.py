@@ -32,7 +32,7 @@ def test_each_pre_tokenizer_on_a_trained_vocabulary(pre, trained, tmp_path):
 
 
 @pytest.mark.parametrize("pre", PRE_TOKENIZERS)
-def test_decomposed_text_is_composed_for_qwen_alone(pre, trained, tmp_path):
+def test_decomposed_text_is_composed_where_the_vocabulary_says_so(pre, trained, tmp_path):
     texts = ["회의록 최종본.txt", "Ångström <think>é", "が ệ q\u0307\u0323 \u212b \u0958 \uf900"]
     texts += ["<think>\u0338", "a" + "\u0301\u0323" * 30, *documents(100_000, seed=4)]
     texts += [unicodedata.normalize("NFD", text) for text in texts]

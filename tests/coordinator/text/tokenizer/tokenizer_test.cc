@@ -16,8 +16,8 @@ using namespace std::string_view_literals;
 using ::testing::ElementsAre;
 using testing::fails_with;
 
-constexpr std::array kRules = {"qwen35"sv, "qwen2"sv,  "llama-bpe"sv, "glm4"sv,
-                               "dbrx"sv,   "smollm"sv, "gpt-2"sv};
+constexpr std::array kRules = {"qwen35"sv, "qwen2"sv,      "llama-bpe"sv, "glm4"sv,
+                               "dbrx"sv,   "minimax-m2"sv, "smollm"sv,    "gpt-2"sv};
 
 std::string spell(const Tokenizer& tokenizer, const std::vector<Token>& tokens) {
   std::string text;
@@ -68,7 +68,7 @@ TEST_F(TokenizerTest, MergesRunAcrossOrigins) {
 }
 
 TEST_F(TokenizerTest, EachDialectsEndTokensEndAReplyThoughNoKeyNamesThem) {
-  for (const char* text : {"<|user|>", "<|observation|>", "<|end_of_text|>"}) {
+  for (const char* text : {"<|user|>", "<|observation|>", "<|end_of_text|>", "[e~["}) {
     const Token token = add(text, kUserDefined);
     const Tokenizer made = tokenizer();
     EXPECT_TRUE(std::ranges::binary_search(made.end_tokens(), token)) << text;
@@ -190,6 +190,11 @@ TEST_F(TokenizerTest, RefusesBadIdsAndTypes) {
   expect_refusal("264 tokens but 263 token types");
   tokens.clear();
   expect_refusal("has 0 tokens");
+}
+
+TEST_F(TokenizerTest, MiniMaxsTextIsComposed) {
+  keys["pre"] = "minimax-m2"sv;
+  EXPECT_THAT(tokenizer().encode("e\u0301"), ElementsAre(0xc3, 0xa9));
 }
 
 TEST_F(TokenizerTest, TheFileMaySayWhetherTextIsComposed) {

@@ -42,6 +42,9 @@ PRE_TOKENIZERS = {
     "llama-bpe": _split(GPT_4),
     "glm4": _split(GPT_4),
     "dbrx": _split(GPT_4, behavior="Removed", invert=True),
+    "minimax-m2": _split(
+        r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    ),
     "refact": _sequence(dict(type="Digits", individual_digits=True), _byte_level(True)),
     "smollm": _sequence(dict(type="Digits", individual_digits=True), _byte_level(True)),
     "gpt-2": _byte_level(True),
@@ -57,7 +60,7 @@ def describe(tokens, merges, pre=None):
             dict(id=len(tokens) + index, content=text, special=text in CONTROL, **flags)
             for index, text in enumerate(CONTROL + USER_DEFINED)
         ],
-        "normalizer": {"type": "NFC"} if pre in ("qwen2", "qwen35") else None,
+        "normalizer": {"type": "NFC"} if pre in ("qwen2", "qwen35", "minimax-m2") else None,
         "pre_tokenizer": PRE_TOKENIZERS[pre] if pre else _byte_level(False),
         "model": {
             "type": "BPE",
