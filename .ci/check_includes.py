@@ -59,7 +59,7 @@ STANDARD_NAMES = {
     "numbers": "numbers",
     "numeric": "accumulate|gcd|inner_product|iota|lcm|midpoint|partial_sum|(transform_)?reduce",
     "optional": "nullopt|optional",
-    "random": r"mt19937(_64)?|random_device|\w+_distribution",
+    "random": r"mt19937(_64)?|random_device|seed_seq|\w+_distribution",
     "ranges": r"views::\w+",
     "ratio": "micro|milli",
     "regex": "regex(_error|_match|_replace|_search)?|smatch",

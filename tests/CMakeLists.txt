@@ -22,6 +22,7 @@ add_subdirectory(proto)
 add_subdirectory(worker)
 add_subdirectory(models)
 add_subdirectory(cli)
+add_subdirectory(bench/paced)
 add_subdirectory(fuzz)
 add_subdirectory(sanitizers)
 

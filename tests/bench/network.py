@@ -1,4 +1,4 @@
-"""Two hosts on one machine: network namespaces joined by a slow or a long link. Needs root."""
+"""Several hosts on one machine: network namespaces joined by slow or long links. Needs root."""
 
 import collections
 import contextlib
@@ -29,6 +29,10 @@ class Host:
         run(f"ip -n {self.namespace} link set lo up")
         run(f"ip -n {self.namespace} link set wire up")
 
+    def limit_sending(self, rate):
+        shaper = f"tbf rate {rate} burst 128kb latency 50ms"
+        run(f"tc -n {self.namespace} qdisc add dev wire root {shaper}")
+
 
 LOOPBACK = Host()
 
@@ -55,8 +59,21 @@ def gigabit_pair():
         run(f"ip link add wire netns {first} type veth peer name wire netns {second}")
         for host in hosts:
             host.plug_in()
-            inside = f"-n {host.namespace}"
-            run(f"tc {inside} qdisc add dev wire root tbf rate 1gbit burst 128kb latency 50ms")
+            host.limit_sending("1gbit")
+        yield hosts
+
+
+@contextlib.contextmanager
+def switched_hosts(count, rate):
+    """Each has a cable to one switch, and sends at `rate`, as tc spells it."""
+    with namespaces(count + 1) as (*hosts, switch):
+        in_switch = f"ip -n {switch.namespace} link"
+        run(f"{in_switch} add name switch up type bridge")
+        for port, host in enumerate(hosts):
+            run(f"{in_switch} add name port{port} type veth peer name wire netns {host.namespace}")
+            run(f"{in_switch} set port{port} master switch up")
+            host.plug_in()
+            host.limit_sending(rate)
         yield hosts
 
 

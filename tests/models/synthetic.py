@@ -1,6 +1,7 @@
 """Writing a preset as a GGUF file that llama.cpp loads too."""
 
 import itertools
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -40,6 +41,25 @@ def write_model(
     out.write_tensors_to_file()
     out.close()
     return Path(out.format_shard_names(path)[0])
+
+
+def write_hollow_model(preset: Preset, path: Path) -> Path:
+    """A header, and a hole as long as the tensors: all zeros, which take no room on the disk."""
+    vocabulary = Vocabulary(preset.vocabulary)
+    tensors = _HollowTensors(preset, vocabulary).by_name
+    out = gguf.GGUFWriter(path, preset.architecture)
+    _add_hyperparameters(out, preset)
+    _add_tokenizer(out, preset, vocabulary)
+    out.add_chat_template(CHAT_TEMPLATE)
+    for name, (kind, rows) in tensors.items():
+        out.add_tensor_info(name, rows.shape, rows.dtype, rows.nbytes, kind)
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.write_ti_data_to_file()
+    out.close()
+    sizes = [path.stat().st_size, *(rows.nbytes for _, rows in tensors.values())]
+    os.truncate(path, sum(out.ggml_pad(size, out.data_alignment) for size in sizes))
+    return path
 
 
 def _keys(p: Preset) -> Keys:
@@ -259,3 +279,17 @@ class _Tensors:
         self.matrix(pattern.format("gate"), *stack, inner, hidden)
         self.matrix(pattern.format("up"), *stack, inner, hidden)
         self.matrix(pattern.format("down"), *stack, hidden, inner, gain=gain, more_bits=more_bits)
+
+
+class _HollowTensors(_Tensors):
+    """Matrices with shapes and types, and no memory behind them."""
+
+    def hollow(self, name: str, shape: tuple[int, ...], kind: Type) -> None:
+        rows = np.broadcast_to(np.uint8(0), gguf.quant_shape_to_byte_shape(shape, kind))
+        self.by_name[name + ".weight"] = kind, rows
+
+    def unquantized(self, name: str, *shape: int, gain: float = 1) -> None:
+        self.hollow(name, shape, Type.F32)
+
+    def matrix(self, name: str, *shape: int, gain: float = 1, more_bits: bool = False) -> None:
+        self.hollow(name, shape, self.type_of(name, more_bits))
