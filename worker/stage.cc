@@ -97,6 +97,8 @@ v1::StepResult Stage::sample(const v1::Step& step, const Batch& batch) {
       v1::Sample& sample = *result.add_samples();
       if (spoiled != step.spoiled().end()) {
         sample.set_error(spoiled->second);
+      } else if (draw.skipped) {
+        sample.set_skipped(true);
       } else if (!draw.error.empty()) {
         sample.set_error(concat(name_, ": ", draw.error));
       } else {

@@ -185,6 +185,8 @@ void bench_command(Flags& flags) {
   ClusterFlags cluster_flags;
   model.declare(flags);
   bench_flags.declare(flags);
+  // An answer to random tokens soon repeats itself, so copies would flatter its speed.
+  cluster_flags.cluster.plan.drafts.sources = {};
   cluster_flags.declare(flags);
   borrow_llama_variables(flags);
   flags.example("shoal bench -m model.gguf -t 8 -p 512 -n 128");

@@ -156,6 +156,7 @@ void perplexity_command(Flags& flags) {
   ClusterFlags cluster_flags;
   model.declare(flags);
   own.declare(flags);
+  cluster_flags.cluster.plan.drafts.sources = {};  // it generates nothing
   cluster_flags.declare(flags, "Tokens in each chunk of the text (default: 512)");
   accept_llama_flags(flags);
   flags.example("shoal perplexity -m F16.gguf -f wiki.test.raw --kl-divergence-base base.kld");

@@ -138,11 +138,6 @@ void print_tensor_split_limit(std::ostream& out, double round_trip) {
   }
 }
 
-DraftSource draft_source(const Capacity& capacity) {
-  if (capacity.draft_tokens == 0) return DraftSource::kNone;
-  return capacity.mtp ? DraftSource::kMtp : DraftSource::kNgrams;
-}
-
 void print_reuse_and_drafts(std::ostream& out, const Plan& plan) {
   const Capacity& capacity = plan.pipeline.capacity;
   if (capacity.snapshots != 0) {
@@ -152,9 +147,9 @@ void print_reuse_and_drafts(std::ostream& out, const Plan& plan) {
     out << "\nThere is no room for snapshots of the state, so prompts are not reused.\n";
   }
   if (capacity.draft_tokens == 0) return;
-  out << "\nDrafts (" << source_name(draft_source(capacity)) << ") have up to "
-      << capacity.draft_tokens << " tokens, each of which adds "
-      << decimal(100 * plan.pipeline.draft_costs.row, 0) << "% to a step.\n";
+  out << "\nDrafts (" << source_names(sources_of(plan.pipeline)) << ") have up to "
+      << capacity.draft_tokens << " tokens. A second row adds "
+      << decimal(100 * plan.pipeline.draft_costs.second_row(), 0) << "% to a step.\n";
 }
 
 void print_speeds(std::ostream& out, std::span<const WorkerDescription> workers) {
@@ -182,7 +177,7 @@ Json PlanReport::json() const {
                  {"step_tokens", capacity.step_tokens},
                  {"snapshots", capacity.snapshots},
                  {"snapshot_bytes", plan.snapshot_bytes},
-                 {"spec_type", source_name(draft_source(capacity))},
+                 {"spec_type", source_names(sources_of(plan.pipeline))},
                  {"draft_tokens", capacity.draft_tokens},
                  {"predicted",
                   {{"prompt_tokens", workload.prompt_tokens},

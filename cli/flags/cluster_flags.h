@@ -13,7 +13,7 @@
 namespace shoal::cli {
 
 struct ClusterFlags {
-  ClusterOptions cluster;
+  ClusterOptions cluster{.plan = {.drafts = {.sources = DraftSources::automatic()}}};
   LocalWorkerOptions local{.count = 0};  // its threads and memory serve an in-process worker too
   std::vector<std::string> devices;
   OffloadFlags offload;

@@ -10,23 +10,23 @@
 namespace shoal::cli {
 namespace {
 
-// llama.cpp has more kinds, and takes a list. Of that, the first that we have a like of is used.
-DraftSource parse_source(Flags& flags, const std::string& text) {
+// llama.cpp has more kinds. Each is taken as the one of ours that is like it, if there is one.
+DraftSources parse_sources(Flags& flags, const std::string& text) {
   const std::vector<std::string> known = {
-      "none",          "ngram-mod",     "draft-mtp",     "ngram-simple", "ngram-map-k",
-      "ngram-map-k4v", "ngram-cache",   "draft-simple",  "draft-eagle3", "draft-dflash",
-      "draft-dspark",  "draft-dflash2", "draft-lilicorr"};
-  DraftSource source = DraftSource::kNone;
+      "auto",         "none",          "ngram-mod",     "draft-mtp",     "ngram-simple",
+      "ngram-map-k",  "ngram-map-k4v", "ngram-cache",   "draft-simple",  "draft-eagle3",
+      "draft-dflash", "draft-dspark",  "draft-dflash2", "draft-lilicorr"};
+  DraftSources sources;
+  bool are_ours = true;
   for (const std::string& name : split_list(text)) {
     parse_choice(name, known);
-    if (source != DraftSource::kNone) continue;
-    if (name.starts_with("ngram-")) source = DraftSource::kNgrams;
-    if (name == "draft-mtp") source = DraftSource::kMtp;
+    if (name == "auto") sources = DraftSources::automatic();
+    sources.copies |= name.starts_with("ngram-");
+    sources.mtp |= name == "draft-mtp";
+    are_ours &= name == "auto" || name == "none" || name == "ngram-mod" || name == "draft-mtp";
   }
-  if (text != source_name(source)) {
-    flags.notice(concat("--spec-type ", text, " is taken as ", source_name(source)));
-  }
-  return source;
+  if (!are_ours) flags.notice(concat("--spec-type ", text, " is taken as ", source_names(sources)));
+  return sources;
 }
 
 // llama.cpp sets no limit, so a longer one is not refused.
@@ -42,15 +42,17 @@ uint32_t parse_draft_length(Flags& flags, const std::string& text) {
 
 void declare_draft_flags(Flags& flags, DraftOptions& options) {
   flags.group("Speculation (drafts are as long as their chances and the load make worthwhile)");
-  flags.add({.names = "--spec-type",
-             .value_name = "none|ngram-mod|draft-mtp",
-             .help = "Draft from the context, or from the model's MTP head",
-             .default_text = "none",
-             .set = [&](const std::string& text) { options.source = parse_source(flags, text); }});
+  flags.add(
+      {.names = "--spec-type",
+       .value_name = "auto|none|ngram-mod|draft-mtp",
+       .help = "Draft from the context, from the model's MTP head, or from a list of them; "
+               "auto takes what the model has and the memory allows",
+       .default_text = source_names(options.sources),
+       .set = [&](const std::string& text) { options.sources = parse_sources(flags, text); }});
   flags.add({.names = "--spec-draft-n-max,--draft-max,--draft-n,--draft",
              .value_name = "N",
-             .help = concat("The most tokens in a draft (default: ", kDefaultNgramDraft,
-                            " from n-grams, ", kDefaultMtpDraft, " from the MTP head)"),
+             .help = concat("The most tokens in a draft (default: ", kAutoDraftTokens,
+                            " with --spec-type auto, and otherwise ", kDefaultDraftTokens, ")"),
              .set = [&](const std::string& text) {
                options.most_tokens = parse_draft_length(flags, text);
              }});

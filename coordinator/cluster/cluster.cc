@@ -122,8 +122,10 @@ class Cluster::Impl {
       return scheduler_.step_failed(epoch, result.number(), result.error());
     std::vector<RowResult> rows;
     for (const v1::Sample& sample : result.samples()) {
-      rows.push_back(
-          {from_wire(sample), sample.error(), {sample.drafts().begin(), sample.drafts().end()}});
+      rows.push_back({.sample = from_wire(sample),
+                      .error = sample.error(),
+                      .drafts = {sample.drafts().begin(), sample.drafts().end()},
+                      .skipped = sample.skipped()});
     }
     scheduler_.step_done(epoch, result.number(), std::move(rows),
                          {result.spoiled().begin(), result.spoiled().end()});

@@ -43,7 +43,8 @@ Fleet::Fleet(EventLoop& loop, const gguf::File& file, const ModelLayout& layout,
       context_{loop, options.security, layout, weights_, header_bytes(file)},
       roster_(loop, options,
               [this](RemoteWorker& worker, v1::Report& report) { receive(worker, report); }) {
-  if (options.plan.drafts.source != DraftSource::kMtp) return;
+  const DraftSources& sources = options.plan.drafts.sources;
+  if (!sources.mtp || sources.is_auto) return;
   try {
     layout.require_mtp();
   } catch (const Error& error) {

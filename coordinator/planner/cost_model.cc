@@ -125,20 +125,42 @@ Prediction CostModel::predict(std::span<const Stage> stages, const Workload& wor
 }
 
 DraftCosts CostModel::draft_costs(std::span<const Stage> stages) const {
-  constexpr double kTypicalGuesses = 4;
   // However quick the products, a row has its logits to sample from.
   constexpr double kLeastRow = 0.03;
+  DraftCosts costs{.guesser = guesser_seconds(stages.back())};
+  // A draft model follows every step, whether or not it is asked for guesses.
+  const double following = pipeline_.capacity.draft_model ? costs.guesser.next : 0;
+  const double one_row = step_times(stages, {.outputs = 1}).latency;
   const auto seconds = [&](double rows, double depth) {
-    return step_times(stages, {.tokens = rows, .outputs = rows, .depth = depth}).latency;
+    const StepTimes times = step_times(stages, {.tokens = rows, .outputs = rows, .depth = depth});
+    const double more =
+        following + std::max(0.0, one_row * (1 + (rows - 1) * kLeastRow) - times.latency);
+    return StepSeconds{times.latency + more, times.before_last, times.last + more};
   };
-  const auto row = [&](double depth) {
-    const double ratio = seconds(1 + kTypicalGuesses, depth) / seconds(1, depth);
-    return std::max(kLeastRow, (ratio - 1) / kTypicalGuesses);
-  };
+  for (uint32_t size = 0; size < costs.shallow.size(); ++size) {
+    costs.shallow.at(size) = seconds(1 << size, 0);
+    costs.deep.at(size) = seconds(1 << size, DraftCosts::kDeep);
+  }
+  costs.crowding = step_times(stages, {.outputs = 1, .overlapped = true}).latency / one_row;
+  return costs;
+}
+
+GuesserSeconds CostModel::guesser_seconds(const Stage& last) const {
+  if (pipeline_.capacity.draft_model) {
+    const DeviceTimes device{*sums_.draft_model(), workers_[last.owner].speed, pipeline_.capacity};
+    const LayerSums layers = device.sums.whole();
+    return {.next = device.before_networks(layers, {}) + device.networks(layers, {}) +
+                    device.experts(layers, {}),
+            .logits = device.head(1)};
+  }
+  if (!pipeline_.capacity.mtp) return {};
   // The MTP head is a layer like the last, and the output matrix once more.
   const uint32_t layers = config_.layers();
-  const double head = seconds_without_hosts(stages.back(), layers - 1, layers, {.outputs = 1});
-  return {.row = row(0), .deep_row = row(DraftCosts::kDeep), .head_guess = head / seconds(1, 0)};
+  const double layer = seconds_without_hosts(last, layers - 1, layers, {});
+  return {.first = layer,
+          .next = layer,
+          .standing = layer,
+          .logits = seconds_without_hosts(last, layers - 1, layers, {.outputs = 1}) - layer};
 }
 
 std::vector<double> CostModel::busy_seconds(std::span<const Stage> stages,
@@ -191,6 +213,8 @@ CostModel::StepTimes CostModel::step_times(std::span<const Stage> stages,
     }
     stage_seconds.push_back(seconds);
     times.latency += seconds;
+    times.before_last = times.period;
+    times.last = seconds;
     times.period = std::max(times.period, seconds);
   }
   if (step.overlapped) {

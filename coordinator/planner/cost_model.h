@@ -57,11 +57,14 @@ class CostModel {
 
  private:
   struct StepTimes {
-    double latency = 0;  // from the coordinator, through every stage, and back
-    double period = 0;   // between steps that follow each other as closely as they can
+    double latency = 0;      // from the coordinator, through every stage, and back
+    double period = 0;       // between steps that follow each other as closely as they can
+    double before_last = 0;  // the same, were the last stage to take no time
+    double last = 0;
   };
 
   StepTimes step_times(std::span<const Stage> stages, const StepShape& step) const;
+  GuesserSeconds guesser_seconds(const Stage& last) const;
   double period_of_hosting(std::span<const Stage> stages, std::span<const double> stage_seconds,
                            const StepShape& step) const;
   double seconds_unshared(size_t worker, uint32_t first_layer, uint32_t end_layer,

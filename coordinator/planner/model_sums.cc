@@ -77,6 +77,7 @@ double experts_read(uint32_t experts, double picks, double tokens) {
 
 ModelSums::ModelSums(const ModelLayout& layout) : layout_(layout), before_(1) {
   add(head_, layout.head());
+  if (layout.draft_model) draft_model_ = std::make_unique<ModelSums>(*layout.draft_model);
   LayerSums sums;
   for (uint32_t index = 0; index < config().layers(); ++index) {
     for (size_t block = 0; block < layout.layers[index].size(); ++block) {

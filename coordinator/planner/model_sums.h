@@ -62,9 +62,11 @@ class ModelSums {
   const Matrices& head() const { return head_; }
   LayerSums of(uint32_t first_layer, uint32_t end_layer) const;
   LayerSums whole() const { return before_.back(); }
-  // An MTP head keeps the model's last state in the slot, even where no block keeps anything there.
+  // Null if the layout has none.
+  const ModelSums* draft_model() const { return draft_model_.get(); }
   bool has_slot_state(const Capacity& capacity) const {
-    return before_.back().blocks_with_slot_memory != 0 || capacity.mtp;
+    return before_.back().blocks_with_slot_memory != 0 ||
+           (capacity.draft_model && draft_model_->has_slot_state({}));
   }
   uint32_t routed_layers(uint32_t first_layer, uint32_t end_layer) const {
     return before_[end_layer].routed_layers - before_[first_layer].routed_layers;
@@ -82,6 +84,7 @@ class ModelSums {
 
   const ModelLayout& layout_;
   Matrices head_;
+  std::unique_ptr<ModelSums> draft_model_;
   std::vector<LayerSums> before_;                 // each layer, and the end
   mutable std::unique_ptr<ModelLayout> outline_;  // with only the first expert of each layer
   mutable std::map<Portion, std::unique_ptr<Narrowed>, BySizes> narrowed_;

@@ -136,6 +136,7 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
   plan.pipeline.has_slot_state = sums.has_slot_state(capacity);
   plan.pipeline.draft_costs = costs.draft_costs(plan.stages);
   plan.pipeline.draft_rules = options.drafts.rules;
+  plan.pipeline.draft_rules.copies = options.drafts.sources.copies && capacity.draft_tokens != 0;
   plan.snapshot_bytes = snapshot_bytes(sums, capacity);
   plan.prediction = costs.predict(plan.stages, {});
   return plan;
@@ -232,9 +233,19 @@ Plan plan_overflow(const ModelSums& sums, std::span<const WorkerDescription> des
 
 }  // namespace
 
-std::string_view source_name(DraftSource source) {
-  constexpr std::string_view kNames[] = {"none", "ngram-mod", "draft-mtp"};
-  return kNames[static_cast<size_t>(source)];
+DraftSources sources_of(const Pipeline& pipeline) {
+  const Capacity& capacity = pipeline.capacity;
+  return {pipeline.draft_rules.copies, capacity.mtp, capacity.draft_model};
+}
+
+std::string source_names(const DraftSources& sources) {
+  if (sources.is_auto) return "auto";
+  std::string names;
+  const auto add = [&](const char* name) { names += concat(names.empty() ? "" : ",", name); };
+  if (sources.draft_model) add("draft-simple");
+  if (sources.mtp) add("draft-mtp");
+  if (sources.copies) add("ngram-mod");
+  return names.empty() ? "none" : names;
 }
 
 Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> workers,

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "coordinator/planner/plan.h"
@@ -19,16 +19,31 @@ using ExpertPicks = std::vector<std::vector<uint64_t>>;
 // Unless told, a plan has at least this many slots where memory allows.
 inline constexpr uint32_t kLeastDefaultSlots = 8;
 
-inline constexpr uint32_t kDefaultNgramDraft = 32;
-inline constexpr uint32_t kDefaultMtpDraft = 3;
+// The most tokens in a draft, unless told. Each takes memory in every slot, so drafts that nobody
+// asked for are shorter.
+inline constexpr uint32_t kDefaultDraftTokens = 32;
+inline constexpr uint32_t kAutoDraftTokens = 16;
 
-enum class DraftSource : uint8_t { kNone, kNgrams, kMtp };
+// Where guesses may come from. A guesser that the layout lacks is passed over, and a draft model
+// goes before the MTP head.
+struct DraftSources {
+  bool copies = false;
+  bool mtp = false;
+  bool draft_model = false;
+  // Whether they are given up where they would take the room of context or sequences.
+  bool is_auto = false;
 
-// As --spec-type spells it.
-std::string_view source_name(DraftSource source);
+  static constexpr DraftSources automatic() { return {true, true, true, true}; }
+  bool operator==(const DraftSources&) const = default;
+};
+
+// Those that a plan has.
+DraftSources sources_of(const Pipeline& pipeline);
+// As --spec-type spells them.
+std::string source_names(const DraftSources& sources);
 
 struct DraftOptions {
-  DraftSource source = DraftSource::kNone;  // kMtp is as kNone for a model with no such head
+  DraftSources sources;
   std::optional<uint32_t> most_tokens;
   DraftRules rules;
 };

@@ -31,7 +31,7 @@ StepForecast::StepForecast(const ModelLayout& layout, std::vector<WorkerDescript
     : sums_(layout),
       workers_(std::move(workers)),
       stages_(plan.stages),
-      mtp_(plan.pipeline.capacity.mtp),
+      draft_costs_(plan.pipeline.draft_costs),
       costs_(sums_, workers_, planning::workers_of(stages_), plan.pipeline.capacity,
              plan.pipeline.stages) {}
 
@@ -42,13 +42,13 @@ std::vector<double> StepForecast::of(const Batch& batch) const {
 
   const Stage& last = stages_.back();
   double after_layers = shape.outputs * sums_.config().vocabulary * kSamplingSecondsPerLogit;
-  if (mtp_) {
-    // The MTP head is a layer like the last with the output matrix, and runs once for each guess.
-    const uint32_t passes =
-        std::max(1U, std::ranges::max(batch.segments, {}, &Segment::drafts).drafts);
-    after_layers +=
-        passes * costs_.seconds_without_hosts(last, last.end_layer - 1, last.end_layer, shape);
-  }
+  // A guesser runs once for each guess, and is taken to cost as much for each row as the model.
+  const uint32_t passes =
+      std::max(1U, std::ranges::max(batch.segments, {}, &Segment::drafts).drafts);
+  const GuesserSeconds& guesser = draft_costs_.guesser;
+  const auto depth = static_cast<uint32_t>(shape.depth);
+  after_layers += passes * (guesser.next + guesser.logits) *
+                  draft_costs_.step(batch.rows(), depth).latency / draft_costs_.shallow[0].latency;
   if (last.partners.empty()) seconds[last.owner] += after_layers;
   for (const Partner& partner : last.partners) seconds[partner.worker] += after_layers;
   return seconds;

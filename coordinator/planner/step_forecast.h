@@ -20,7 +20,7 @@ class StepForecast {
   const planning::ModelSums sums_;
   const std::vector<WorkerDescription> workers_;
   const std::vector<Stage> stages_;
-  const bool mtp_;
+  const DraftCosts draft_costs_;
   const planning::CostModel costs_;
 };
 

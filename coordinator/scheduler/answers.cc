@@ -18,29 +18,34 @@ std::string fault_in(const RowResult& row, uint32_t vocabulary) {
   return concat("the last stage chose the token ", token, ", outside the vocabulary");
 }
 
+// Masks were made along the guesses, and hold for as far as those stand. With nothing in flight,
+// new guesses are worth the wait for new masks.
+void keep_standing_masks(Sequence& sequence, Drafter::Outcome outcome, bool has_new_guesses) {
+  std::vector<TokenMask>& masks = sequence.masks;
+  if (!outcome.guessed || masks.empty() || (has_new_guesses && !sequence.sampling())) {
+    return masks.clear();
+  }
+  masks.erase(masks.begin());
+  masks.resize(std::min<size_t>(masks.size(), outcome.standing + 1));
+}
+
 // Makes the row's sample the sequence's next token, and returns its event.
 GenerationEvent accept_token(Sequence& sequence, RowResult row) {
-  const bool guess_was_sent = sequence.sent() > sequence.length();
+  const uint32_t guesses_sent = sequence.guesses_in_flight();
   const Token token = row.sample.token;
   sequence.tokens.push_back(token);
   sequence.request.score_from = UINT32_MAX;
   sequence.suspicion.note_token(sequence.length());
-  const bool right = sequence.drafter && sequence.drafter->observe(sequence.tokens);
-  if (guess_was_sent && !right) sequence.progress.rewind(sequence.length() - 1);
-
-  // The masks that are left were made along the old guesses, and hold only while those stand.
-  const bool redrafts = sequence.drafter && !row.drafts.empty() && !sequence.sampling();
-  if (redrafts) sequence.drafter->adopt(row.drafts);
-  if (right && !redrafts && !sequence.masks.empty()) {
-    sequence.masks.erase(sequence.masks.begin());
-  } else {
-    sequence.masks.clear();
-  }
+  const Drafter::Outcome outcome =
+      sequence.drafter ? sequence.drafter->observe(sequence.tokens, row.drafts, guesses_sent)
+                       : Drafter::Outcome{};
+  if (guesses_sent != 0 && !outcome.guessed) sequence.progress.rewind(sequence.length() - 1);
+  keep_standing_masks(sequence, outcome, !row.drafts.empty());
 
   if (sequence.request.max_tokens == 0) return {.finish = FinishReason::kLength};
   GenerationEvent event{.sample = std::move(row.sample),
                         .guesses = std::exchange(sequence.unreported_guesses, 0),
-                        .guessed = guess_was_sent && right};
+                        .guessed = guesses_sent != 0 && outcome.guessed};
   if (std::ranges::count(sequence.request.end_tokens, token) != 0) {
     event.finish = FinishReason::kEndToken;
   } else if (sequence.length() == sequence.full_length()) {
@@ -68,7 +73,9 @@ std::optional<GenerationEvent> read_answer(Sequence& sequence, const SegmentAnsw
   for (RowResult& row : answer.rows) {
     // A wrong guess rewinds the sequence, and the rows from there on mean nothing.
     if (position >= sequence.sent()) break;
-    if (std::string fault = fault_in(row, vocabulary); !fault.empty()) {
+    std::string fault =
+        row.skipped ? "the last stage skipped a row that counts" : fault_in(row, vocabulary);
+    if (!fault.empty()) {
       return GenerationEvent{.finish = FinishReason::kFailed, .error = std::move(fault)};
     }
     ++position;

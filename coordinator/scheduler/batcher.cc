@@ -147,10 +147,8 @@ void Batcher::add_prompts(StepBuilder& step, std::vector<Sequence*> prompts,
   fill_from(eldest_place, prompts.end());
 }
 
-// The MTP head guesses only after a segment that draws the sequence's next token.
 void Batcher::add_segment(StepBuilder& step, Sequence& sequence, uint32_t end) const {
-  const bool draws = end >= sequence.length();
-  step.add_segment(sequence, end, draws ? draft_policy_.head_guesses(sequence, end) : 0);
+  step.add_segment(sequence, end, draft_policy_.guess_order(sequence, end));
 }
 
 }  // namespace shoal

@@ -5,109 +5,105 @@
 namespace shoal {
 namespace {
 
-// A guess must promise this many times what it costs, since the costs are only predicted.
-constexpr double kMargin = 1.15;
-// A stage that would be idle loses little by a piece that proves needless.
-constexpr double kLeastChanceAhead = 0.3;
-
-// Where the streams leave stages idle, a draft goes in pieces that follow each other through them.
-// The MTP head's does not, for it could not guess on until the last piece was through.
-uint32_t pieces_of_draft(const Pipeline& pipeline, uint32_t streams) {
-  return pipeline.capacity.mtp ? 1 : std::max(1U, pipeline.stages / std::max(streams, 1U));
-}
+// Odds are learned only from guesses that are made. So once in this many tokens of a step's streams
+// the guesser makes one more than pays, and a sequence finds out that its text has become easier.
+constexpr uint32_t kTokensBetweenTrials = 48;
 
 }  // namespace
 
 DraftPolicy::DraftPolicy(const Pipeline& pipeline, uint32_t streams)
-    : pipeline_(pipeline),
-      streams_per_step_(ceil_div(std::max(streams, 1U), pipeline.stages)),
-      pieces_(pieces_of_draft(pipeline, streams)) {}
+    : pipeline_(pipeline), streams_(std::max(streams, 1U)) {}
 
 uint32_t DraftPolicy::guesses_to_send(const Sequence& sequence) const {
-  if (!sequence.drafter) return 0;
-  return piece_guesses(sequence, sequence.sent() + 1 - sequence.length());
+  const uint32_t usable = usable_guesses(sequence);
+  if (usable == 0) return 0;
+  const DraftShape shape = shape_to_send(sequence);
+  const uint32_t before = sequence.sent() + 1 - sequence.length();  // up to the piece's first row
+  return std::min(shape.rows - 1, std::min(usable, shape.guesses()) - before);
 }
 
 bool DraftPolicy::should_run_ahead(const Sequence& sequence) const {
-  const uint32_t first = sequence.sent() - sequence.length();
-  if (pieces_ == 1 || first >= usable_guesses(sequence)) return false;
-  const DraftRules& rules = pipeline_.draft_rules;
-  if (sequence.drafter->chance(first) < rules.least_chance) return false;
-  double reach = 1;
-  for (uint32_t index = 0; index <= first; ++index) reach *= sequence.drafter->chance(index);
-  return reach >= kLeastChanceAhead || first < rules.least_tokens;
+  const uint32_t in_flight = sequence.guesses_in_flight();
+  if (pipeline_.stages < 2 * streams_ || in_flight >= usable_guesses(sequence)) return false;
+  const DraftShape shape = shape_to_send(sequence);
+  return shape.pieces > 1 && in_flight < shape.guesses();
 }
 
-// The segment's last row draws a token, and a sequence's last token is never sent. That leaves two
-// tokens fewer to guess than there are from `end` on.
-uint32_t DraftPolicy::head_guesses(const Sequence& sequence, uint32_t end) const {
-  if (!pipeline_.capacity.mtp || !sequence.drafter) return 0;
+GuessOrder DraftPolicy::guess_order(const Sequence& sequence, uint32_t end) const {
+  const Capacity& capacity = pipeline_.capacity;
+  if (!capacity.has_guesser() || !sequence.drafter || end < sequence.length()) return {};
+  const uint32_t interval = kTokensBetweenTrials * ceil_div(streams_, pipeline_.stages);
+  const bool is_trial = sequence.unsent() <= 1 && end / interval != sequence.sent() / interval;
+  // The segment's last row draws a token, and a sequence's last token is never sent. That leaves
+  // two tokens fewer to guess than there are from `end` on.
   const uint32_t final_length = sequence.final_length(pipeline_.context_tokens);
   const uint32_t left = final_length - std::min(end + 2, final_length);
-  return guesses_that_pay(sequence, 0, std::min(pipeline_.capacity.draft_tokens, left),
-                          pipeline_.draft_costs.head_guess);
+  const uint32_t wanted = shape_for_guesser(sequence).guesses() + (is_trial ? 1 : 0);
+  return {std::min({wanted, left, capacity.draft_tokens}),
+          sequence.drafter->vocabulary_use().worth_guessing(pipeline_.draft_costs)};
 }
 
 // Masks take work, so they are made only for the guesses that it would send while the first is on
 // its way.
 std::vector<Token> DraftPolicy::guesses_to_mask(const Sequence& sequence) const {
-  std::vector<Token> guesses;
-  if (!sequence.drafter) return guesses;
-  const uint32_t piece = piece_guesses(sequence, 0);
-  const uint32_t rows = piece == 0 ? 1 : (piece + 1) * pieces_;
-  const uint32_t count = std::min(rows - 1, usable_guesses(sequence));
-  for (uint32_t index = 0; index < count; ++index) {
-    guesses.push_back(sequence.drafter->guess(sequence.tokens, index));
-  }
-  return guesses;
+  const uint32_t usable = usable_guesses(sequence);
+  if (usable == 0) return {};
+  const std::span<const Token> guesses =
+      sequence.drafter->guesses().first(std::min(usable, shape_to_send(sequence).guesses()));
+  return {guesses.begin(), guesses.end()};
+}
+
+// With no guesses if they would not pay, or if copies, which cost nothing to make, do better.
+DraftShape DraftPolicy::shape_for_guesser(const Sequence& sequence) const {
+  const Capacity& capacity = pipeline_.capacity;
+  if (!capacity.has_guesser()) return {};
+  const Drafter& drafter = *sequence.drafter;
+  const std::vector<double> own_chances = drafter.chances_of_guesser(capacity.draft_tokens);
+  DraftSetting guessing = setting_of(sequence, own_chances);
+  guessing.making = drafter.vocabulary_use().guesser_seconds(pipeline_.draft_costs);
+  const uint32_t least = pipeline_.draft_rules.least_tokens;
+  const DraftShape shape = best_shape(guessing, least);
+  if (least != 0 || shape.guesses() == 0) return shape;
+
+  const std::vector<double> copy_chances = drafter.chances_of_copies(capacity.draft_tokens);
+  const DraftSetting copying = setting_of(sequence, copy_chances);
+  const bool copies_win =
+      tokens_per_second(copying, best_shape(copying)) > tokens_per_second(guessing, shape);
+  return copies_win ? DraftShape{} : shape;
+}
+
+// What the guesser is asked for is sent. Any guesses beyond those cost only their rows.
+DraftShape DraftPolicy::shape_to_send(const Sequence& sequence) const {
+  const DraftShape asked = shape_for_guesser(sequence);
+  const DraftSetting at_hand = setting_of(sequence, sequence.drafter->chances());
+  if (at_hand.chances.size() <= asked.guesses()) return asked;
+  return best_shape(at_hand, std::max(asked.guesses(), pipeline_.draft_rules.least_tokens));
+}
+
+DraftSetting DraftPolicy::setting_of(const Sequence& sequence,
+                                     std::span<const double> chances) const {
+  const auto too_unlikely = std::ranges::find_if(
+      chances, [&](double chance) { return chance < pipeline_.draft_rules.least_chance; });
+  return {.costs = pipeline_.draft_costs,
+          .stages = pipeline_.stages,
+          .streams = streams_,
+          .depth = sequence.length(),
+          .chances = {chances.begin(), too_unlikely}};
 }
 
 // The last token of a sequence is never sent, and so neither is one that would end it.
 uint32_t DraftPolicy::usable_guesses(const Sequence& sequence) const {
   if (!sequence.drafter || sequence.has_outgrown(pipeline_.context_tokens)) return 0;
+  const std::span<const Token> guesses = sequence.drafter->guesses();
+  const size_t likely = setting_of(sequence, sequence.drafter->chances()).chances.size();
   uint32_t most =
-      std::min({sequence.drafter->guesses(), pipeline_.capacity.draft_tokens,
+      std::min({static_cast<uint32_t>(likely), pipeline_.capacity.draft_tokens,
                 sequence.final_length(pipeline_.context_tokens) - 1 - sequence.length()});
   if (!sequence.masks.empty()) {
     most = std::min(most, static_cast<uint32_t>(sequence.masks.size() - 1));
   }
-  const std::vector<Token>& ends = sequence.request.end_tokens;
-  uint32_t count = 0;
-  while (count < most &&
-         std::ranges::count(ends, sequence.drafter->guess(sequence.tokens, count)) == 0) {
-    ++count;
-  }
-  return count;
-}
-
-// How many guesses from `first` on go in one piece with the row before them.
-uint32_t DraftPolicy::piece_guesses(const Sequence& sequence, uint32_t first) const {
-  const uint32_t piece_rows = ceil_div(pipeline_.capacity.draft_tokens + 1, pieces_);
-  const uint32_t most = std::min(piece_rows - 1, usable_guesses(sequence) - first);
-  return guesses_that_pay(sequence, first, most, /*making_cost=*/0);
-}
-
-// How many guesses from `first` on, up to `most`, give the most tokens for the time. One more helps
-// if it yields tokens at a better rate than the step does without it. The more streams share the
-// weights' pass, the better that rate is already. Times are in units of a step of one row.
-uint32_t DraftPolicy::guesses_that_pay(const Sequence& sequence, uint32_t first, uint32_t most,
-                                       double making_cost) const {
-  const DraftRules& rules = pipeline_.draft_rules;
-  const double row_cost = pipeline_.draft_costs.row_at(sequence.length());
-  const double guess_cost = row_cost + making_cost;
-  double time = (1 + (streams_per_step_ - 1) * row_cost) / streams_per_step_;
-  double tokens = 1;
-  double reach = 1;  // the chance that all the guesses so far are right
-  uint32_t count = 0;
-  for (; count < most; ++count) {
-    const double chance = sequence.drafter->chance(first + count);
-    reach *= chance;
-    const bool pays = reach * time >= kMargin * guess_cost * tokens;
-    if (chance < rules.least_chance || !(pays || first + count < rules.least_tokens)) break;
-    tokens += reach;
-    time += guess_cost;
-  }
-  return count;
+  const auto ending = std::ranges::find_first_of(guesses.first(most), sequence.request.end_tokens);
+  return static_cast<uint32_t>(ending - guesses.begin());
 }
 
 }  // namespace shoal

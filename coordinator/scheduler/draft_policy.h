@@ -3,12 +3,20 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
+#include "coordinator/scheduler/draft_shape.h"
 #include "coordinator/scheduler/pipeline.h"
 #include "coordinator/scheduler/sequence.h"
 
 namespace shoal {
+
+// What a segment asks of the last stage's guesser.
+struct GuessOrder {
+  uint32_t guesses = 0;
+  uint32_t vocabulary = 0;  // they need come from only the first so many tokens
+};
 
 // Decides how many of a sequence's guesses are worth their time, in a pipeline that so many streams
 // share. For a sequence with no drafter, that is none. Immutable, so any thread may call.
@@ -21,20 +29,19 @@ class DraftPolicy {
   uint32_t guesses_to_send(const Sequence& sequence) const;
   // Whether an idle stage should begin on the next piece of a draft, before the answer to the last.
   bool should_run_ahead(const Sequence& sequence) const;
-  // How many guesses the MTP head should make after a segment that ends at `end`.
-  uint32_t head_guesses(const Sequence& sequence, uint32_t end) const;
+  // For its next segment, which ends at `end`.
+  GuessOrder guess_order(const Sequence& sequence, uint32_t end) const;
   // The guesses that a constrained sequence should have masks made for.
   std::vector<Token> guesses_to_mask(const Sequence& sequence) const;
 
  private:
+  DraftShape shape_for_guesser(const Sequence& sequence) const;
+  DraftShape shape_to_send(const Sequence& sequence) const;
+  DraftSetting setting_of(const Sequence& sequence, std::span<const double> chances) const;
   uint32_t usable_guesses(const Sequence& sequence) const;
-  uint32_t piece_guesses(const Sequence& sequence, uint32_t first) const;
-  uint32_t guesses_that_pay(const Sequence& sequence, uint32_t first, uint32_t most,
-                            double making_cost) const;
 
   Pipeline pipeline_;
-  uint32_t streams_per_step_ = 1;
-  uint32_t pieces_ = 1;  // that a draft goes in
+  uint32_t streams_ = 1;
 };
 
 }  // namespace shoal

@@ -1,159 +1,102 @@
 #include "coordinator/scheduler/drafter.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
-#include <utility>
-#include <vector>
+
+#include "coordinator/scheduler/prefix_cache.h"
 
 namespace shoal {
 namespace {
 
-// How often each class of guess has lately been right. Old evidence fades into the prior, so that
-// a class that has stopped being tried is tried again now and then.
-class Odds {
- public:
-  static constexpr uint32_t kClasses = 7;
-  using Chances = std::array<double, kClasses>;
-
-  explicit Odds(const Chances& prior) : prior_(prior) {}
-
-  double of(uint32_t which) const {
-    which = std::min(which, kClasses - 1);
-    return (right_[which] + kPriorTrials * prior_[which]) / (trials_[which] + kPriorTrials);
-  }
-
-  void record(uint32_t which, bool right) {
-    which = std::min(which, kClasses - 1);
-    right_[which] += right ? 1 : 0;
-    trials_[which] += 1;
-  }
-
-  // Once for each token.
-  void fade() {
-    for (double& count : right_) count *= kFading;
-    for (double& count : trials_) count *= kFading;
-  }
-
- private:
-  static constexpr double kPriorTrials = 3;
-  static constexpr double kFading = 0.995;
-
-  Chances prior_;
-  Chances right_{};
-  Chances trials_{};
-};
-
-// Guesses that the sequence goes on as it did after the longest earlier match of its last tokens.
-class NgramDrafter final : public Drafter {
- public:
-  explicit NgramDrafter(uint32_t least_match) : least_match_(least_match) {}
-
-  bool observe(std::span<const Token> tokens) override {
-    const bool right = matched_ != 0 && tokens.back() == tokens[tokens.size() - 1 - distance_];
-    odds_.fade();
-    if (matched_ != 0) odds_.record(class_of(matched_), right);
-    index(tokens);
-    if (right) {
-      ++matched_;
-    } else {
-      search(tokens);
-    }
-    return right;
-  }
-
-  uint32_t guesses() const override { return matched_ != 0 ? UINT32_MAX : 0; }
-
-  // A copy that catches up with itself repeats.
-  Token guess(std::span<const Token> tokens, uint32_t index) const override {
-    return tokens[tokens.size() - distance_ + index % distance_];
-  }
-
-  double chance(uint32_t index) const override { return odds_.of(class_of(matched_ + index)); }
-
- private:
-  static constexpr uint32_t kLongestMatch = 64;
-  static constexpr uint32_t kMostCandidates = 64;
-
-  // A longer match is likelier to go on.
-  static uint32_t class_of(uint32_t matched) { return std::bit_width(matched) - 1; }
-
-  void index(std::span<const Token> tokens) {
-    if (latest_.size() < tokens.size()) {
-      latest_.assign(std::bit_ceil(2 * tokens.size()), 0);
-      earlier_.clear();
-    }
-    for (size_t end = earlier_.size(); end <= tokens.size(); ++end) {
-      earlier_.push_back(0);
-      if (end < least_match_) continue;
-      uint64_t hash = 0;
-      for (const Token token : tokens.subspan(end - least_match_, least_match_)) {
-        hash = (hash + token) * 0x9e3779b97f4a7c15;
-      }
-      earlier_[end] =
-          std::exchange(latest_[(hash >> 32) & (latest_.size() - 1)], static_cast<uint32_t>(end));
-    }
-  }
-
-  // Of equal matches it takes the latest.
-  void search(std::span<const Token> tokens) {
-    const auto size = static_cast<uint32_t>(tokens.size());
-    matched_ = 0;
-    uint32_t end = earlier_[size];
-    for (uint32_t tries = 0; end != 0 && tries < kMostCandidates; ++tries, end = earlier_[end]) {
-      const uint32_t most = std::min(end, std::max(kLongestMatch, least_match_));
-      uint32_t length = 0;
-      while (length < most && tokens[end - 1 - length] == tokens[size - 1 - length]) ++length;
-      if (length < least_match_ || length <= matched_) continue;
-      matched_ = length;
-      distance_ = size - end;
-    }
-  }
-
-  uint32_t least_match_;
-  // Chains of the places where n-grams of one hash end, latest first; zero ends a chain.
-  std::vector<uint32_t> latest_;   // by hash
-  std::vector<uint32_t> earlier_;  // by place
-  uint32_t matched_ = 0;           // the match's length, or zero if there is none
-  uint32_t distance_ = 0;          // back to it
-  Odds odds_{{0.1, 0.3, 0.55, 0.8, 0.9, 0.95, 0.97}};
-};
-
-// The last stage makes the guesses.
-class HeadDrafter final : public Drafter {
- public:
-  bool observe(std::span<const Token> tokens) override {
-    odds_.fade();
-    if (guesses() == 0) return false;
-    const bool right = made_[used_] == tokens.back();
-    odds_.record(used_++, right);
-    if (!right) adopt({});
-    return right;
-  }
-
-  void adopt(std::span<const Token> guesses) override {
-    made_.assign(guesses.begin(), guesses.end());
-    used_ = 0;
-  }
-
-  uint32_t guesses() const override { return static_cast<uint32_t>(made_.size()) - used_; }
-  Token guess(std::span<const Token> /*tokens*/, uint32_t index) const override {
-    return made_[used_ + index];
-  }
-  double chance(uint32_t index) const override { return odds_.of(index); }
-
- private:
-  std::vector<Token> made_;
-  uint32_t used_ = 0;
-  Odds odds_{{0.85, 0.75, 0.7, 0.7, 0.7, 0.7, 0.7}};
-};
+// A longer match is likelier to go on.
+uint32_t class_of_match(uint32_t matched) { return std::bit_width(matched) - 1; }
 
 }  // namespace
 
-std::unique_ptr<Drafter> make_drafter(const Pipeline& pipeline) {
-  if (pipeline.capacity.draft_tokens == 0) return nullptr;
-  if (pipeline.capacity.mtp) return std::make_unique<HeadDrafter>();
-  return std::make_unique<NgramDrafter>(pipeline.draft_rules.least_match);
+Drafter::Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds& common)
+    : most_guesses_(pipeline.capacity.draft_tokens),
+      odds_{Odds(common.copies.chances()), Odds(common.guesser.chances())},
+      common_(common),
+      vocabulary_use_(vocabulary) {
+  if (pipeline.draft_rules.copies) copier_.emplace(pipeline.draft_rules.least_match);
+}
+
+Drafter::Outcome Drafter::observe(std::span<const Token> tokens,
+                                  std::span<const Token> from_guesser, uint32_t in_flight) {
+  const bool guessed = !guesses_.empty() && guesses_.front() == tokens.back();
+  judge_sources(tokens);
+  vocabulary_use_.observe(tokens.back());
+  if (!from_guesser.empty()) adopt(from_guesser);
+
+  std::vector<Token> before;
+  if (guessed) {
+    before.assign(guesses_.begin() + 1, guesses_.end());
+    guesses_.erase(guesses_.begin());
+    chances_.erase(chances_.begin());
+  }
+  const uint32_t sent = guessed && in_flight != 0 ? in_flight - 1 : 0;
+  guesses_.resize(sent);
+  chances_.resize(sent);
+  extend(tokens);
+  return {guessed, common_length(before, guesses_)};
+}
+
+std::vector<double> Drafter::chances_of_copies(uint32_t most) const {
+  std::vector<double> chances;
+  if (!copier_ || copier_->matched() == 0) return chances;
+  for (uint32_t index = 0; index < most; ++index) chances.push_back(chance_of_copy(index));
+  return chances;
+}
+
+std::vector<double> Drafter::chances_of_guesser(uint32_t most) const {
+  std::vector<double> chances;
+  for (uint32_t place = 0; place < most; ++place) chances.push_back(odds_.guesser.of(place));
+  return chances;
+}
+
+void Drafter::judge_sources(std::span<const Token> tokens) {
+  const uint32_t matched = copier_ ? copier_->matched() : 0;
+  const bool copied = copier_ && copier_->observe(tokens);
+  const bool foreseen = !made_.empty() && made_.front().token == tokens.back();
+  for (DraftOdds* odds : {&odds_, &common_}) {
+    odds->copies.fade();
+    odds->guesser.fade();
+    if (matched != 0) odds->copies.record(class_of_match(matched), copied);
+    if (!made_.empty()) odds->guesser.record(made_.front().place, foreseen);
+  }
+  made_.erase(made_.begin(), foreseen ? made_.begin() + 1 : made_.end());
+}
+
+// The guesser repeats those of its guesses that stand, which are no likelier for that.
+void Drafter::adopt(std::span<const Token> from_guesser) {
+  const auto fresh = std::ranges::mismatch(made_, from_guesser, {}, &Made::token).in1;
+  made_.erase(fresh, made_.end());
+  for (const Token token : from_guesser.subspan(made_.size())) {
+    made_.push_back({token, static_cast<uint32_t>(made_.size())});
+  }
+}
+
+// A source has something to add only while it agrees with all the guesses so far.
+void Drafter::extend(std::span<const Token> tokens) {
+  bool guesser_agrees = true;
+  bool copy_agrees = copier_ && copier_->matched() != 0;
+  for (uint32_t index = 0; index < most_guesses_; ++index) {
+    guesser_agrees &= index < made_.size();
+    if (index == guesses_.size()) {
+      if (!guesser_agrees && !copy_agrees) return;
+      guesses_.push_back(guesser_agrees ? made_[index].token : copier_->guess(tokens, index));
+      chances_.push_back(0);
+    }
+    guesser_agrees = guesser_agrees && made_[index].token == guesses_[index];
+    copy_agrees = copy_agrees && copier_->guess(tokens, index) == guesses_[index];
+    if (!guesser_agrees && !copy_agrees) continue;
+    chances_[index] = std::max(guesser_agrees ? odds_.guesser.of(made_[index].place) : 0,
+                               copy_agrees ? chance_of_copy(index) : 0);
+  }
+}
+
+double Drafter::chance_of_copy(uint32_t index) const {
+  return odds_.copies.of(class_of_match(copier_->matched() + index));
 }
 
 }  // namespace shoal

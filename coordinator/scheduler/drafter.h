@@ -1,34 +1,68 @@
-// Guessing a sequence's next tokens, and the odds that each guess is right.
+// A sequence's guesses at its next tokens, and the odds that each is right.
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <optional>
 #include <span>
+#include <vector>
 
+#include "coordinator/scheduler/copier.h"
+#include "coordinator/scheduler/odds.h"
 #include "coordinator/scheduler/pipeline.h"
+#include "coordinator/scheduler/vocabulary_use.h"
 #include "engine/base/numbers.h"
 
 namespace shoal {
 
-// For one sequence. Its guesses stand for as long as they prove right, and it learns from each one
-// whether or not a step verified it. `tokens` are always all of the sequence's so far.
+// Makes one draft out of two sources. The last stage's guesser has read the context too, so its
+// guesses come first; a copy that agrees with them goes on where they end. Guesses stand for as
+// long as they prove right, and each source learns from its own whether or not a step verified
+// them. One thread at a time may call.
 class Drafter {
  public:
-  virtual ~Drafter() = default;
+  // What a token has done to the draft.
+  struct Outcome {
+    bool guessed = false;
+    uint32_t standing = 0;  // of the guesses after it, how many are as they were
+  };
 
-  // The sequence has a new last token. Returns whether that was guessed.
-  virtual bool observe(std::span<const Token> tokens) = 0;
-  // The MTP head's guesses at what follows the last token.
-  virtual void adopt(std::span<const Token> /*guesses*/) {}
+  // It starts from the odds in `common`, which must outlive it, and adds its trials to them.
+  Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds& common);
 
-  virtual uint32_t guesses() const = 0;
-  // Index zero follows the last token.
-  virtual Token guess(std::span<const Token> tokens, uint32_t index) const = 0;
-  // That this guess is right if those before it are. It need not have been made yet.
-  virtual double chance(uint32_t index) const = 0;
+  // `tokens` are all of the sequence's, of which the last is new. `from_guesser` follow it, if the
+  // last stage gave any. The first `in_flight` guesses have been sent, and so are not revised.
+  Outcome observe(std::span<const Token> tokens, std::span<const Token> from_guesser,
+                  uint32_t in_flight);
+
+  // The first follows the last token.
+  std::span<const Token> guesses() const { return guesses_; }
+  // Each is the chance that a guess is right if those before it are: for the guesses above, and for
+  // up to `most` that would be copied, or that the guesser would make.
+  std::span<const double> chances() const { return chances_; }
+  std::vector<double> chances_of_copies(uint32_t most) const;
+  std::vector<double> chances_of_guesser(uint32_t most) const;
+
+  const VocabularyUse& vocabulary_use() const { return vocabulary_use_; }
+
+ private:
+  struct Made {
+    Token token;
+    uint32_t place;  // in the guesser's chain when it was new
+  };
+
+  void judge_sources(std::span<const Token> tokens);
+  void adopt(std::span<const Token> from_guesser);
+  void extend(std::span<const Token> tokens);
+  double chance_of_copy(uint32_t index) const;
+
+  uint32_t most_guesses_;
+  std::optional<Copier> copier_;
+  std::vector<Made> made_;  // by the guesser
+  DraftOdds odds_;
+  DraftOdds& common_;
+  VocabularyUse vocabulary_use_;
+  std::vector<Token> guesses_;
+  std::vector<double> chances_;
 };
-
-// Null if the pipeline does not speculate.
-std::unique_ptr<Drafter> make_drafter(const Pipeline& pipeline);
 
 }  // namespace shoal

@@ -31,10 +31,6 @@ double ChunkCosts::tokens_for(uint32_t first, double work) const {
   return 2 * work / (per_token + root);
 }
 
-double DraftCosts::row_at(uint32_t depth) const {
-  return std::lerp(row, deep_row, static_cast<double>(std::min(depth, kDeep)) / kDeep);
-}
-
 // Chunks leave a pipeline after the sum of their times on one stage, plus the longest one's on each
 // of the others. So they should take equal times, which makes later ones shorter, and n of them end
 // at (n + stages - 1) * (total / n + overhead). This is its minimum.

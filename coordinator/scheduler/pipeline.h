@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "coordinator/scheduler/draft_costs.h"
 #include "engine/ops/capacity.h"
 
 namespace shoal {
@@ -21,22 +22,12 @@ struct ChunkCosts {
   double tokens_for(uint32_t first, double work) const;
 };
 
-// What speculation adds to a step of one row, as parts of that step's time.
-struct DraftCosts {
-  static constexpr uint32_t kDeep = 32768;
-
-  double row = 0.2;         // at the start of a sequence
-  double deep_row = 0.2;    // after `kDeep` tokens
-  double head_guess = 0.1;  // the MTP head's making of one
-
-  double row_at(uint32_t depth) const;
-};
-
 // What the user asks of drafts, besides `Capacity::draft_tokens`.
 struct DraftRules {
   uint32_t least_tokens = 0;  // so many guesses are verified whatever they cost
   double least_chance = 0;    // of each guess
-  uint32_t least_match = 3;   // for n-grams: how many of the last tokens must have occurred before
+  bool copies = false;        // whether guesses are copied from the context, beside any guesser's
+  uint32_t least_match = 3;   // for those: how many of the last tokens must have occurred before
 };
 
 struct Pipeline {

@@ -176,7 +176,9 @@ void Scheduler::allot() {
   while (Sequence* sequence = admission_.admit_next(cache_)) {
     if (sequence->started) continue;
     sequence->started = true;
-    sequence->drafter = make_drafter(pipeline_);
+    if (pipeline_.capacity.draft_tokens != 0) {
+      sequence->drafter = std::make_unique<Drafter>(pipeline_, vocabulary_, draft_odds_);
+    }
     ask_for_masks(*sequence);
     events_.push_back({sequence->id, {.started = true, .cached_tokens = sequence->reused}});
   }

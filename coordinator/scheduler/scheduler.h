@@ -104,6 +104,7 @@ class Scheduler {
   std::optional<uint64_t> epoch_;
   Pipeline pipeline_;
   uint32_t full_context_ = 0;
+  DraftOdds draft_odds_;  // over all sequences, for the next to start from
 
   Admission admission_;      // the sequences, and which of them run
   CacheManager cache_;       // their slots, pages and snapshots

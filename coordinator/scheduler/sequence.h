@@ -62,6 +62,7 @@ struct Sequence {
   // Whether a step in flight will bring its next token.
   bool sampling() const { return sent() >= length(); }
   uint32_t unsent() const { return sampling() ? 0 : length() - sent(); }
+  uint32_t guesses_in_flight() const { return sampling() ? sent() - length() : 0; }
   // The tokens to go until someone's wait is over.
   uint32_t due() const { return awaited > sent() ? awaited - sent() : unsent(); }
   // How many tokens its pages can hold.
@@ -76,7 +77,7 @@ struct Sequence {
   std::span<const Token> reusable_tokens() const { return std::span(tokens).first(first_output()); }
 
   Token token_or_guess(uint32_t position) const {
-    return position < length() ? tokens[position] : drafter->guess(tokens, position - length());
+    return position < length() ? tokens[position] : drafter->guesses()[position - length()];
   }
 };
 

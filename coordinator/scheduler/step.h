@@ -21,7 +21,8 @@ struct Step {
 struct RowResult {
   Sample sample;
   std::string error;          // if not empty there is no sample, and the row's request fails
-  std::vector<Token> drafts;  // the MTP head's guesses at what follows the sample
+  std::vector<Token> drafts;  // the guesser's guesses at what follows the sample
+  bool skipped = false;       // it follows a wrong guess, and so has no sample
 };
 
 // The segments of a step in which a stage made a NaN, by index, and what to say of it.

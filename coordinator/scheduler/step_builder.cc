@@ -12,11 +12,14 @@ StepBuilder::StepBuilder(CacheManager& cache, SampleRequests& sample_requests,
       in_flight_(in_flight),
       step_{.number = in_flight.next_number(), .batch = {.commands = cache.take_commands()}} {}
 
-void StepBuilder::add_segment(Sequence& sequence, uint32_t end, uint32_t head_guesses) {
+void StepBuilder::add_segment(Sequence& sequence, uint32_t end, GuessOrder order) {
   const uint32_t first = sequence.sent();
   const uint32_t certain_end = std::min(end, sequence.length());  // guesses come after this
   const uint32_t first_output = std::min(sequence.first_output(), end);
-  const uint32_t written_end = cache_.extend(sequence, end + head_guesses);
+  const uint32_t written_end = cache_.extend(sequence, end + order.guesses);
+  if (written_end > end) {
+    step_.batch.draft_vocabulary = std::max(step_.batch.draft_vocabulary, order.vocabulary);
+  }
   const auto pages = sequence.lease.pages.begin();
   step_.batch.segments.push_back({.slot = sequence.slot,
                                   .position = first,
@@ -26,7 +29,8 @@ void StepBuilder::add_segment(Sequence& sequence, uint32_t end, uint32_t head_gu
                                   .logged = first - sequence.progress.settled(),
                                   .undoable = end - certain_end,
                                   .drafts = written_end - end,
-                                  .snapshots = cache_.reserve_snapshots(sequence, certain_end)});
+                                  .snapshots = cache_.reserve_snapshots(sequence, certain_end),
+                                  .first_in_slot = first == sequence.reused});
   for (uint32_t position = first; position < end; ++position) {
     step_.batch.tokens.push_back(sequence.token_or_guess(position));
   }

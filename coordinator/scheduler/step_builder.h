@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "coordinator/scheduler/cache_manager.h"
+#include "coordinator/scheduler/draft_policy.h"
 #include "coordinator/scheduler/sample_requests.h"
 #include "coordinator/scheduler/sequence.h"
 #include "coordinator/scheduler/step.h"
@@ -22,8 +23,8 @@ class StepBuilder {
   uint32_t outputs() const { return static_cast<uint32_t>(step_.samples.size()); }
 
   // Adds a running sequence's unsent tokens and guesses up to `end`, which must have pages, and
-  // marks them as sent. The MTP head is asked for as many of `head_guesses` as there are pages for.
-  void add_segment(Sequence& sequence, uint32_t end, uint32_t head_guesses);
+  // marks them as sent. The guesser is asked for as much of `order` as there are pages for.
+  void add_segment(Sequence& sequence, uint32_t end, GuessOrder order);
   // From here on the step is in flight.
   Step finish() &&;
 

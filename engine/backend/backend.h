@@ -53,7 +53,8 @@ struct Matrix {
 
 using FeedForward = FeedForwardOf<Matrix>;
 
-// output = matrix * input + bias, or the same added to what `output` holds.
+// output = matrix * input + bias, or the same added to what `output` holds. An output that is
+// narrower than the matrix is high takes only its first rows, and the others are not read.
 struct Projection {
   const Matrix* matrix = nullptr;
   Rows output;

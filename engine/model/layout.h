@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -54,6 +55,8 @@ struct ModelLayout {
   std::vector<LayerLayout> layers;
   std::optional<MtpLayout> mtp;
   std::string mtp_fault;  // why there is none, if the file has one that cannot be used
+  // Of another file, with the same tokens. Whoever has opened both sets it.
+  std::shared_ptr<const ModelLayout> draft_model;
 
   // Throws an Error that says why there is none.
   const MtpLayout& require_mtp() const;

@@ -70,6 +70,26 @@ void each_slice(const ModelLayout& layout, const Share& share, bool mtp, OnMatri
   std::ranges::for_each(experts_of(head.layer), expert);
 }
 
+// For a share with no portion.
+void add_footprint(const ModelLayout& layout, const Share& share, const Capacity& capacity,
+                   Footprint& sum) {
+  const ModelConfig& config = layout.config;
+  sum.scratch += scratch_bytes(config, capacity, share.has_head(config));
+  each_slice(
+      layout, share, capacity.mtp,
+      [&](const TensorSlice& matrix) { sum.weights += held_bytes(matrix); },
+      [&](const TensorSlice& vector) { sum.weights += vector_bytes(vector); });
+  const auto add_memory = [&](const Layer& layer) {
+    const Footprint memory = memory_of(layer, capacity);
+    sum.kv_cache += memory.kv_cache;
+    sum.recurrent_state += memory.recurrent_state;
+  };
+  for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
+    add_memory(config.trunk[layer]);
+  }
+  if (capacity.mtp && share.has_head(config)) add_memory(config.mtp_layer);
+}
+
 }  // namespace
 
 Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t end_layer) {
@@ -120,6 +140,7 @@ void validate(const ModelConfig& config, const Share& share, const Capacity& cap
   if (capacity.draft_tokens > kMaxDraftTokens) {
     fail("drafts of ", capacity.draft_tokens, " tokens are over the limit of ", kMaxDraftTokens);
   }
+  if (capacity.mtp && capacity.draft_model) fail("drafts come from the MTP head or from a model");
   if (is_quantized(capacity.key_type) || is_quantized(capacity.value_type)) {
     std::ranges::for_each(config.trunk, check_quantizable_cache);
     check_quantizable_cache(config.mtp_layer);
@@ -143,23 +164,29 @@ uint64_t weight_bytes(const ModelLayout& layout, const Share& share, bool mtp) {
   return bytes;
 }
 
+Capacity capacity_of_draft_model(const Capacity& capacity) {
+  Capacity own = capacity;
+  own.step_tokens = std::min(capacity.step_tokens + capacity.step_outputs + capacity.draft_tokens,
+                             kMaxStepTokens);
+  own.step_outputs = std::min(capacity.step_outputs, capacity.slots);
+  own.draft_tokens = 2 * capacity.draft_tokens;
+  own.draft_model = false;
+  return own;
+}
+
 Footprint footprint(const ModelLayout& layout, const Share& share, const Capacity& capacity) {
-  if (share.portion) return footprint(layout_for(layout, share), without_portion(share), capacity);
-  const ModelConfig& config = layout.config;
-  Footprint sum{.scratch = scratch_bytes(config, capacity, share.has_head(config))};
-  each_slice(
-      layout, share, capacity.mtp,
-      [&](const TensorSlice& matrix) { sum.weights += held_bytes(matrix); },
-      [&](const TensorSlice& vector) { sum.weights += vector_bytes(vector); });
-  const auto add_memory = [&](const Layer& layer) {
-    const Footprint memory = memory_of(layer, capacity);
-    sum.kv_cache += memory.kv_cache;
-    sum.recurrent_state += memory.recurrent_state;
-  };
-  for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
-    add_memory(config.trunk[layer]);
+  Footprint sum;
+  if (share.portion) {
+    add_footprint(layout_for(layout, share), without_portion(share), capacity, sum);
+  } else {
+    add_footprint(layout, share, capacity, sum);
   }
-  if (capacity.mtp && share.has_head(config)) add_memory(config.mtp_layer);
+  if (share.has_draft_model(layout.config, capacity)) {
+    if (!layout.draft_model) fail("the plan counts on a draft model, and there is none");
+    const ModelConfig& small = layout.draft_model->config;
+    add_footprint(*layout.draft_model, share_of_layers(small, 0, small.layers()),
+                  capacity_of_draft_model(capacity), sum);
+  }
   return sum;
 }
 

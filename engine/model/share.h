@@ -28,6 +28,10 @@ struct Share {
   bool has_head(const ModelConfig& config) const {
     return owns_layers() && end_layer == config.layers();
   }
+  // A draft model is not cut, so of the last stage's partners only the first has it.
+  bool has_draft_model(const ModelConfig& config, const Capacity& capacity) const {
+    return capacity.draft_model && has_head(config) && (!portion || portion->tokens.first == 0);
+  }
   bool operator==(const Share&) const = default;
 };
 
@@ -40,6 +44,11 @@ Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t 
 
 // The model as the holder of `share` sees it: narrowed to its portion, if it has one.
 ModelLayout layout_for(const ModelLayout& layout, const Share& share);
+
+// A draft model has the pages, slots and snapshots of the model that it drafts for. It runs that
+// model's segments with its own guesses added, and so needs longer steps and logs.
+Capacity capacity_of_draft_model(const Capacity& capacity);
+inline constexpr uint32_t kMaxDraftModelTokens = kMaxDraftTokens / 2;
 
 // In bytes.
 struct Footprint {
@@ -62,6 +71,7 @@ std::vector<TensorSlice> slices_of(const ModelLayout& layout, const Share& share
 // Of the share's weights in their file's types, where `layout` is its `layout_for`.
 uint64_t weight_bytes(const ModelLayout& layout, const Share& share, bool mtp);
 
+// With the draft model's, if the share has one.
 Footprint footprint(const ModelLayout& layout, const Share& share, const Capacity& capacity);
 
 // The terms of the sum, for a planner that searches among shares.

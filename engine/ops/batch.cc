@@ -23,7 +23,7 @@ void validate_drafts(const Capacity& capacity, const Segment& segment) {
          " tokens undoable, and a log holds ", most);
   }
   if (segment.drafts == 0) return;
-  if (!capacity.mtp) fail("a step asks for drafts, but the MTP head is not loaded");
+  if (!capacity.has_guesser()) fail("a step asks for drafts, but what makes them is not loaded");
   if (segment.drafts > most) fail("a step asks for ", segment.drafts, " drafts, over ", most);
   if (segment.outputs == 0) fail("a step asks for drafts to follow no output");
 }
@@ -83,6 +83,9 @@ void validate(const Batch& batch, const Capacity& capacity, uint32_t vocabulary)
     if (token < 0 || static_cast<uint32_t>(token) >= vocabulary) {
       fail("token ", token, " is outside the vocabulary of ", vocabulary);
     }
+  }
+  if (batch.draft_vocabulary > vocabulary) {
+    fail("a step asks for drafts from ", batch.draft_vocabulary, " tokens of ", vocabulary);
   }
   for (const CacheCommand& command : batch.commands) validate(capacity, command);
   uint64_t rows = 0;

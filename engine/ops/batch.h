@@ -35,12 +35,14 @@ struct Segment {
   uint32_t logged = 0;
   // How many of the tokens before `end()` stay unsettled, logged ones included. Once an output
   // draws another token than the undoable one that follows it, the segment's later outputs are
-  // not drawn, and their samples are blank.
+  // not drawn. Neither are those of a step that only goes on from such a wrong guess.
   uint32_t undoable = 0;
-  // How many tokens the MTP head should guess, to follow the last output that is drawn.
+  // How many guesses the last stage should give, to follow the last output that is drawn.
   uint32_t drafts = 0;
   // In ascending order, after `position` and up to `end()`.
   std::vector<SnapshotPoint> snapshots;
+  // Whether the slot's earlier segments were of another sequence.
+  bool first_in_slot = false;
 
   uint32_t end() const { return position + length; }
   uint32_t settled() const { return end() - undoable; }
@@ -48,7 +50,7 @@ struct Segment {
 };
 
 // A copy that every stage makes within its own caches. A snapshot holds all that a sequence needs
-// to go on from a position, apart from its pages, and the MTP head's part of both is included.
+// to go on from a position, apart from its pages, and the guesser's part of both is included.
 struct CacheCommand {
   enum class Kind : uint8_t {
     kCopyPage,  // from a page to a page
@@ -70,6 +72,7 @@ struct Batch {
   std::vector<Token> tokens;
   std::vector<Segment> segments;       // no two with the same slot, or with the same snapshot
   std::vector<CacheCommand> commands;  // carried out in order, before the segments
+  uint32_t draft_vocabulary = 0;       // guesses are of the first so many tokens; zero for all
 
   uint32_t rows() const { return static_cast<uint32_t>(tokens.size()); }
   uint32_t outputs() const;

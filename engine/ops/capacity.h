@@ -35,9 +35,12 @@ struct Capacity {
   CacheType key_type = CacheType::kF16;
   CacheType value_type = CacheType::kF16;
   uint32_t snapshots = 0;     // recurrent states that can be kept beside the slots'
-  uint32_t draft_tokens = 0;  // the most that are undoable in a slot, or that the MTP head guesses
-  bool mtp = false;           // whether the last stage holds the MTP head, with all its experts
+  uint32_t draft_tokens = 0;  // the most that are undoable in a slot, or that are guessed at once
+  // The last stage may hold one *guesser*: the MTP head with all its experts, or a draft model.
+  bool mtp = false;
+  bool draft_model = false;
 
+  bool has_guesser() const { return mtp || draft_model; }
   bool operator==(const Capacity&) const = default;
 };
 

@@ -109,7 +109,8 @@ void Forward::only_cache(const HeldLayer& held) const {
 
 void Forward::head(const Buffer& norm, const Matrix& output, uint32_t outputs) const {
   const Rows last{scratch.normed.get(), outputs, config.width};
-  const Rows logits{scratch.logits.get(), outputs, output.shape.rows};
+  const Rows logits{scratch.logits.get(), outputs, own_tokens().size()};
+  if (logits.width == 0) return;
   backend.select_outputs(residual(), last);
   backend.norm(last, norm, config.epsilon, last);
   backend.project(last, {{{&output, logits}}});

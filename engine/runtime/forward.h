@@ -62,6 +62,7 @@ struct Forward {
   Peers peers;
   HostBuffers& host;
   uint32_t rows = 0;
+  uint32_t vocabulary = config.vocabulary;  // logits are made for only the first so many tokens
   // An overlapped step has a Forward for each half, with a lane of its own.
   const Scratch::Lane* lane = scratch.lanes.data();
   Forward* other_half = nullptr;
@@ -72,6 +73,11 @@ struct Forward {
   }
   Rows residual() const { return view(lane->residual, config.width); }
   Rows normed() const { return view(scratch.normed, config.width); }
+  // Those that this device makes logits for. A partner may have none.
+  Range own_tokens() const {
+    const Range held = config.tokens.value_or(Range{0, config.vocabulary});
+    return {std::min(held.first, vocabulary), std::min(held.end, vocabulary)};
+  }
 
   // Names the batch that the calls below mean. It must stay alive while they are made.
   void begin(const Batch& batch);
@@ -88,7 +94,7 @@ struct Forward {
   void close_block();
   // Caches all that later tokens need of a layer that `can_only_cache`. The residual stays.
   void only_cache(const HeldLayer& held) const;
-  // Makes the outputs' logits, and leaves what they were made from in `normed()`.
+  // Makes the outputs' logits. The residual stays.
   void head(const Buffer& norm, const Matrix& output, uint32_t outputs) const;
 
   // For a body: rows of the widths that it has stated.

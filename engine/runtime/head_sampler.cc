@@ -119,7 +119,7 @@ std::vector<Draw> HeadSampler::sample(Backend& backend, const Scratch& scratch, 
 std::vector<Draw> HeadSampler::sample(const Forward& forward,
                                       std::span<const SampleRequest> requests,
                                       std::span<const Token> guesses) {
-  const uint32_t vocabulary = forward.config.vocabulary;
+  const uint32_t vocabulary = forward.vocabulary;
   if (forward.peers.partners == nullptr) {
     return sample(forward.backend, forward.scratch, vocabulary, requests, guesses);
   }
@@ -161,8 +161,12 @@ Sample HeadSampler::sample_shortlist(std::span<TokenLogit> entries, float sum,
   std::ranges::sort(entries, {}, &TokenLogit::token);
   entries =
       entries.first(entries.size() - std::ranges::unique(entries, {}, &TokenLogit::token).size());
+  listed_.clear();
   logits_.clear();
-  for (const TokenLogit& entry : entries) logits_.push_back(entry.logit);
+  for (const TokenLogit& entry : entries) {
+    listed_.push_back(entry.token);
+    logits_.push_back(entry.logit);
+  }
   if (std::isnan(sum)) logits_[0] = sum;
   const auto place_of = [&](Token token) {
     return static_cast<Token>(std::ranges::lower_bound(entries, token, {}, &TokenLogit::token) -
@@ -174,7 +178,7 @@ Sample HeadSampler::sample_shortlist(std::span<TokenLogit> entries, float sum,
   }
   request.params.logit_bias = std::move(biases);
   for (Token& token : request.recent) token = place_of(token);
-  Sample sample = sampler_.sample(logits_, request);
+  Sample sample = sampler_.sample(logits_, request, listed_);
 
   const float largest = std::ranges::max(logits_);
   const auto restore = [&](Token& token, float& logprob) {

@@ -38,7 +38,7 @@ class HeadSampler {
   std::vector<float>& room_;
   Sampler sampler_;
   PooledLogits pooled_;
-  std::vector<Token> named_;
+  std::vector<Token> named_, listed_;
   std::vector<TokenLogit> entries_;
   std::vector<float> sums_, logits_;
 };

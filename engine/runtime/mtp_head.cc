@@ -1,62 +1,22 @@
 #include "engine/runtime/mtp_head.h"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
 namespace shoal {
 namespace {
 
-// One sequence's run of drafts.
-struct Chain {
-  const Segment* segment;
-  Draw* draw;             // that they follow
-  SampleRequest request;  // that `token` answered, and so with its position
-  Token token;
-  bool broken = false;
-
-  // With the model's own parameters and seed, a head that has the model's odds draws its token.
-  void ask_for_next() {
-    ++request.position;
-    if (!request.params.penalizes()) return;
-    request.recent.push_back(token);
-    if (request.recent.size() > request.params.penalty_window) {
-      request.recent.erase(request.recent.begin());
-    }
-  }
-};
-
-// The longest first, so that those still at work are always the first rows.
-std::vector<Chain> chains_of(const Batch& batch, std::span<const SampleRequest> requests,
-                             std::span<Draw> draws) {
-  std::vector<Chain> chains;
-  size_t end_row = 0;
-  for (const Segment& segment : batch.segments) {
-    end_row += segment.outputs;
-    if (segment.drafts == 0) continue;
-    size_t row = end_row - 1;
-    while (draws[row].skipped) --row;
-    if (!draws[row].error.empty()) continue;
-    const SampleRequest& asked = requests[row];
-    const SampleRequest request{
-        .params = asked.params,
-        .position = segment.end() - static_cast<uint32_t>(end_row - 1 - row),
-        .recent = asked.recent,
-        .all_logits = asked.all_logits};
-    chains.push_back({&segment, &draws[row], request, draws[row].sample.token});
-  }
-  std::ranges::stable_sort(chains, std::greater(),
-                           [](const Chain& chain) { return chain.segment->drafts; });
-  return chains;
-}
-
-// The step that takes each chain's last token.
-Batch step_of(std::span<const Chain> chains) {
+// The step that takes each chain's token of this index. A guess that stands needs no logits, but
+// the head must still pass through it to have the state for the next.
+Batch step_of(std::span<const Chain> chains, uint32_t index) {
   Batch step;
   for (const Chain& chain : chains) {
-    step.tokens.push_back(chain.token);
-    step.segments.push_back(
-        {chain.segment->slot, chain.request.position, 1, 1, chain.segment->pages});
+    step.tokens.push_back(chain.token(std::min(index, chain.guesses())));
+    step.segments.push_back({.slot = chain.segment->slot,
+                             .position = chain.position + index,
+                             .length = 1,
+                             .outputs = !chain.broken && chain.guesses() == index ? 1U : 0U,
+                             .pages = chain.segment->pages});
   }
   return step;
 }
@@ -92,8 +52,13 @@ void MtpHead::follow(Forward& forward, const Batch& batch) {
   for (const Segment& segment : batch.segments) {
     sequences.push_back({segment, &states_[before.size() * config_.width], places_, history_.data(),
                          config_.width});
-    for (uint32_t position = segment.position; position < segment.end(); ++position) {
-      before.push_back(position == 0 ? nullptr : sequences.back().at(position - 1));
+    // A sequence that goes on from reused pages alone has no state before them. One row of the
+    // head's cache is then the poorer, which costs less than computing the prompt again.
+    const bool has_state =
+        segment.position != 0 && (!segment.first_in_slot || places_.snapshots != 0);
+    before.push_back(has_state ? sequences.back().at(segment.position - 1) : nullptr);
+    for (uint32_t position = segment.position; position + 1 < segment.end(); ++position) {
+      before.push_back(sequences.back().at(position));
     }
   }
   pair(forward, [&](size_t row) { return before[row]; });
@@ -101,40 +66,38 @@ void MtpHead::follow(Forward& forward, const Batch& batch) {
   forward.only_cache(layer());
 }
 
-void MtpHead::draft(Forward& forward, HeadSampler& sampler, const Batch& batch,
-                    std::span<const SampleRequest> requests, std::span<Draw> draws) {
+void MtpHead::draft(Forward& forward, HeadSampler& sampler, std::span<Chain> chains) {
   const MtpWeights& head = *model_.mtp;
-  std::vector<Chain> chains = chains_of(batch, requests, draws);
-  for (uint32_t drafted = 0;; ++drafted) {
-    std::erase_if(chains, [&](const Chain& chain) { return chain.segment->drafts == drafted; });
-    if (chains.empty()) return;
-    const Batch step = step_of(chains);
+  const Buffer& output_norm = head.output_norm ? *head.output_norm : *model_.output_norm;
+  for (uint32_t index = 0; !std::ranges::all_of(chains, &Chain::is_complete); ++index) {
+    // The longest are first, so those still at work keep their rows.
+    while (chains.back().segment->drafts == index) chains = chains.first(chains.size() - 1);
+    const Batch step = step_of(chains, index);
     forward.begin(step);
-    // The first draft starts from the model's own state, and the others from the head's.
-    if (drafted != 0) {
+    // The first guess starts from the model's own state, and the others from the head's.
+    if (index != 0) {
+      backend_.norm(forward.residual(), output_norm, config_.epsilon, forward.normed());
       backend_.norm(forward.normed(), *head.state_norm, config_.epsilon, forward.residual());
     }
-    download(forward, drafted != 0 ? step.rows() : 0);
+    download(forward, index != 0 ? step.rows() : 0);
     pair(forward, [&](size_t row) {
       const Segment& segment = step.segments[row];
-      return drafted != 0 ? &states_[row * config_.width]
-                          : kept_state(places_.in_slot(segment.slot, segment.position - 1));
+      return index != 0 ? &states_[row * config_.width]
+                        : kept_state(places_.in_slot(segment.slot, segment.position - 1));
     });
     forward.layer(layer());
-    forward.head(head.output_norm ? *head.output_norm : *model_.output_norm,
-                 head.output ? head.output : model_.head(), step.rows());
+    if (step.outputs() == 0) continue;
+    forward.head(output_norm, head.output ? head.output : model_.head(), step.outputs());
 
-    std::vector<SampleRequest> asked;
-    for (Chain& chain : chains) {
-      chain.ask_for_next();
-      asked.push_back(chain.request);
+    std::vector<Chain*> drawing;
+    std::vector<SampleRequest> requests;
+    for (size_t row = 0; row < chains.size(); ++row) {
+      if (step.segments[row].outputs == 0) continue;
+      drawing.push_back(&chains[row]);
+      requests.push_back(chains[row].next_request(forward.vocabulary));
     }
-    std::vector<Draw> guesses = sampler.sample(forward, asked);
-    for (size_t row = 0; Chain & chain : chains) {
-      Draw& guess = guesses[row++];
-      chain.broken |= !guess.error.empty();
-      chain.token = guess.sample.token;
-      if (!chain.broken) chain.draw->drafts.push_back(std::move(guess.sample));
+    for (size_t row = 0; Draw & guess : sampler.sample(forward, requests)) {
+      drawing[row++]->add(std::move(guess));
     }
   }
 }

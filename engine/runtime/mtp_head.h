@@ -5,6 +5,7 @@
 
 #include "engine/runtime/forward.h"
 #include "engine/runtime/head_sampler.h"
+#include "engine/runtime/lookahead.h"
 
 namespace shoal {
 
@@ -25,9 +26,8 @@ class MtpHead {
   // That replaces whatever drafting left at those positions.
   void follow(Forward& forward, const Batch& batch);
 
-  // After `follow`, adds to the draws the drafts that the segments ask for.
-  void draft(Forward& forward, HeadSampler& sampler, const Batch& batch,
-             std::span<const SampleRequest> requests, std::span<Draw> draws);
+  // After `follow`, completes the chains, with guesses from `forward.vocabulary`.
+  void draft(Forward& forward, HeadSampler& sampler, std::span<Chain> chains);
 
  private:
   // Fetches the normalised embeddings of the step's tokens, and `states` rows of the residual.

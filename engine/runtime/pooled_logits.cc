@@ -1,5 +1,6 @@
 // A message has a part for each row: a count, and then so many values. Those are the logits, or
 // else a shortlist: the largest logit, the sum of exponentials, and pairs of a token and its logit.
+// A partner that has none of the tokens counts zero.
 // Floats hold every count and token exactly.
 #include "engine/runtime/pooled_logits.h"
 
@@ -24,10 +25,12 @@ size_t whole_number_below(size_t limit, float value) {
 }  // namespace
 
 void PooledLogits::exchange(const Forward& forward, std::span<const Need> needs) {
-  const Range tokens = forward.config.tokens.value();
-  vocabulary_ = forward.config.vocabulary;
+  const Range tokens = forward.own_tokens();
+  vocabulary_ = forward.vocabulary;
   logits_.resize(needs.size() * tokens.size());
-  forward.backend.download(*forward.scratch.logits, std::as_writable_bytes(std::span(logits_)));
+  if (!logits_.empty()) {
+    forward.backend.download(*forward.scratch.logits, std::as_writable_bytes(std::span(logits_)));
+  }
   message_.clear();
   for (size_t row = 0; row < needs.size(); ++row) {
     const size_t start = message_.size();
@@ -44,7 +47,7 @@ void PooledLogits::exchange(const Forward& forward, std::span<const Need> needs)
 }
 
 void PooledLogits::summarise(std::span<const float> logits, Range tokens, const Need& need) {
-  if (need.likeliest == 0) {
+  if (need.likeliest == 0 || logits.empty()) {
     message_.insert(message_.end(), logits.begin(), logits.end());
     return;
   }
@@ -71,7 +74,7 @@ void PooledLogits::find_parts(std::span<const float> message, size_t rows) {
     if (message.empty()) refuse();
     const size_t count = whole_number_below(message.size(), message[0]);
     if (count >= message.size()) refuse();
-    parts_[row].push_back(message.subspan(1, count));
+    if (count != 0) parts_[row].push_back(message.subspan(1, count));
     message = message.subspan(1 + count);
   }
 }
@@ -86,6 +89,7 @@ std::span<const float> PooledLogits::whole_row(size_t row) {
 }
 
 std::span<TokenLogit> PooledLogits::shortlist(size_t row, float& sum) {
+  if (parts_[row].empty()) refuse();
   entries_.clear();
   float largest = -INFINITY;
   for (const std::span<const float> part : parts_[row]) {

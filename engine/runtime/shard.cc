@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "engine/base/error.h"
+#include "engine/runtime/draft_model.h"
 #include "engine/runtime/forward.h"
 #include "engine/runtime/head_sampler.h"
+#include "engine/runtime/lookahead.h"
 #include "engine/runtime/mtp_head.h"
 #include "engine/runtime/overlap.h"
 
@@ -47,10 +50,15 @@ class Shard::Impl {
     backend.finish();
   }
 
+  void draft_with(std::unique_ptr<Shard> small) { draft_model_.emplace(std::move(small)); }
+
+  const Capacity& capacity() const { return capacity_; }
+  uint32_t vocabulary() const { return config_.vocabulary; }
   void check(const Batch& batch) const { validate(batch, capacity_, config_.vocabulary); }
 
   std::span<const float> run(const Batch& batch, std::span<const float> input, Peers peers) {
-    const Forward forward = start(batch, input, peers);
+    check(batch);
+    const Forward forward = start(batch, input, peers, config_.vocabulary);
     if (!share_.has_head(config_)) {
       return download(*forward.residual().buffer, size_t{batch.rows()} * config_.width, result_);
     }
@@ -62,10 +70,38 @@ class Shard::Impl {
                            std::span<const SampleRequest> requests, Peers peers) {
     invariant(share_.has_head(config_) && requests.size() == batch.outputs(),
               "only the last stage samples, with a request for each output");
-    Forward forward = start(batch, input, peers);
+    check(batch);
+    if (lookahead_.dooms(batch)) {
+      pass_over(batch, input, peers);
+      return std::vector<Draw>(requests.size(), {.skipped = true});
+    }
+    Forward forward = start(batch, input, peers, config_.vocabulary);
     std::vector<Draw> draws = sampler_.sample(forward, requests, guesses_in(batch));
-    if (mtp_) mtp_->draft(forward, sampler_, batch, requests, draws);
+
+    std::vector<Chain> chains = lookahead_.note_draws(batch, requests, draws);
+    forward.vocabulary = draft_vocabulary(batch);
+    if (mtp_) mtp_->draft(forward, sampler_, chains);
+    if (draft_model_) draft_model_->draft(batch, chains, forward.vocabulary);
+    lookahead_.note_guesses(chains);
     return draws;
+  }
+
+  std::vector<Draw> guess(const Batch& batch, std::span<const SampleRequest> requests) {
+    check(batch);
+    return sampler_.sample(start(batch, {}, {}, draft_vocabulary(batch)), requests);
+  }
+
+  // Even a doomed segment settles the tokens before it, which a recurrent state must take in.
+  void pass_over(Batch batch, std::span<const float> input, Peers peers) {
+    for (Segment& segment : batch.segments) segment.outputs = segment.drafts = 0;
+    check(batch);
+    const auto own_layers =
+        std::span(config_.trunk).first(share_.end_layer).subspan(share_.first_layer);
+    if (!batch.commands.empty() || !std::ranges::all_of(own_layers, can_only_cache)) {
+      start(batch, input, peers, config_.vocabulary);
+      backend_.finish();
+    }
+    if (draft_model_) draft_model_->pass_over(batch);
   }
 
   std::span<const float> run_experts(uint32_t layer, std::span<const float> inputs,
@@ -106,12 +142,17 @@ class Shard::Impl {
   }
 
  private:
-  // Gives the device the whole step, which it may not yet have begun.
-  Forward start(const Batch& batch, std::span<const float> input, Peers peers) {
+  uint32_t draft_vocabulary(const Batch& batch) const {
+    return batch.draft_vocabulary != 0 ? batch.draft_vocabulary : config_.vocabulary;
+  }
+
+  // Gives the device the whole of a checked step, which it may not yet have begun. Logits are made
+  // for the first `vocabulary` tokens.
+  Forward start(const Batch& batch, std::span<const float> input, Peers peers,
+                uint32_t vocabulary) {
     if (!share_.owns_layers()) fail("a step reached a worker that only hosts experts");
     invariant(share_.portion.has_value() == (peers.partners != nullptr),
               "a portion, and nothing else, runs with partners");
-    check(batch);
     const size_t activations = size_t{batch.rows()} * config_.width;
     if (input.size() != (share_.embeds() ? 0 : activations)) {
       fail("a step of ", batch.rows(), " tokens brought ", input.size(), " activations to layer ",
@@ -119,6 +160,7 @@ class Shard::Impl {
     }
 
     Forward forward{backend_, config_, rotary_, scratch_, peers, host_buffers_};
+    forward.vocabulary = vocabulary;
     forward.begin(batch);
     for (const CacheCommand& command : batch.commands) {
       for (const auto& [index, state] : states_) carry_out(backend_, command, state);
@@ -190,6 +232,8 @@ class Shard::Impl {
   std::shared_ptr<Weights> weights_owner_;
   Weights& weights_ = *weights_owner_;
   std::optional<MtpHead> mtp_;
+  std::optional<DraftModel> draft_model_;
+  Lookahead lookahead_{capacity_.slots};
   Batch outputs_;  // of the step under way, for the back end to refer to
   HostBuffers host_buffers_;
   std::vector<float> result_, guest_result_;
@@ -210,6 +254,12 @@ Shard::Shard(Backend& backend, const gguf::File& file, const ModelLayout& layout
 
 Shard::~Shard() = default;
 
+void Shard::draft_with(std::unique_ptr<Shard> small) { impl_->draft_with(std::move(small)); }
+
+const Capacity& Shard::capacity() const { return impl_->capacity(); }
+
+uint32_t Shard::vocabulary() const { return impl_->vocabulary(); }
+
 void Shard::check(const Batch& batch) const { impl_->check(batch); }
 
 std::span<const float> Shard::run(const Batch& batch, std::span<const float> input, Peers peers) {
@@ -219,6 +269,14 @@ std::span<const float> Shard::run(const Batch& batch, std::span<const float> inp
 std::vector<Draw> Shard::sample(const Batch& batch, std::span<const float> input,
                                 std::span<const SampleRequest> requests, Peers peers) {
   return impl_->sample(batch, input, requests, peers);
+}
+
+std::vector<Draw> Shard::guess(const Batch& batch, std::span<const SampleRequest> requests) {
+  return impl_->guess(batch, requests);
+}
+
+void Shard::pass_over(Batch batch, std::span<const float> input, Peers peers) {
+  impl_->pass_over(std::move(batch), input, peers);
 }
 
 std::span<const float> Shard::run_experts(uint32_t layer, std::span<const float> inputs,

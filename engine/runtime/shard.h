@@ -45,9 +45,10 @@ struct Peers {
 // What came of one SampleRequest.
 struct Draw {
   Sample sample;
-  std::string error;           // why there is no sample, if there is none
-  bool skipped = false;        // as it follows a draft that was not drawn
-  std::vector<Sample> drafts;  // on a segment's last row that is drawn; logits if it has them
+  std::string error;     // why there is no sample, if there is none
+  bool skipped = false;  // as it follows a guess that was not drawn
+  std::vector<Sample>
+      drafts;  // on a segment's last row that is drawn; new ones have logits if it does
 };
 
 // A share of a model, loaded on one device with its caches. Owns all its memory, and no longer
@@ -72,6 +73,13 @@ class Shard {
         std::shared_ptr<Weights> weights = nullptr);
   ~Shard();
 
+  // For a share that `has_draft_model`, before its first step. `small` is all of that model, on the
+  // same back end, with `capacity_of_draft_model` of this shard's capacity.
+  void draft_with(std::unique_ptr<Shard> small);
+
+  const Capacity& capacity() const;
+  uint32_t vocabulary() const;
+
   // Throws an Error for a batch that does not fit, as `run` would.
   void check(const Batch& batch) const;
 
@@ -86,6 +94,13 @@ class Shard {
   // Only this makes the drafts that segments ask for.
   std::vector<Draw> sample(const Batch& batch, std::span<const float> input,
                            std::span<const SampleRequest> requests, Peers peers = {});
+
+  // The same for a draft model, whose draws are guesses from the batch's `draft_vocabulary`.
+  std::vector<Draw> guess(const Batch& batch, std::span<const SampleRequest> requests);
+
+  // For a last stage, and a step that goes on from wrong guesses. Does only what later steps count
+  // on, which in a model with no recurrent state may be nothing.
+  void pass_over(Batch batch, std::span<const float> input = {}, Peers peers = {});
 
   // Stateless. For each row, the weighted sum of those of its `experts_used` choices that this
   // shard holds, valid until the next `run_experts`. Throws an Error for what does not fit.

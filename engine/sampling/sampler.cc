@@ -21,11 +21,12 @@ uint64_t scramble(uint64_t bits) {
   return bits ^ (bits >> 31);
 }
 
-// In [0, 1).
-double uniform(uint64_t seed, uint32_t position) {
-  const uint64_t bits = scramble(scramble(seed) + (uint64_t{position} + 1) * 0x9e3779b97f4a7c15U);
-  return static_cast<double>(bits >> 11) * 0x1p-53;
+uint64_t mix(uint64_t key, uint64_t index) {
+  return scramble(key + (index + 1) * 0x9e3779b97f4a7c15U);
 }
+
+// In (0, 1).
+double uniform(uint64_t bits) { return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52; }
 
 void ban_all_but(const TokenMask& allowed, std::span<float> logits) {
   if (allowed.size() > ceil_div<size_t>(logits.size(), 64)) {
@@ -84,23 +85,36 @@ void keep_likeliest(std::span<const float> logits, const SamplingParams& params,
   if (const size_t reach = count_to_reach(kept, params.top_p * total)) kept.resize(reach);
 }
 
-// Min-p, temperature and the draw. Overwrites the candidates' logits.
-Token draw(std::span<TokenLogprob> candidates, const SampleRequest& request) {
-  const TokenLogprob best = *std::ranges::min_element(candidates, likelier);
-  if (request.params.temperature == 0) return best.token;
+// Min-p, temperature and the draw, which is Gumbel-max in the form of a race. Each token arrives at
+// an exponential time divided by its weight, so the first to arrive has just its own odds. A
+// token's time depends on no other token. So two models with like odds mostly draw the same one,
+// which is what gets a guess accepted.
+Token draw(std::span<const TokenLogprob> candidates, const SampleRequest& request,
+           std::span<const Token> names) {
+  const TokenLogprob likeliest = *std::ranges::min_element(candidates, likelier);
+  if (request.params.temperature == 0) return likeliest.token;
   const float floor = std::log(request.params.min_p);
-  double total = 0;
-  for (TokenLogprob& each : candidates) {
-    const float relative = each.logprob - best.logprob;
-    each.logprob = relative < floor ? 0 : std::exp(relative / request.params.temperature);
-    total += each.logprob;
+  const uint64_t key = mix(scramble(request.params.seed), request.position);
+  const auto quantile_of = [&](Token token) {
+    return uniform(mix(key, static_cast<uint64_t>(names.empty() ? token : names[token])));
+  };
+
+  Token winner = likeliest.token;
+  double earliest = -std::log1p(-quantile_of(winner));
+  for (const auto [token, logit] : candidates) {
+    const float relative = logit - likeliest.logprob;
+    if (relative < floor) continue;
+    // An exponential time is above its quantile, which rules out most tokens with no logarithm.
+    const double quantile = quantile_of(token);
+    if (quantile >= earliest) continue;
+    const double weight = std::exp(relative / request.params.temperature);
+    if (quantile >= earliest * weight) continue;
+    if (const double arrival = -std::log1p(-quantile) / weight; arrival < earliest) {
+      earliest = arrival;
+      winner = token;
+    }
   }
-  double left = uniform(request.params.seed, request.position) * total;
-  for (const TokenLogprob& each : candidates) {
-    left -= each.logprob;
-    if (left < 0) return each.token;
-  }
-  return best.token;
+  return winner;
 }
 
 void check_range(const char* name, float value, float least, float most) {
@@ -165,7 +179,8 @@ void Sampler::penalize(const SamplingParams& params, std::span<const Token> rece
   }
 }
 
-Sample Sampler::sample(std::span<const float> logits, const SampleRequest& request) {
+Sample Sampler::sample(std::span<const float> logits, const SampleRequest& request,
+                       std::span<const Token> names) {
   const SamplingParams& params = request.params;
   validate(params, static_cast<uint32_t>(logits.size()));
   if (!all_finite(logits)) fail("the model produced a NaN or an infinity");
@@ -187,7 +202,7 @@ Sample Sampler::sample(std::span<const float> logits, const SampleRequest& reque
     fail("logit_bias bans every token", request.allowed.empty() ? "" : " that the format allows");
   }
 
-  Sample sample{.token = draw(candidates_, request)};
+  Sample sample{.token = draw(candidates_, request, names)};
   if (request.logprobs || request.top_logprobs != 0) {
     find_likeliest(logits, std::max(request.top_logprobs, 1U), sample.top);
     const float largest = sample.top[0].logprob;

@@ -80,7 +80,10 @@ struct Sample {
 class Sampler {
  public:
   // Throws an Error if the request is invalid, if it bans every token, or if a logit is not finite.
-  Sample sample(std::span<const float> logits, const SampleRequest& request);
+  // If the logits are of only some tokens, `names` says which, so that each has the luck that it
+  // would have in the whole row. The request and the sample then know tokens by their places.
+  Sample sample(std::span<const float> logits, const SampleRequest& request,
+                std::span<const Token> names = {});
 
  private:
   void penalize(const SamplingParams& params, std::span<const Token> recent);

@@ -38,6 +38,7 @@ void to_wire(const Segment& segment, v1::Segment& wire) {
   wire.set_logged(segment.logged);
   wire.set_undoable(segment.undoable);
   wire.set_drafts(segment.drafts);
+  wire.set_first_in_slot(segment.first_in_slot);
   for (const SnapshotPoint& point : segment.snapshots) {
     auto& entry = *wire.add_snapshots();
     entry.set_position(point.position);
@@ -53,7 +54,8 @@ Segment from_wire(const v1::Segment& wire) {
                   .pages = vector_of(wire.pages()),
                   .logged = wire.logged(),
                   .undoable = wire.undoable(),
-                  .drafts = wire.drafts()};
+                  .drafts = wire.drafts(),
+                  .first_in_slot = wire.first_in_slot()};
   for (const auto& point : wire.snapshots()) {
     segment.snapshots.push_back({point.position(), point.snapshot()});
   }
@@ -237,6 +239,7 @@ v1::Capacity to_wire(const Capacity& capacity) {
   wire.set_snapshots(capacity.snapshots);
   wire.set_draft_tokens(capacity.draft_tokens);
   wire.set_mtp(capacity.mtp);
+  wire.set_draft_model(capacity.draft_model);
   return wire;
 }
 
@@ -249,12 +252,14 @@ Capacity from_wire(const v1::Capacity& capacity) {
           .value_type = enum_from_wire("cache type", capacity.value_type(), CacheType::kQ4_0),
           .snapshots = capacity.snapshots(),
           .draft_tokens = capacity.draft_tokens(),
-          .mtp = capacity.mtp()};
+          .mtp = capacity.mtp(),
+          .draft_model = capacity.draft_model()};
 }
 
 v1::Step to_wire(uint64_t number, const Batch& batch, std::span<const SampleRequest> samples) {
   v1::Step wire;
   wire.set_number(number);
+  wire.set_draft_vocabulary(batch.draft_vocabulary);
   append<Token>(*wire.mutable_tokens(), batch.tokens);
   for (const Segment& segment : batch.segments) to_wire(segment, *wire.add_segments());
   for (const CacheCommand& command : batch.commands) {
@@ -269,7 +274,7 @@ v1::Step to_wire(uint64_t number, const Batch& batch, std::span<const SampleRequ
 }
 
 Batch from_wire(const v1::Step& step) {
-  Batch batch{.tokens = vector_of(step.tokens())};
+  Batch batch{.tokens = vector_of(step.tokens()), .draft_vocabulary = step.draft_vocabulary()};
   for (const v1::Segment& segment : step.segments()) batch.segments.push_back(from_wire(segment));
   for (const v1::CacheCommand& command : step.commands()) {
     batch.commands.push_back(

@@ -181,7 +181,7 @@ void project(Context context, Rows input, std::span<const Projection> projection
   for (size_t i = 0; i < projections.size(); ++i) {
     const Matrix& matrix = *projections[i].matrix;
     operands[i] = prepare(context, matrix, input, {operands.data(), i});
-    first_task[i + 1] = first_task[i] + ceil_div(matrix.shape.rows, kProductRows);
+    first_task[i + 1] = first_task[i] + ceil_div(projections[i].output.width, kProductRows);
   }
   const size_t tasks = first_task[projections.size()];
   const auto owner = [&](size_t task) {
@@ -189,8 +189,10 @@ void project(Context context, Rows input, std::span<const Projection> projection
            first_task.begin() - 1;
   };
   const auto band_for = [&](size_t task) {
-    return band_of(*projections[owner(task)].matrix, 0,
-                   (task - first_task[owner(task)]) * kProductRows);
+    const Projection& projection = projections[owner(task)];
+    Band band = band_of(*projection.matrix, 0, (task - first_task[owner(task)]) * kProductRows);
+    band.rows = std::min(band.rows, projection.output.width - band.first_row);
+    return band;
   };
   context.pool.run(tasks, [&](size_t task) {
     const Projection& projection = projections[owner(task)];

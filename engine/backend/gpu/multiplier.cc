@@ -35,6 +35,7 @@ void Multiplier::project(Rows input, std::span<const Projection> projections) {
       const Projection& next = projections[0];
       part = part_of(*next.matrix, next.output.row(0),
                      next.accumulate ? Ending::kAdd : Ending::kStore);
+      part.rows = next.output.width;
       if (next.bias != nullptr) part.bias = next.bias->as<float>();
       projections = projections.subspan(1);
     }

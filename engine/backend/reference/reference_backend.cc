@@ -338,6 +338,7 @@ class ReferenceBackend final : public HostBackend {
     for (const Projection& projection : projections) {
       std::vector<Vector> outputs = multiply(*projection.matrix, 0, inputs);
       for (uint32_t row = 0; row < input.count; ++row) {
+        outputs[row].resize(projection.output.width);
         for (size_t i = 0; i < outputs[row].size(); ++i) {
           if (projection.bias != nullptr) outputs[row][i] += projection.bias->as<float>()[i];
           if (projection.accumulate) outputs[row][i] += projection.output.row(row)[i];

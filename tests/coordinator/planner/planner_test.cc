@@ -122,8 +122,8 @@ TEST(Snapshots, BeyondAFewDoNotPushLayersOffAQuickWorker) {
 
 TEST(Drafts, CostAMoeMoreThanADenseModelAndACpuMoreThanAGpu) {
   const auto row = [](const Shape& shape, const WorkerDescription& worker) {
-    const PlanOptions options{.drafts = {.source = DraftSource::kNgrams}};
-    return checked_plan(layout_of(shape), {worker}, options).pipeline.draft_costs.row;
+    const PlanOptions options{.drafts = {.sources = {.copies = true}}};
+    return checked_plan(layout_of(shape), {worker}, options).pipeline.draft_costs.second_row();
   };
   EXPECT_GT(row(k35B, gpu(64 * kGiB)), 2 * row(k2B, gpu(64 * kGiB)));
   EXPECT_GT(row(k2B, cpu(64 * kGiB)), row(k2B, gpu(64 * kGiB)));

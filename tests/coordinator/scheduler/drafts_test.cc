@@ -1,49 +1,197 @@
 // Set scenes for when drafts are sent.
 
+#include <random>
+
+#include "coordinator/scheduler/draft_shape.h"
+#include "coordinator/scheduler/drafter.h"
 #include "tests/coordinator/scheduler/scenes.h"
 
 namespace shoal::testing {
 namespace {
 
+using ::testing::ElementsAre;
+
+struct Drafting {
+  uint32_t most = 0;
+  bool copies = false;
+  bool mtp = false;
+};
+
+constexpr Drafting kCopies{32, true, false};
+constexpr Drafting kHead{8, false, true};
+constexpr Drafting kBoth{16, true, true};
+// As in a MoE, each of whose rows reads other experts.
+constexpr ChunkCosts kDearRows{.overhead = 0.25, .doubling_depth = 1e9};
+
 struct Decoding {
   double time = 0;
   uint32_t guesses = 0;
+  uint32_t guesses_made = 0;
+  uint64_t doomed_steps = 0;
 };
 
-// Of streams that mostly repeat themselves, or that never do.
-Decoding decode(uint32_t stages, const Capacity& drafts, uint32_t streams, bool repeats) {
-  Pipeline pipeline = roomy(stages, kDense);
+// Of streams that repeat themselves at 15 tokens in 16, or that never do.
+Decoding decode(uint32_t stages, const Drafting& drafts, uint32_t streams, bool repeats,
+                const ChunkCosts& costs = kDense) {
+  Pipeline pipeline = roomy(stages, costs);
   pipeline.capacity.step_outputs = 512;
-  pipeline.capacity.draft_tokens = drafts.draft_tokens;
+  pipeline.capacity.draft_tokens = drafts.most;
   pipeline.capacity.mtp = drafts.mtp;
-  pipeline.draft_costs.row = pipeline.draft_costs.deep_row = 1 / (kDense.overhead + 1);
+  pipeline.draft_rules.copies = drafts.copies;
+  pipeline.draft_costs = draft_costs_of(stages, 1 / (costs.overhead + 1), {0.02, 0.02, 0.02, 0.02});
   Simulation simulation(pipeline);
   for (uint32_t seed = 0; seed < streams; ++seed) {
-    GenerationRequest request = request_of(10, streams == 1 ? 1000 : 100, seed);
+    GenerationRequest request = request_of(10, streams == 1 ? 2000 : 100, seed);
     if (repeats) request.sampling.temperature = 0;
     simulation.submit(request);
   }
   simulation.run();
   expect_right_answers(simulation, UINT32_MAX);
-  return {simulation.now, simulation.transcripts[1].guesses};
+  Decoding result{simulation.now, simulation.transcripts[1].guesses, 0, simulation.doomed_steps};
+  for (const Batch& batch : simulation.batches) {
+    for (const Segment& segment : batch.segments) result.guesses_made += segment.drafts;
+  }
+  return result;
 }
-
-constexpr Capacity kNgrams{.draft_tokens = 32};
-constexpr Capacity kMtp{.draft_tokens = 3, .mtp = true};
 
 TEST(Drafts, GainWhereTheyAreRightAndMoreInPieces) {
   const double plain = decode(1, {}, 1, true).time;
-  EXPECT_GT(plain / decode(1, kMtp, 1, true).time, 2.3);
-  EXPECT_GT(plain / decode(1, kNgrams, 1, true).time, 1.5);
-  EXPECT_LT(decode(4, kNgrams, 1, true).time, 0.95 * decode(1, kNgrams, 1, true).time);
+  EXPECT_GT(plain / decode(1, kHead, 1, true).time, 3);
+  EXPECT_GT(plain / decode(1, kCopies, 1, true).time, 1.5);
+  EXPECT_LT(decode(4, kCopies, 1, true).time, 0.95 * decode(1, kCopies, 1, true).time);
+}
+
+// A right guess's token comes a stage's time after the last, and any other a whole step's.
+TEST(Drafts, FromTheHeadKeepEveryStageAtWorkOnOneStream) {
+  constexpr double kChance = 15.0 / 16;
+  const double plain = decode(1, {}, 1, true, kDearRows).time;
+  for (const uint32_t stages : {2, 3, 4, 8}) {
+    const Decoding drafted = decode(stages, kHead, 1, true, kDearRows);
+    EXPECT_GT(plain / drafted.time, 0.95 / (kChance / stages + 1 - kChance)) << stages;
+    EXPECT_GT(drafted.doomed_steps, 50) << stages;
+  }
 }
 
 TEST(Drafts, CostNextToNothingWhereTheyAreWrongOrTheStagesAreBusy) {
-  for (const Capacity& drafts : {kNgrams, kMtp}) {
-    EXPECT_LT(decode(2, drafts, 1, false).time, 1.02 * decode(2, {}, 1, false).time);
+  for (const Drafting& drafts : {kCopies, kHead, kBoth}) {
+    const Decoding wrong = decode(2, drafts, 1, false);
+    EXPECT_LT(wrong.time, 1.01 * decode(2, {}, 1, false).time);
+    EXPECT_LT(wrong.guesses_made, 2000 / 10);
     EXPECT_LT(decode(1, drafts, 64, true).time, 1.02 * decode(1, {}, 64, true).time);
-    EXPECT_LT(decode(1, drafts, 64, true).guesses, 10);
   }
+}
+
+TEST(Drafts, AreTakenUpAgainAfterAnswersInWhichAllWereWrong) {
+  Pipeline pipeline = roomy(2, kDearRows);
+  pipeline.capacity.step_outputs = 512;
+  pipeline.capacity.draft_tokens = 4;
+  pipeline.capacity.mtp = true;
+  pipeline.draft_costs = draft_costs_of(2, 0.8, {0.05, 0.05, 0.05, 0.05});
+  Simulation simulation(pipeline);
+  const RequestId first = simulation.submit(request_of(10, 1000, 1));
+  simulation.run();
+  const RequestId second = simulation.submit(request_of(10, 100, 2));
+  simulation.run();
+  GenerationRequest easy = request_of(10, 500, 3);
+  easy.sampling.temperature = 0;
+  const RequestId third = simulation.submit(easy);
+  simulation.run();
+  EXPECT_GT(simulation.transcripts[first].guesses, 5);
+  EXPECT_LE(simulation.transcripts[second].guesses, 3);
+  EXPECT_GT(simulation.transcripts[third].guessed, 300);
+}
+
+// Plays a shape out token by token, with guesses that are right by lot.
+double played_rate(const DraftSetting& setting, DraftShape shape) {
+  std::mt19937 random(shape.guesses());
+  const StepSeconds step = setting.costs.step(shape.rows, 0);
+  double seconds = step.latency;
+  constexpr int kTokens = 200'000;
+  for (uint32_t token = 0, row = 1; token < kTokens; ++token, ++row) {
+    // A lone piece that has been all right starts afresh too.
+    const bool has_guess = shape.pieces > 1 || row < shape.rows;
+    uint32_t place = row;
+    while (has_guess && place > shape.guesses()) place -= shape.rows;
+    if (!has_guess || !std::bernoulli_distribution(setting.chances[place - 1])(random)) {
+      seconds += step.latency;
+      row = 0;
+    } else if (row % shape.rows == 0) {
+      seconds += step.latency / shape.pieces;
+    }
+  }
+  return kTokens / seconds;
+}
+
+TEST(DraftShape, HasTheRateThatPlayingItOutGives) {
+  const DraftCosts costs = draft_costs_of(4, 0.3);
+  const std::vector<double> chances = {0.9, 0.8, 0.7, 0.75, 0.6, 0.85, 0.5, 0.9, 0.9, 0.9, 0.9};
+  const DraftSetting setting{.costs = costs, .stages = 4, .chances = chances};
+  for (const DraftShape shape : {DraftShape{1, 1}, {1, 4}, {2, 1}, {2, 3}, {4, 1}, {4, 3}}) {
+    EXPECT_NEAR(tokens_per_second(setting, shape) / played_rate(setting, shape), 1, 0.01)
+        << shape.pieces << " of " << shape.rows;
+  }
+}
+
+TEST(DraftShape, FollowsWhatRowsAndGuessesCost) {
+  const std::vector<double> chances(16, 0.8);
+  const auto best = [&](uint32_t stages, uint32_t streams, double row, double guess) {
+    const DraftCosts costs = draft_costs_of(stages, row);
+    return best_shape({costs, stages, streams, 0, chances, {guess, guess, guess, 0}});
+  };
+  EXPECT_EQ(best(1, 1, 1, 0), (DraftShape{1, 1}));
+  EXPECT_EQ(best(2, 1, 1, 0), (DraftShape{2, 1}));
+  EXPECT_EQ(best(2, 1, 1, 1), (DraftShape{1, 1}));
+  EXPECT_EQ(best(8, 2, 1, 0), (DraftShape{4, 1}));
+  EXPECT_EQ(best(2, 2, 1, 0), (DraftShape{1, 1}));
+  // (1 - 0.8^n) / (0.8 + 0.2 n) is highest at four rows or five.
+  EXPECT_THAT(best(1, 1, 0.2, 0).rows, ::testing::AnyOf(4, 5));
+  EXPECT_GT(best(1, 1, 0.05, 0).rows, best(1, 16, 0.05, 0).rows);
+}
+
+class Chained : public ::testing::Test {
+ protected:
+  Drafter::Outcome observe(Token token, const std::vector<Token>& from_guesser,
+                           uint32_t in_flight = 0) {
+    tokens.push_back(token);
+    return drafter.observe(tokens, from_guesser, in_flight);
+  }
+
+  std::vector<Token> tokens = {1, 2, 3, 4, 5, 6, 7, 8, 9, 1};
+  DraftOdds odds;
+  Drafter drafter{
+      {.capacity = {.draft_tokens = 4}, .draft_rules = {.copies = true, .least_match = 2}},
+      kVocabulary,
+      odds};
+};
+
+TEST_F(Chained, ACopyGoesOnFromTheGuesserOnlyIfTheyAgree) {
+  observe(2, {3, 4});
+  EXPECT_THAT(drafter.guesses(), ElementsAre(3, 4, 5, 6));
+  const Drafter::Outcome outcome = observe(3, {4, 77});
+  EXPECT_THAT(drafter.guesses(), ElementsAre(4, 77));
+  EXPECT_TRUE(outcome.guessed);
+  EXPECT_EQ(outcome.standing, 1);
+}
+
+TEST_F(Chained, GuessesInFlightStandWhateverTheGuesserSays) {
+  observe(2, {});
+  observe(3, {4, 77, 78}, 3);
+  EXPECT_THAT(drafter.guesses(), ElementsAre(4, 5, 6, 7));
+  EXPECT_FALSE(observe(50, {60}, 2).guessed);
+  EXPECT_THAT(drafter.guesses(), ElementsAre(60));
+}
+
+TEST(VocabularyUse, FollowsAnAnswerIntoAnotherScriptAndBack) {
+  const DraftCosts costs = draft_costs_of(2, 0.3, {.logits = 0.1});
+  VocabularyUse use(160'000);
+  EXPECT_LE(use.worth_guessing(costs), 40'000);
+  for (int count = 0; count < 20; ++count) use.observe(115'000);
+  EXPECT_EQ(use.worth_guessing(costs), 120'000);
+  EXPECT_DOUBLE_EQ(use.guesser_seconds(costs).logits, 0.075);
+  for (int count = 0; count < 200; ++count) use.observe(5);
+  EXPECT_LE(use.worth_guessing(costs), 20'000);
+  // Logits that cost nothing are never trimmed.
+  EXPECT_EQ(use.worth_guessing(draft_costs_of(2, 0.3)), 160'000);
 }
 
 }  // namespace

@@ -65,6 +65,17 @@ Pipeline pipeline_of(uint32_t stages, uint32_t pages, uint32_t slots) {
           .context_tokens = pages * kPageTokens};
 }
 
+DraftCosts draft_costs_of(uint32_t stages, double row, GuesserSeconds guesser) {
+  DraftCosts costs{.guesser = guesser};
+  for (uint32_t rows = 1; StepSeconds & step : costs.shallow) {
+    const double latency = 1 + (rows - 1) * row;
+    step = {latency, stages > 1 ? latency / stages : 0, latency / stages};
+    rows *= 2;
+  }
+  costs.deep = costs.shallow;
+  return costs;
+}
+
 std::shared_ptr<const Constraint> fake_constraint() {
   struct Unused : Constraint {
     std::unique_ptr<Matcher> start() const override { return nullptr; }
@@ -77,7 +88,8 @@ FakeWorker::FakeWorker(const Pipeline& pipeline)
     : has_slot_state_(pipeline.has_slot_state),
       cells_(size_t{pipeline.capacity.pages} * kPageTokens),
       slots_(pipeline.capacity.slots),
-      snapshots_(pipeline.capacity.snapshots) {}
+      snapshots_(pipeline.capacity.snapshots),
+      lookahead_(pipeline.capacity.slots) {}
 
 std::vector<RowResult> FakeWorker::run(const Step& step, const SpoiledSegments& spoiled) {
   std::vector<SampleRequest> requests;
@@ -87,6 +99,9 @@ std::vector<RowResult> FakeWorker::run(const Step& step, const SpoiledSegments& 
     return {};
   }
   for (const CacheCommand& command : step.batch.commands) carry_out(command);
+  const bool doomed = lookahead_.dooms(step.batch);
+  std::vector<RowResult> rows(requests.size(), {.skipped = true});
+  if (doomed && !has_slot_state_) return rows;
   // All rows are written before any is read, as in a real layer.
   std::vector<std::vector<uint64_t>> states;
   const Token* tokens = step.batch.tokens.data();
@@ -94,10 +109,19 @@ std::vector<RowResult> FakeWorker::run(const Step& step, const SpoiledSegments& 
     states.push_back(write(segment, tokens, spoiled.count(static_cast<uint32_t>(states.size()))));
     tokens += segment.length;
   }
-  std::vector<RowResult> rows(step.samples.size());
+  if (doomed) return rows;
+  std::vector<Draw> draws(requests.size(), {.skipped = true});
   for (size_t index = 0, row = 0; const Segment& segment : step.batch.segments) {
-    draw(segment, states[index++], requests.data() + row, rows.data() + row);
+    draw(segment, states[index++], requests.data() + row, draws.data() + row);
     row += segment.outputs;
+  }
+  std::vector<Chain> chains = lookahead_.note_draws(step.batch, requests, draws);
+  for (Chain& chain : chains) guess(chain);
+  lookahead_.note_guesses(chains);
+  for (size_t row = 0; const Draw& each : draws) {
+    rows[row] = {.sample = each.sample, .skipped = each.skipped};
+    for (const Sample& draft : each.drafts) rows[row].drafts.push_back(draft.token);
+    ++row;
   }
   return rows;
 }
@@ -166,24 +190,31 @@ std::vector<uint64_t> FakeWorker::write(const Segment& segment, const Token* tok
   return digests;
 }
 
+Token FakeWorker::echo(const Segment& segment, uint32_t position) {
+  return cell(segment, position - std::min(position, kPeriod)).token;
+}
+
 void FakeWorker::draw(const Segment& segment, std::span<const uint64_t> states,
-                      const SampleRequest* requests, RowResult* rows) {
+                      const SampleRequest* requests, Draw* draws) {
   if (segment.outputs == 0) return;
-  const auto echo = [&](uint32_t at) { return cell(segment, at - std::min(at, kPeriod)).token; };
   uint64_t attended = 0;
   uint32_t at = 0;
   for (; at < segment.end() - segment.outputs; ++at) attended += cell(segment, at).digest;
-  for (;; ++rows, ++requests) {
+  for (;; ++draws, ++requests) {
     attended += cell(segment, at).digest;
     const uint64_t state = states[at++ - segment.position];
-    rows->sample.token = choose(attended ^ state, *requests, echo(at));
+    *draws = {.sample = {.token = choose(attended ^ state, *requests, echo(segment, at))}};
     if (at == segment.end()) break;
-    if (at >= segment.settled() && cell(segment, at).token != rows->sample.token) break;
+    if (at >= segment.settled() && cell(segment, at).token != draws->sample.token) break;
   }
-  // The MTP head writes its own rows, and guesses that the model will repeat itself.
-  for (Token token = rows->sample.token; rows->drafts.size() < segment.drafts;) {
-    cell(segment, at++) = {.token = token};
-    rows->drafts.push_back(token = echo(at));
+}
+
+// The guesser writes its own rows, and guesses that the model will repeat itself.
+void FakeWorker::guess(Chain& chain) {
+  for (uint32_t index = 0; !chain.is_complete(); ++index) {
+    cell(*chain.segment, chain.position + index) = {.token = chain.token(index)};
+    if (index < chain.guesses()) continue;
+    chain.add({.sample = {.token = echo(*chain.segment, chain.position + index + 1)}});
   }
 }
 
@@ -260,8 +291,9 @@ void Simulation::dispatch(const Step& step) {
   for (uint32_t index = 0; index < step.batch.segments.size(); ++index) {
     if (segment_spoils()) spoiled[index] = "a stage failed";
   }
-  const auto deliver = [this, epoch = epoch_, number = step.number, spoiled,
-                        results = worker_->run(step, spoiled)] {
+  const std::vector<RowResult> results = worker_->run(step, spoiled);
+  if (!results.empty() && results.front().skipped) ++doomed_steps;
+  const auto deliver = [this, epoch = epoch_, number = step.number, spoiled, results] {
     if (crashed_ || epoch != epoch_) ++stale_answers;
     scheduler.step_done(epoch, number, results, spoiled);
   };

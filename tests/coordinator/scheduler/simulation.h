@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "coordinator/scheduler/scheduler.h"
+#include "engine/runtime/lookahead.h"
 #include "engine/sampling/sampling_memory.h"
 
 namespace shoal::testing {
@@ -26,6 +27,9 @@ GenerationRequest request_of(uint32_t prompt_tokens, uint32_t max_tokens, uint64
 
 // With a context as large as the pool.
 Pipeline pipeline_of(uint32_t stages, uint32_t pages, uint32_t slots);
+
+// For equal stages, in units of a step of one row.
+DraftCosts draft_costs_of(uint32_t stages, double row, GuesserSeconds guesser = {});
 
 // Its masks are digests of the reply so far, which sway the fake model.
 std::shared_ptr<const Constraint> fake_constraint();
@@ -59,13 +63,16 @@ class FakeWorker {
   // Returns the state's digest after each token.
   std::vector<uint64_t> write(const Segment& segment, const Token* tokens, uint64_t noise);
   void draw(const Segment& segment, std::span<const uint64_t> states, const SampleRequest* requests,
-            RowResult* rows);
+            Draw* draws);
+  void guess(Chain& chain);
+  Token echo(const Segment& segment, uint32_t position);
 
   bool has_slot_state_;
   std::vector<Cell> cells_;
   std::vector<Slot> slots_;
   std::vector<State> snapshots_;
   SamplingMemory sampling_memory_{kVocabulary};
+  Lookahead lookahead_;
 };
 
 // What a client saw.
@@ -111,6 +118,7 @@ class Simulation {
   uint64_t epochs_cut_short = 0;  // with steps in flight
   uint64_t stale_answers = 0;     // that came after their epoch
   uint64_t repeated_answers = 0;
+  uint64_t doomed_steps = 0;  // that the last stage passed over
 
  private:
   void dispatch(const Step& step);

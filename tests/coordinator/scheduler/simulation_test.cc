@@ -34,7 +34,7 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
   const uint32_t context = between(40, 400);
   const bool has_slot_state = between(0, 2) != 0;
   const uint32_t draft_tokens = between(0, 2) == 0 ? 0 : between(1, 40);
-  const bool mtp = draft_tokens != 0 && between(0, 2) == 0;
+  const bool mtp = draft_tokens != 0 && between(0, 1) == 0;
   Pipeline pipeline;
   const auto random_pipeline = [&](uint32_t context_tokens) {
     const uint32_t stages = between(least_stages, most_stages);
@@ -52,8 +52,10 @@ void run_random_schedule(uint64_t seed, uint32_t least_stages, uint32_t most_sta
                .costs = {.overhead = 1.0 * between(1, 100),
                          .doubling_depth = 1.0 * between(50, 5000)},
                .has_slot_state = has_slot_state,
-               .draft_costs = {.row = 0.01 * between(1, 20), .head_guess = 0.05},
+               .draft_costs =
+                   draft_costs_of(stages, 0.01 * between(1, 60), {0.02, 0.02, 0.02, 0.03}),
                .draft_rules = {.least_tokens = between(0, 1) * between(0, 50),
+                               .copies = !mtp || between(0, 1) == 0,
                                .least_match = between(1, 3)}};
   };
 

@@ -42,6 +42,24 @@ TEST_P(WeightConformance, ProjectsEveryCountOfTokens) {
   });
 }
 
+TEST_P(WeightConformance, ProjectsByOnlyTheFirstRows) {
+  for (const Subject& subject : subjects()) {
+    Rig rig(subject.open());
+    const Matrix matrix = rig.matrix({GetParam(), 147, columns()});
+    const Rows input = rig.random_rows(3, columns());
+    const Rows whole = rig.random_rows(3, 147);
+    const Rows first = rig.random_rows(3, 70);
+    rig.backend->project(input, {{{&matrix, whole}}});
+    rig.backend->project(input, {{{&matrix, first}}});
+    Values expected;
+    const Values all = rig.read(whole);
+    for (size_t row = 0; row < 3; ++row) {
+      std::ranges::copy(std::span(all).subspan(row * 147, 70), std::back_inserter(expected));
+    }
+    EXPECT_EQ(rig.read(first), expected) << subject.name;
+  }
+}
+
 TEST_P(WeightConformance, ExtremeCodesDoNotOverflow) {
   for (const uint8_t fill : {0x00, 0x7f, 0x80, 0xff}) {
     expect_conforms(kRoundingError, [fill](Rig& rig) {

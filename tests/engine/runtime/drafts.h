@@ -25,10 +25,10 @@ class Rehearsal {
  public:
   using Run = std::function<std::vector<Draw>(const Batch&, std::span<const SampleRequest>)>;
 
-  Rehearsal(Run run, bool mtp) : run_(std::move(run)), mtp_(mtp) {
+  Rehearsal(Run run, bool guesses) : run_(std::move(run)), guesses_(guesses) {
     std::iota(pages_.begin(), pages_.end(), 0);
   }
-  Rehearsal(std::initializer_list<Shard*> stages, bool mtp)
+  Rehearsal(std::initializer_list<Shard*> stages, bool guesses)
       : Rehearsal(
             [stages = std::vector(stages)](const Batch& batch, auto requests) {
               std::span<const float> activations;
@@ -37,7 +37,7 @@ class Rehearsal {
               }
               return stages.back()->sample(batch, activations, requests);
             },
-            mtp) {}
+            guesses) {}
 
   static Token text(uint32_t position) { return static_cast<Token>(position * 37 % 251); }
 
@@ -70,7 +70,7 @@ class Rehearsal {
         const uint32_t verified = up_to(1) == 0 ? 0 : std::min(first, wrong);
         const uint32_t sure = std::max({settled_, position + 1, verified});
         const std::vector<Draw> draws = send(first, stop, wrong, stop - sure, stop - first);
-        if (first < wrong) compare(draws, first, wrong);
+        compare(draws, first, wrong);
         first = stop;
       }
       if (round % 4 == 1) {
@@ -89,7 +89,7 @@ class Rehearsal {
   std::vector<Draw> send(uint32_t first, uint32_t end, uint32_t wrong, uint32_t undoable,
                          uint32_t outputs) {
     Segment segment{slot_, first, end - first, outputs, pages_, first - settled_, undoable};
-    segment.drafts = mtp_ && outputs != 0 ? 2 : 0;
+    segment.drafts = guesses_ && outputs != 0 ? 2 : 0;
     if (snapshot_) segment.snapshots = {*std::exchange(snapshot_, std::nullopt)};
     settled_ = segment.settled();
     Batch batch{.segments = {segment}, .commands = std::exchange(commands_, {})};
@@ -108,7 +108,7 @@ class Rehearsal {
     const uint32_t last_drawn = std::min(first + static_cast<uint32_t>(draws.size()), wrong) - 1;
     for (uint32_t position = first; const Draw& draw : draws) {
       EXPECT_EQ(draw.skipped, position > last_drawn) << position;
-      EXPECT_EQ(draw.drafts.size(), mtp_ && position == last_drawn ? 2 : 0) << position;
+      EXPECT_EQ(draw.drafts.size(), guesses_ && position == last_drawn ? 2 : 0) << position;
       const Draw& plain = plain_.at(position++);
       EXPECT_TRUE(draw.skipped || draw.sample == plain.sample) << position - 1;
       EXPECT_TRUE(draw.drafts.empty() || draw.drafts == plain.drafts) << position - 1;
@@ -126,7 +126,7 @@ class Rehearsal {
   }
 
   Run run_;
-  bool mtp_;
+  bool guesses_;
   std::map<uint32_t, Draw> plain_;  // by the position of the token that goes in
   uint32_t prompt_ = 0;
   uint32_t slot_ = 0;

@@ -104,6 +104,30 @@ TEST(Sampler, ADrawDependsOnlyOnSeedAndPosition) {
   EXPECT_NE(draws(7, false), draws(8, false));
 }
 
+// Two races with shared times agree with a chance of 1 / sum(max(p[j] / p[i], q[j] / q[i])) on each
+// token i. Draws that walked the sorted odds would hardly ever agree on these rows.
+TEST(Sampler, MostlyDrawsTheSameFromLikeOdds) {
+  const std::vector<double> one = {0.35, 0.33, 0.32};
+  const std::vector<double> other = {0.32, 0.35, 0.33};
+  double expected = 0;
+  for (size_t i = 0; i < one.size(); ++i) {
+    double sum = 0;
+    for (size_t j = 0; j < one.size(); ++j) sum += std::max(one[j] / one[i], other[j] / other[i]);
+    expected += 1 / sum;
+  }
+  const auto draw = [](const std::vector<double>& odds, uint32_t position) {
+    std::vector<float> logits;
+    for (const double each : odds) logits.push_back(static_cast<float>(std::log(each)));
+    return Sampler().sample(logits, {kPlain, position}).token;
+  };
+  constexpr int kDraws = 20'000;
+  int agreed = 0;
+  for (uint32_t position = 0; position < kDraws; ++position) {
+    agreed += draw(one, position) == draw(other, position) ? 1 : 0;
+  }
+  EXPECT_NEAR(agreed, kDraws * expected, 4 * std::sqrt(kDraws * expected * (1 - expected)));
+}
+
 TEST(Sampler, ReportsTheModelsOwnLogprobs) {
   const SamplingParams params =
       plain_but([](auto& p) { p.temperature = 0.1F, p.logit_bias = {{1, 50}}; });

@@ -1,0 +1,41 @@
+// What drafts cost in a plan, in seconds.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace shoal {
+
+// Of a step in which every row yields logits.
+struct StepSeconds {
+  double latency = 0;      // from the coordinator, through every stage, and back
+  double before_last = 0;  // the slowest stage or link but the last stage
+  double last = 0;         // the last stage, if it is asked for no guesses
+};
+
+// What guesses add to the last stage's time, for one sequence.
+struct GuesserSeconds {
+  double first = 0;     // a step's first new guess, without its logits
+  double next = 0;      // each further one
+  double standing = 0;  // each earlier guess that the new ones go on from
+  double logits = 0;    // of one guess, over the whole vocabulary
+};
+
+struct DraftCosts {
+  static constexpr uint32_t kDeep = 32768;
+  // For steps of 1, 2, 4 and so on rows. A row's cost is not constant: in a MoE later rows find
+  // more of their experts read already, and in any model arithmetic at last outweighs the reading.
+  using BySize = std::array<StepSeconds, 10>;
+
+  BySize shallow;  // at the start of a sequence
+  BySize deep;     // after `kDeep` tokens
+  // How much longer a step takes while all stages are at work, where workers share their memory.
+  double crowding = 1;
+  GuesserSeconds guesser;
+
+  StepSeconds step(uint32_t rows, uint32_t depth) const;
+  // What a second row adds to a step of one, as a part of it.
+  double second_row() const { return shallow[1].latency / shallow[0].latency - 1; }
+};
+
+}  // namespace shoal
