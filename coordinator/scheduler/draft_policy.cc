@@ -6,7 +6,7 @@ namespace shoal {
 namespace {
 
 // Odds are learned only from guesses that are made. So once in this many tokens of a step's streams
-// the guesser makes one more than pays, and a sequence finds out that its text has become easier.
+// the guesser makes one though none pays, and a sequence finds out that its text has become easier.
 constexpr uint32_t kTokensBetweenTrials = 48;
 
 }  // namespace
@@ -38,7 +38,7 @@ GuessOrder DraftPolicy::guess_order(const Sequence& sequence, uint32_t end) cons
   // two tokens fewer to guess than there are from `end` on.
   const uint32_t final_length = sequence.final_length(pipeline_.context_tokens);
   const uint32_t left = final_length - std::min(end + 2, final_length);
-  const uint32_t wanted = shape_for_guesser(sequence).guesses() + (is_trial ? 1 : 0);
+  const uint32_t wanted = std::max(shape_for_guesser(sequence).guesses(), is_trial ? 1U : 0U);
   return {std::min({wanted, left, capacity.draft_tokens}),
           sequence.drafter->vocabulary_use().worth_guessing(pipeline_.draft_costs)};
 }

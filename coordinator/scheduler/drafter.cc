@@ -15,7 +15,7 @@ uint32_t class_of_match(uint32_t matched) { return std::bit_width(matched) - 1; 
 
 Drafter::Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds& common)
     : most_guesses_(pipeline.capacity.draft_tokens),
-      odds_{Odds(common.copies.chances()), Odds(common.guesser.chances())},
+      odds_{common.copies.as_prior(), common.guesser.as_prior()},
       common_(common),
       vocabulary_use_(vocabulary) {
   if (pipeline.draft_rules.copies) copier_.emplace(pipeline.draft_rules.least_match);

@@ -13,15 +13,22 @@ class Odds {
   static constexpr uint32_t kClasses = 7;
   using Chances = std::array<double, kClasses>;
 
-  explicit Odds(const Chances& prior) : chances_(prior) { trials_.fill(kLeastTrials); }
+  // A trial of one class counts for `kinship` of a trial of each other class.
+  Odds(const Chances& prior, double kinship) : chances_(prior), kinship_(kinship) {
+    trials_.fill(kLeastTrials);
+  }
 
   // The last class stands for all beyond it.
   double of(uint32_t which) const { return chances_.at(std::min(which, kClasses - 1)); }
-  const Chances& chances() const { return chances_; }
+  // The same chances, open to new evidence.
+  Odds as_prior() const { return {chances_, kinship_}; }
 
   void record(uint32_t which, bool right) {
-    which = std::min(which, kClasses - 1);
-    chances_.at(which) += ((right ? 1 : 0) - chances_.at(which)) / ++trials_.at(which);
+    for (uint32_t each = 0; each < kClasses; ++each) {
+      const double weight = each == std::min(which, kClasses - 1) ? 1 : kinship_;
+      trials_.at(each) += weight;
+      chances_.at(each) += ((right ? 1 : 0) - chances_.at(each)) * weight / trials_.at(each);
+    }
   }
 
   // Once for each token.
@@ -34,13 +41,17 @@ class Odds {
   static constexpr double kFading = 0.985;
 
   Chances chances_;
+  double kinship_;
   Chances trials_{};  // that each chance is worth
 };
 
 // For both sources of guesses.
 struct DraftOdds {
-  Odds copies{{0.1, 0.3, 0.55, 0.8, 0.9, 0.95, 0.97}};  // by the match: 1, 2 to 3, 4 to 7 tokens...
-  Odds guesser{{0.85, 0.75, 0.7, 0.7, 0.7, 0.7, 0.7}};  // by the guess's place when it was made
+  // By the match's length: 1, 2 to 3, 4 to 7 tokens, and so on.
+  Odds copies{{0.1, 0.3, 0.55, 0.8, 0.9, 0.95, 0.97}, 0};
+  // By the guess's place in the chain when it was made. Where the early places do well, the later
+  // ones come to look good enough to be tried.
+  Odds guesser{{0.85, 0.75, 0.7, 0.7, 0.7, 0.7, 0.7}, 0.1};
 };
 
 }  // namespace shoal

@@ -2,73 +2,24 @@
 
 python -m tests.bench.two_workers MODEL.gguf one layers tensor tensor-tls -- -p 0 -n 16 -r 30
 
-A set-up is `one` worker, one with two `threads`, or a split over two. A split may end in `-tls`,
-`-unequal`, `-gigabit` or `-5ms`; the last two make network namespaces, so they need root. The
-flags after `--` go to `shoal bench`.
+setups.py lists the set-ups. The flags after `--` go to `shoal bench`.
 """
 
 import argparse
 import contextlib
-import functools
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-from tests.bench.network import LOOPBACK, distant_pair, gigabit_pair
+from tests.bench.setups import SETUPS, start_workers
 from tests.bench.turns import compete
 from tests.e2e.harness import PROGRAM
 
-ALONE = {"one": "0", "threads": "0,1"}  # the cores of a single worker
-NETWORKS = {"gigabit": gigabit_pair, "5ms": functools.partial(distant_pair, 0.005)}
-SPLITS = ("layers", "experts", "tensor", "auto")
-LINKS = ("", "-tls", "-unequal", *(f"-{name}" for name in NETWORKS))
-SETUPS = [*ALONE, *(split + link for split in SPLITS for link in LINKS)]
-
-
-def start_worker(stack, cores, *flags, host=LOOPBACK):
-    command = [*host.prefix, "taskset", "-c", cores, PROGRAM, "worker", "--device", "cpu", *flags]
-    command += ["--listen", f"{host.address}:0", "--log-level", "error"]
-    command += ["--cache-dir", stack.enter_context(tempfile.TemporaryDirectory())]
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
-    stack.enter_context(process)
-    stack.callback(process.terminate)
-    return process.stdout.readline().split()[-1]
-
-
-def second_best_instruction_set():
-    return "avx2" if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else "portable"
-
-
-def tls_flags(stack):
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "certs"
-    subprocess.run([PROGRAM, "certs", "--out", folder], check=True, capture_output=True)
-    return ["--tls-dir", folder]
-
-
-def start_pair(stack, link, model, bench):
-    """Their addresses, and `bench` as it must be run to reach them."""
-    if link in NETWORKS:
-        hosts = stack.enter_context(NETWORKS[link]())
-        flags = ["--insecure", "--model-dir", os.path.dirname(os.path.abspath(model))]
-        workers = [start_worker(stack, core, *flags, host=hosts[core]) for core in (0, 1)]
-        return workers, [*hosts[0].prefix, *bench]
-    if link == "unequal":
-        slower = ["--instruction-set", second_best_instruction_set()]
-        return [start_worker(stack, 0), start_worker(stack, 1, *slower)], bench
-    security = tls_flags(stack) if link == "tls" else []
-    return [start_worker(stack, core, *security) for core in (0, 1)], [*bench, *security]
-
 
 def bench_command(stack, setup, model):
-    split, _, link = setup.partition("-")
+    workers = start_workers(stack, setup, model)
     bench = [PROGRAM, "bench", "-m", model, "-c", 8192, "--json"]
-    if split in ALONE:
-        return [*bench, "--workers", start_worker(stack, ALONE[split])]
-    workers, command = start_pair(stack, link, model, bench)
-    return [*command, "--workers", ",".join(workers), "--split", split]
+    return [*workers.host.prefix, *bench, *workers.flags]
 
 
 def print_comparison(reports, file_bytes):

@@ -32,13 +32,13 @@ struct Decoding {
 
 // Of streams that repeat themselves at 15 tokens in 16, or that never do.
 Decoding decode(uint32_t stages, const Drafting& drafts, uint32_t streams, bool repeats,
-                const ChunkCosts& costs = kDense) {
+                const ChunkCosts& costs = kDense, double guess = 0.04) {
   Pipeline pipeline = roomy(stages, costs);
   pipeline.capacity.step_outputs = 512;
   pipeline.capacity.draft_tokens = drafts.most;
   pipeline.capacity.mtp = drafts.mtp;
   pipeline.draft_rules.copies = drafts.copies;
-  pipeline.draft_costs = draft_costs_of(stages, 1 / (costs.overhead + 1), {0.02, 0.02, 0.02, 0.02});
+  pipeline.draft_costs = draft_costs_of(stages, 1 / (costs.overhead + 1), {guess, guess});
   Simulation simulation(pipeline);
   for (uint32_t seed = 0; seed < streams; ++seed) {
     GenerationRequest request = request_of(10, streams == 1 ? 2000 : 100, seed);
@@ -66,7 +66,7 @@ TEST(Drafts, FromTheHeadKeepEveryStageAtWorkOnOneStream) {
   constexpr double kChance = 15.0 / 16;
   const double plain = decode(1, {}, 1, true, kDearRows).time;
   for (const uint32_t stages : {2, 3, 4, 8}) {
-    const Decoding drafted = decode(stages, kHead, 1, true, kDearRows);
+    const Decoding drafted = decode(stages, kHead, 1, true, kDearRows, /*guess=*/0.001);
     EXPECT_GT(plain / drafted.time, 0.95 / (kChance / stages + 1 - kChance)) << stages;
     EXPECT_GT(drafted.doomed_steps, 50) << stages;
   }

@@ -46,7 +46,8 @@ TEST_F(SchedulerTest, AsksForWhatTheRequestWants) {
                         .top_logprobs = 3,
                         .all_logits = true});
   const Step first = step();
-  EXPECT_EQ(first.batch, (Batch{{4, 5, 6}, {{.length = 3, .outputs = 1, .pages = {0}}}}));
+  EXPECT_EQ(first.batch,
+            (Batch{{4, 5, 6}, {{.length = 3, .outputs = 1, .pages = {0}, .first_in_slot = true}}}));
   EXPECT_THAT(first.samples, ElementsAre(SampleRequest{sampling, 3, {5, 6}, true, 3, true}));
   EXPECT_FALSE(scheduler_.next_step());
 
@@ -162,12 +163,16 @@ TEST_F(SchedulerTest, ScoresEachTokenOnceWithinAStepsOutputsAndThroughAReplay) {
   pipeline.capacity.step_outputs = 2;
   scheduler_.begin_epoch(2, pipeline);
   scheduler_.submit(1, {.prompt = {1, 2, 3, 4, 5, 6, 7}, .max_tokens = 1, .score_from = 2});
-  EXPECT_EQ(step().batch, (Batch{{1, 2, 3, 4}, {{.length = 4, .outputs = 2, .pages = {0}}}}));
+  EXPECT_EQ(
+      step().batch,
+      (Batch{{1, 2, 3, 4}, {{.length = 4, .outputs = 2, .pages = {0}, .first_in_slot = true}}}));
   scheduler_.step_done(2, 1, {{{13}}, {{14}}});
   step();
 
   scheduler_.begin_epoch(3, pipeline);
-  EXPECT_EQ(step().batch, (Batch{{1, 2, 3, 4, 5, 6}, {{.length = 6, .outputs = 2, .pages = {0}}}}));
+  EXPECT_EQ(step().batch,
+            (Batch{{1, 2, 3, 4, 5, 6},
+                   {{.length = 6, .outputs = 2, .pages = {0}, .first_in_slot = true}}}));
   scheduler_.step_done(3, 1, {{{15}}, {{16}}});
   EXPECT_THAT(step().batch.tokens, ElementsAre(7));
   scheduler_.step_done(3, 2, {{{17}}});
