@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tests.bench.network import LOOPBACK, Host, distant_pair, gigabit_pair
 from tests.e2e.disruption import scratch_shoal
-from tests.e2e.harness import PROGRAM, wait_for
+from tests.e2e.harness import PROGRAM
 
 ALONE = {"one": "0", "threads": "0,1"}  # the cores of a single worker
 NETWORKS = {
@@ -80,10 +80,7 @@ class Served:
         workers = start_workers(stack, setup, model)
         self.prefix = workers.host.prefix
         shoal = stack.enter_context(scratch_shoal())
-        self.server = shoal.serve(
-            "-m", model, *workers.flags, *flags, ready=False, prefix=self.prefix
-        )
-        wait_for(lambda: self.ask("/health").get("status") == "ok", "the server", timeout=300)
+        self.server = shoal.serve("-m", model, *workers.flags, *flags, prefix=self.prefix)
 
     def ask(self, path, body=None):
         command = [*self.prefix, "curl", "--silent", "--noproxy", "*", self.server.url + path]

@@ -19,6 +19,7 @@ from .disruption import EXACT
 DRAFTERS = {
     "ngram-mod": ("--spec-ngram-size-n", 1, "--draft-min", 8, "--draft-max", 8),
     "draft-mtp": ("--draft-min", 3, "--spec-draft-n-max", 3),
+    "auto": ("--spec-ngram-size-n", 1, "--draft-min", 5),
 }
 SETUPS = [(drafter, split) for drafter in DRAFTERS for split in ("layers", "experts", "tensor")]
 
@@ -62,7 +63,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def plain(module_shoal, model):
-    return module_shoal.serve(*model)
+    return module_shoal.serve(*model, "--spec-type", "none")
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +131,7 @@ def test_a_quantized_cache_gives_the_same_with_drafts_and_a_reused_prompt(shoal,
     request = REQUESTS["penalties"] | {
         "prompt": [600, 7, 601, 7, 602, 7, 603, 7, 604, 7, *range(300, 340)]
     }
-    expected = complete(shoal.serve(*flags), request)["choices"][0]
+    expected = complete(shoal.serve(*flags, "--spec-type", "none"), request)["choices"][0]
     server = shoal.serve(*flags, "--spec-type", drafter, *DRAFTERS[drafter])
     for is_cached in False, True:
         reply = complete(server, request)
