@@ -12,6 +12,8 @@ constexpr double kPriorTokens = 32;
 constexpr double kCountFading = 0.995;
 // A token that could not be guessed ends a run, which costs about this part of a step.
 constexpr double kStepsLostByMiss = 0.5;
+// So many tokens are common in any text, and their logits take next to no time.
+constexpr uint32_t kLeastGuessedTokens = 4096;
 
 }  // namespace
 
@@ -39,7 +41,7 @@ uint32_t VocabularyUse::worth_guessing(const DraftCosts& costs) const {
     bands = band + 1;
     gain = 0;
   }
-  return std::min(bands * band_tokens_, vocabulary_);
+  return std::min(std::max(bands * band_tokens_, kLeastGuessedTokens), vocabulary_);
 }
 
 GuesserSeconds VocabularyUse::guesser_seconds(const DraftCosts& costs) const {

@@ -149,7 +149,6 @@ def head_with_tables(tmp_path_factory):
     for name, values in tensors.items():
         if name.endswith(("attn_output", "ssm_out", "ffn_down_exps", "ffn_down_shexp")):
             values *= 0.01
-    tensors["output"][64:] = 0  # guesses always come from at least a sixteenth of the vocabulary
     head = {name.removeprefix("blk.8.nextn."): values for name, values in tensors.items()}
     head["eh_proj"][:] = np.eye(*head["eh_proj"].shape)
     head["enorm"][:] = 1
