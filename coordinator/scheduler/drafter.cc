@@ -13,11 +13,11 @@ uint32_t class_of_match(uint32_t matched) { return std::bit_width(matched) - 1; 
 
 }  // namespace
 
-Drafter::Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds& common)
+Drafter::Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds* inherited)
     : most_guesses_(pipeline.capacity.draft_tokens),
-      odds_{common.copies.as_prior(), common.guesser.as_prior()},
-      common_(common),
+      inherited_(inherited),
       vocabulary_use_(vocabulary) {
+  if (inherited != nullptr) odds_ = {inherited->copies.as_prior(), inherited->guesser.as_prior()};
   if (pipeline.draft_rules.copies) copier_.emplace(pipeline.draft_rules.least_match);
 }
 
@@ -58,7 +58,8 @@ void Drafter::judge_sources(std::span<const Token> tokens) {
   const uint32_t matched = copier_ ? copier_->matched() : 0;
   const bool copied = copier_ && copier_->observe(tokens);
   const bool foreseen = !made_.empty() && made_.front().token == tokens.back();
-  for (DraftOdds* odds : {&odds_, &common_}) {
+  for (DraftOdds* odds : {&odds_, inherited_}) {
+    if (odds == nullptr) continue;
     odds->copies.fade();
     odds->guesser.fade();
     if (matched != 0) odds->copies.record(class_of_match(matched), copied);

@@ -26,8 +26,9 @@ class Drafter {
     uint32_t standing = 0;  // of the guesses after it, how many are as they were
   };
 
-  // It starts from the odds in `common`, which must outlive it, and adds its trials to them.
-  Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds& common);
+  // If there are `inherited` odds, it starts from them and adds its trials to them, so they must
+  // outlive it.
+  Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds* inherited = nullptr);
 
   // `tokens` are all of the sequence's, of which the last is new. `from_guesser` follow it, if the
   // last stage gave any. The first `in_flight` guesses have been sent, and so are not revised.
@@ -59,7 +60,7 @@ class Drafter {
   std::optional<Copier> copier_;
   std::vector<Made> made_;  // by the guesser
   DraftOdds odds_;
-  DraftOdds& common_;
+  DraftOdds* inherited_;
   VocabularyUse vocabulary_use_;
   std::vector<Token> guesses_;
   std::vector<double> chances_;

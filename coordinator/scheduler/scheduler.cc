@@ -177,7 +177,9 @@ void Scheduler::allot() {
     if (sequence->started) continue;
     sequence->started = true;
     if (pipeline_.capacity.draft_tokens != 0) {
-      sequence->drafter = std::make_unique<Drafter>(pipeline_, vocabulary_, draft_odds_);
+      const std::optional<uint32_t> tenant = sequence->request.tenant;
+      sequence->drafter = std::make_unique<Drafter>(pipeline_, vocabulary_,
+                                                    tenant ? &draft_odds_[*tenant] : nullptr);
     }
     ask_for_masks(*sequence);
     events_.push_back({sequence->id, {.started = true, .cached_tokens = sequence->reused}});

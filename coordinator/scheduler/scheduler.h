@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -104,7 +105,9 @@ class Scheduler {
   std::optional<uint64_t> epoch_;
   Pipeline pipeline_;
   uint32_t full_context_ = 0;
-  DraftOdds draft_odds_;  // over all sequences, for the next to start from
+  // For a tenant's next sequence to start from. They say something of its texts, so each has its
+  // own.
+  std::map<uint32_t, DraftOdds> draft_odds_;
 
   Admission admission_;      // the sequences, and which of them run
   CacheManager cache_;       // their slots, pages and snapshots

@@ -81,24 +81,25 @@ TEST(Drafts, CostNextToNothingWhereTheyAreWrongOrTheStagesAreBusy) {
   }
 }
 
-TEST(Drafts, AreTakenUpAgainAfterAnswersInWhichAllWereWrong) {
+TEST(Drafts, GoByATenantsOwnAnswersAndAreTakenUpAgain) {
   Pipeline pipeline = roomy(2, kDearRows);
   pipeline.capacity.step_outputs = 512;
   pipeline.capacity.draft_tokens = 4;
   pipeline.capacity.mtp = true;
   pipeline.draft_costs = draft_costs_of(2, 0.8, {0.05, 0.05, 0.05, 0.05});
   Simulation simulation(pipeline);
-  const RequestId first = simulation.submit(request_of(10, 1000, 1));
-  simulation.run();
-  const RequestId second = simulation.submit(request_of(10, 100, 2));
-  simulation.run();
-  GenerationRequest easy = request_of(10, 500, 3);
-  easy.sampling.temperature = 0;
-  const RequestId third = simulation.submit(easy);
-  simulation.run();
-  EXPECT_GT(simulation.transcripts[first].guesses, 5);
-  EXPECT_LE(simulation.transcripts[second].guesses, 3);
-  EXPECT_GT(simulation.transcripts[third].guessed, 300);
+  const auto answer = [&](uint32_t tenant, uint32_t tokens, float temperature) {
+    GenerationRequest request = request_of(10, tokens, simulation.transcripts.size());
+    request.tenant = tenant;
+    request.sampling.temperature = temperature;
+    const RequestId id = simulation.submit(request);
+    simulation.run();
+    return simulation.transcripts[id];
+  };
+  EXPECT_GT(answer(1, 1000, 1).guesses, 5);
+  EXPECT_LE(answer(1, 100, 1).guesses, 3);
+  EXPECT_GT(answer(2, 100, 1).guesses, 5);
+  EXPECT_GT(answer(1, 500, 0).guessed, 300);
 }
 
 // Plays a shape out token by token, with guesses that are right by lot.
@@ -157,11 +158,9 @@ class Chained : public ::testing::Test {
   }
 
   std::vector<Token> tokens = {1, 2, 3, 4, 5, 6, 7, 8, 9, 1};
-  DraftOdds odds;
   Drafter drafter{
       {.capacity = {.draft_tokens = 4}, .draft_rules = {.copies = true, .least_match = 2}},
-      kVocabulary,
-      odds};
+      kVocabulary};
 };
 
 TEST_F(Chained, ACopyGoesOnFromTheGuesserOnlyIfTheyAgree) {
