@@ -68,6 +68,7 @@ class Trial:
         command = [*hosts[0].prefix, "env", f"XDG_CACHE_HOME={folder}", PROGRAM, "bench", "--json"]
         command += ["-m", model, "--workers", ",".join(each.address for each in self.workers)]
         command += ["--insecure", "--split", "layers", "-r", options.rounds]
+        command += ["--spec-type", "auto"]  # which is the default of a server, but not of `bench`
         command += [*TESTS[test].flags.split(), *options.flags]
         self.bench = stack.enter_context(Contestant(f"{test} on {nodes}", command))
         if not self.bench.wants_turn:
@@ -95,7 +96,20 @@ class Trial:
             ratios = [ours / base for ours, base in zip(rates, baseline.result["samples"])]
             words += f" {statistics.median(ratios):6.3f}x ({min(ratios):.2f} to {max(ratios):.2f})"
         idle = " ".join(f"{statistics.median(each):.0%}" for each in zip(*self.idle_shares))
-        return f"{words}; stages idle {idle}"
+        return f"{words}; drafts: {self.plan['spec_type']}; stages idle {idle}"
+
+
+def run_round(trials):
+    """Clusters that ran at once would wait for each other's hosts. But one node sleeps through
+    seconds of a prompt at a time, so that turn, which is the longest, runs beside the others."""
+    others = dict(trials)
+    sleeper = others.pop(("prompt", 1), None)
+    with ThreadPoolExecutor(1) as background:
+        turn = sleeper and background.submit(sleeper.take_turn)
+        for trial in others.values():
+            trial.take_turn()
+        if turn:
+            turn.result()
 
 
 def print_report(trials, options):
@@ -127,7 +141,6 @@ def parse_options(arguments):
     add("--nodes", type=numbers, default=[1, 2, 4, 8], metavar="N,...")
     add("--tests", type=lambda text: text.split(","), default=[*TESTS], metavar=",".join(TESTS))
     add("--rounds", type=int, default=1)
-    add("--together", action="store_true", help="let all the clusters take each turn at once")
     add("--hit-rates", default="0.85,0.75,0.65", help="of a chain's first guess, its second...")
     add("--bandwidth", type=float, default=Machine.bandwidth, help="in bytes a second")
     add("--compute", type=float, default=Machine.compute, help="in multiply-adds a second")
@@ -149,9 +162,8 @@ def main(arguments, preset=THE_99B):
             for test in options.tests
             for nodes in options.nodes
         }
-        with ThreadPoolExecutor(len(trials) if options.together else 1) as pool:
-            for _ in range(options.rounds):
-                list(pool.map(Trial.take_turn, trials.values()))
+        for _ in range(options.rounds):
+            run_round(trials)
         for trial in trials.values():
             trial.finish()
         print_report(trials, options)
