@@ -14,8 +14,15 @@ std::shared_ptr<Weights> ResidentWeights::lend(const std::string& model, uint64_
   return weights_;
 }
 
-void ResidentWeights::keep_only(const Share& share, bool with_mtp) {
+std::shared_ptr<Weights> ResidentWeights::lend_for_drafts(const std::string& draft_model) {
+  if (!draft_weights_ || draft_model_ != draft_model) draft_weights_ = std::make_shared<Weights>();
+  draft_model_ = draft_model;
+  return draft_weights_;
+}
+
+void ResidentWeights::keep_only(const Share& share, bool with_mtp, bool with_draft_model) {
   if (weights_) weights_->keep_only(share, with_mtp);
+  if (!with_draft_model) draft_weights_.reset();
   if (share == Share{}) bytes_ = 0;
 }
 

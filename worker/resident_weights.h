@@ -22,8 +22,10 @@ class ResidentWeights {
 
   // For a shard of `model`, which loads them up to `bytes`. They must be of that model, or freed.
   std::shared_ptr<Weights> lend(const std::string& model, uint64_t bytes);
+  // The same for a draft model, whose bytes are among those. Any other's weights are freed.
+  std::shared_ptr<Weights> lend_for_drafts(const std::string& draft_model);
   // These two are for when no shard has them.
-  void keep_only(const Share& share, bool with_mtp);
+  void keep_only(const Share& share, bool with_mtp, bool with_draft_model);
   void free(std::string_view reason);
   // The device has failed, so they count as no model's.
   void distrust() { model_.reset(); }
@@ -31,6 +33,8 @@ class ResidentWeights {
  private:
   std::shared_ptr<Weights> weights_;
   std::optional<std::string> model_;
+  std::shared_ptr<Weights> draft_weights_;
+  std::string draft_model_;
   uint64_t bytes_ = 0;
 };
 

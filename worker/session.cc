@@ -203,7 +203,7 @@ void Session::prepare(const v1::Prepare& request) {
   const Capacity capacity = from_wire(request.capacity());
   const RopeOverrides rope = from_wire(request.rope());
   if (share != share_ || capacity != capacity_ || rope != rope_) held_.reset();
-  resources_.on_device.keep_only(share, capacity.mtp);
+  resources_.on_device.keep_only(share, capacity.mtp, request.keeps_draft_model());
   resources_.plan_basis = share == Share{} ? "" : request.plan_basis();
   share_ = std::move(share);
   capacity_ = capacity;
@@ -244,6 +244,11 @@ uint64_t Session::load_shard(const std::string& ticket) {
   const std::shared_ptr<const HeldWeights> delivered = resources_.weights.open(ticket);
   held->layout = read_layout(delivered->file(), rope_);
   validate(held->layout.config, share_, capacity_);
+  std::shared_ptr<const HeldWeights> drafter;
+  if (share_.has_draft_model(held->layout.config, capacity_)) {
+    drafter = resources_.weights.open_draft_model(ticket);
+    held->layout.draft_model = std::make_shared<ModelLayout>(read_layout(drafter->file()));
+  }
   const Footprint parts = footprint(held->layout, share_, capacity_);
   const uint64_t needed = parts.total();
   if (needed > resources_.memory_bytes) {
@@ -255,11 +260,40 @@ uint64_t Session::load_shard(const std::string& ticket) {
     on_device.free("another model needs the memory");
     check_kernels(held->layout);
   }
+  std::shared_ptr<Weights> weights = on_device.lend(delivered->fingerprint(), parts.weights);
 
   uint64_t read_bytes = 0;
-  Clock::time_point next_report = Clock::now();
-  const auto on_progress = [&](uint64_t loaded, uint64_t total) {
+  std::unique_ptr<Shard> small;
+  if (drafter) small = load_draft_model(*drafter, *held->layout.draft_model, read_bytes);
+  held->shard =
+      std::make_unique<Shard>(*resources_.backend, delivered->reader(), held->layout, share_,
+                              capacity_, progress_of_load(read_bytes), std::move(weights));
+  if (small) held->shard->draft_with(std::move(small));
+  held_ = std::move(held);
+  log_info("loaded a share of ", needed >> 20, " MiB", drafter ? " with the draft model" : "",
+           ", reading ", read_bytes >> 20, " MiB");
+  return read_bytes;
+}
+
+// A wrong kernel could only spoil its guesses, so its kernels are not checked.
+std::unique_ptr<Shard> Session::load_draft_model(const HeldWeights& delivered,
+                                                 const ModelLayout& layout, uint64_t& read_bytes) {
+  const Share whole = share_of_layers(layout.config, 0, layout.config.layers());
+  delivered.require(slices_of(layout, whole));
+  const auto on_progress = [&](uint64_t loaded, uint64_t /*total*/) {
     read_bytes = loaded;
+    waiter_.poll();
+  };
+  return std::make_unique<Shard>(*resources_.backend, delivered.reader(), layout, whole,
+                                 capacity_of_draft_model(capacity_), on_progress,
+                                 resources_.on_device.lend_for_drafts(delivered.fingerprint()));
+}
+
+// Reports to the coordinator, and adds to `read_bytes`.
+Shard::Progress Session::progress_of_load(uint64_t& read_bytes) {
+  return [this, &read_bytes, before = read_bytes, next_report = Clock::now()](
+             uint64_t loaded, uint64_t total) mutable {
+    read_bytes = before + loaded;
     if (Clock::now() < next_report) return;
     next_report = Clock::now() + kProgressInterval;
     v1::Report report;
@@ -268,12 +302,6 @@ uint64_t Session::load_shard(const std::string& ticket) {
     send(report);
     waiter_.poll();
   };
-  held->shard = std::make_unique<Shard>(*resources_.backend, delivered->reader(), held->layout,
-                                        share_, capacity_, on_progress,
-                                        on_device.lend(delivered->fingerprint(), parts.weights));
-  held_ = std::move(held);
-  log_info("loaded a share of ", needed >> 20, " MiB, reading ", read_bytes >> 20, " MiB");
-  return read_bytes;
 }
 
 // What was loaded before the damage is sound, and stays.

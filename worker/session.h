@@ -77,6 +77,9 @@ class Session {
   void prepare(const v1::Prepare& request);
   void load(const v1::Load& request);
   uint64_t load_shard(const std::string& ticket);
+  std::unique_ptr<Shard> load_draft_model(const HeldWeights& delivered, const ModelLayout& layout,
+                                          uint64_t& read_bytes);
+  Shard::Progress progress_of_load(uint64_t& read_bytes);
   void ask_for_mending(const WeightsDamaged& damage);
   void check_kernels(const ModelLayout& layout);
   void fault_if_device_failed();

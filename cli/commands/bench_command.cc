@@ -13,6 +13,7 @@
 #include "cli/terminal/cluster_progress.h"
 #include "cli/terminal/figures.h"
 #include "cli/terminal/table.h"
+#include "coordinator/cluster/served_layout.h"
 #include "proto/transport/log.h"
 
 namespace shoal::cli {
@@ -200,7 +201,8 @@ void bench_command(Flags& flags) {
   if (slots == 0 && most_at_once > kLeastDefaultSlots) slots = most_at_once;
 
   const gguf::File file(model.resolve());
-  const ModelLayout layout = read_layout(file, cluster_flags.cluster.rope);
+  cluster_flags.open_draft_model(model.hub());
+  const ModelLayout layout = layout_to_serve(file, cluster_flags.cluster);
   StartedCluster started(file, cluster_flags);
   Cluster& cluster = started.cluster;
   wait_until_ready(cluster);

@@ -162,6 +162,7 @@ void perplexity_command(Flags& flags) {
   flags.example("shoal perplexity -m F16.gguf -f wiki.test.raw --kl-divergence-base base.kld");
   flags.example("shoal perplexity -m Q4_K_M.gguf --kl-divergence-base base.kld --kl-divergence");
   flags.parse();
+  cluster_flags.drafts.ignore_model_because("scoring a text generates nothing");
   if (own.compare && own.base.empty()) fail("--kl-divergence needs --kl-divergence-base FILE");
   if (!own.compare && own.text.empty()) {
     fail("no text: give -f FILE",

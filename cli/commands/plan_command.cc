@@ -8,6 +8,7 @@
 #include "cli/flags/llama_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/terminal/figures.h"
+#include "coordinator/cluster/served_layout.h"
 
 namespace shoal::cli {
 
@@ -35,7 +36,8 @@ void plan_command(Flags& flags) {
     fail("a plan does not wait for workers to join; name them with --workers, or use --node");
   }
   const gguf::File file(model.resolve());
-  const ModelLayout layout = read_layout(file, cluster.cluster.rope);
+  cluster.open_draft_model(model.hub());
+  const ModelLayout layout = layout_to_serve(file, cluster.cluster);
   PlanOptions options = cluster.plan_options();
   if (workers.empty()) {
     const OwnWorkers own(file, cluster);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cli/flags/draft_flags.h"
 #include "cli/flags/link_flags.h"
 #include "cli/flags/llama_flags.h"
 #include "cli/flags/rope_flags.h"
@@ -58,8 +57,12 @@ void ClusterFlags::declare(Flags& flags, std::string context_help) {
                    mebibytes < 0 ? UINT64_MAX : static_cast<uint64_t>(mebibytes) << 20;
              }});
   offload.declare(flags);
-  declare_draft_flags(flags, plan.drafts);
+  drafts.declare(flags, plan.drafts);
   declare_rope_flags(flags, cluster.rope);
+}
+
+void ClusterFlags::open_draft_model(const HubFlags& hub) {
+  cluster.draft_model = drafts.open_model(hub, cluster.plan.drafts);
 }
 
 PlanOptions ClusterFlags::plan_options() const {

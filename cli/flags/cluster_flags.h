@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/flags/draft_flags.h"
 #include "cli/flags/flags.h"
 #include "cli/flags/offload_flags.h"
 #include "cli/process/local_workers.h"
@@ -17,10 +18,14 @@ struct ClusterFlags {
   LocalWorkerOptions local{.count = 0};  // its threads and memory serve an in-process worker too
   std::vector<std::string> devices;
   OffloadFlags offload;
+  DraftFlags drafts;
   uint32_t batch_tokens = 0;
   uint32_t micro_batch_tokens = 0;
 
   void declare(Flags& flags, std::string context_help = "Context tokens that all requests share");
+
+  // Puts any that the flags name into `cluster`, downloaded first if need be.
+  void open_draft_model(const HubFlags& hub);
 
   // `cluster.plan`, with the step size that -b and -ub ask for.
   PlanOptions plan_options() const;

@@ -1,11 +1,34 @@
 #pragma once
 
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "cli/flags/fetch_model.h"
 #include "cli/flags/flags.h"
 #include "coordinator/planner/planner.h"
+#include "engine/gguf/file.h"
 
 namespace shoal::cli {
 
-// --spec-type, and the limits on drafts.
-void declare_draft_flags(Flags& flags, DraftOptions& options);
+// --spec-type, the draft model, and the limits on drafts.
+class DraftFlags {
+ public:
+  void declare(Flags& flags, DraftOptions& options);
+
+  // The draft model, downloaded first if need be, which `options` then draft from. Null if none is
+  // named, or if it is of no use, in which case a notice says why.
+  std::shared_ptr<const gguf::File> open_model(const HubFlags& hub, DraftOptions& options) const;
+
+  // Gives a notice, if a draft model is named.
+  void ignore_model_because(const std::string& reason) const;
+
+ private:
+  bool names_model() const { return !file_.empty() || !repository_.empty(); }
+
+  std::filesystem::path file_;
+  std::string repository_;
+  bool names_sources_ = false;
+};
 
 }  // namespace shoal::cli

@@ -18,9 +18,10 @@ void HubFlags::declare(Flags& flags, const std::function<bool()>& names_reposito
   flags.toggle("--offline", offline_, "Take the model from the cache, and never ask the hub");
 }
 
-std::filesystem::path HubFlags::fetch_model(std::string_view reference) const {
+std::filesystem::path HubFlags::fetch_model(std::string_view reference,
+                                            const std::string& file) const {
   hub::Reference wanted = hub::parse_reference(reference);
-  wanted.file = file_;
+  wanted.file = file;
   hub::Settings settings = hub::Settings::from_environment();
   if (token_) settings.set_token(*token_);
   if (offline_) settings.offline = true;

@@ -17,7 +17,11 @@ class HubFlags {
   void declare(Flags& flags, const std::function<bool()>& names_repository);
 
   // The GGUF file of REPO[:QUANT], downloaded first if need be, with progress on standard error.
-  std::filesystem::path fetch_model(std::string_view reference) const;
+  std::filesystem::path fetch_model(std::string_view reference) const {
+    return fetch_model(reference, file_);
+  }
+  // The same with `file`, which may be empty, in place of -hff's.
+  std::filesystem::path fetch_model(std::string_view reference, const std::string& file) const;
 
  private:
   std::string file_;

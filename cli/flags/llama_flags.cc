@@ -66,6 +66,8 @@ Variables variables_of_our_flags() {
       {"LLAMA_ARG_OVERRIDE_TENSOR", "--override-tensor"},
 
       {"LLAMA_ARG_SPEC_TYPE", "--spec-type"},
+      {"LLAMA_ARG_SPEC_DRAFT_MODEL", "--spec-draft-model", "--spec-draft-hf"},
+      {"LLAMA_ARG_SPEC_DRAFT_HF_REPO", "--spec-draft-hf", "--spec-draft-model"},
       {"LLAMA_ARG_SPEC_DRAFT_N_MAX", "--spec-draft-n-max"},
       {"LLAMA_ARG_SPEC_DRAFT_N_MIN", "--spec-draft-n-min"},
       {"LLAMA_ARG_SPEC_DRAFT_P_MIN", "--spec-draft-p-min"},

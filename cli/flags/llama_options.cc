@@ -213,14 +213,13 @@ std::vector<LlamaTopic> answer_topics() {
 // The model verifies every draft, so where drafts come from cannot change an answer.
 std::vector<LlamaTopic> draft_topics() {
   return {
-      {"there is no separate draft model; see --spec-type",
-       {valued(any, "-md,--spec-draft-model,--model-draft", "LLAMA_ARG_SPEC_DRAFT_MODEL"),
-        valued(any, "-hfd,-hfrd,--spec-draft-hf,--hf-repo-draft", "LLAMA_ARG_SPEC_DRAFT_HF_REPO"),
-        valued(any, "-ctkd,--spec-draft-type-k,--cache-type-k-draft",
+      {"a draft model has the cache types of -ctk and -ctv",
+       {valued(any, "-ctkd,--spec-draft-type-k,--cache-type-k-draft",
                "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_K"),
         valued(any, "-ctvd,--spec-draft-type-v,--cache-type-v-draft",
-               "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_V"),
-        valued(any, "-td,--spec-draft-threads,--threads-draft"),
+               "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_V")}},
+      {"a draft model runs whole on the last stage's worker, with its device and threads",
+       {valued(any, "-td,--spec-draft-threads,--threads-draft"),
         valued(any, "-tbd,--spec-draft-threads-batch,--threads-batch-draft"),
         valued(any, "-Cd,--spec-draft-cpu-mask,--cpu-mask-draft"),
         valued(any, "-Crd,--spec-draft-cpu-range,--cpu-range-draft"),

@@ -21,6 +21,8 @@ class ModelFlags {
   // What to call the model: the repository, or the file's name without its ending.
   std::string name() const;
 
+  const HubFlags& hub() const { return hub_; }
+
  private:
   std::filesystem::path file_;
   std::string repository_;

@@ -10,6 +10,7 @@
 
 #include "coordinator/cluster/fleet.h"
 #include "coordinator/cluster/masker.h"
+#include "coordinator/cluster/served_layout.h"
 #include "coordinator/scheduler/scheduler.h"
 #include "proto/wire/wire.h"
 
@@ -26,7 +27,7 @@ class Cluster::Impl {
  public:
   Impl(const gguf::File& file, ClusterOptions options)
       : options_(std::move(options)),
-        layout_(read_layout(file, options_.rope)),
+        layout_(layout_to_serve(file, options_)),
         scheduler_(layout_.config.vocabulary),
         loop_(options_.security),
         fleet_(loop_, file, layout_, options_, scheduler_,

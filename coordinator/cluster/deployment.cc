@@ -34,6 +34,8 @@ Deployment::Deployment(const Transfer::Context& context, ExpertPicks& expert_pic
     *prepare.mutable_prepare()->mutable_capacity() = to_wire(plan().pipeline.capacity);
     *prepare.mutable_prepare()->mutable_rope() = to_wire(context_.layout.config.rope_overrides);
     prepare.mutable_prepare()->set_plan_basis(basis);
+    prepare.mutable_prepare()->set_keeps_draft_model(
+        status.share.has_draft_model(context_.layout.config, plan().pipeline.capacity));
     worker->send(prepare);
   }
 }

@@ -16,10 +16,8 @@ Transfer::Transfer(const Context& context, std::shared_ptr<RemoteWorker> worker,
       worker_(std::move(worker)),
       address_(worker_->address()),
       thread_([this, purpose, on_end = std::move(on_end), share = plan.shares[place],
-               mtp = plan.pipeline.capacity.mtp](const std::stop_token& stop) {
-        on_loop([on_end, outcome = run(slices_of(context_.layout, share, mtp), purpose, stop)] {
-          on_end(outcome);
-        });
+               capacity = plan.pipeline.capacity](const std::stop_token& stop) {
+        on_loop([on_end, outcome = run(share, capacity, purpose, stop)] { on_end(outcome); });
       }) {}
 
 Transfer::~Transfer() {
@@ -28,8 +26,15 @@ Transfer::~Transfer() {
   worker_->status.progress = 0;
 }
 
-Transfer::Outcome Transfer::run(const std::vector<TensorSlice>& slices, Purpose purpose,
+Transfer::Outcome Transfer::run(const Share& share, const Capacity& capacity, Purpose purpose,
                                 const std::stop_token& stop) {
+  const ModelLayout& layout = context_.layout;
+  const std::vector<TensorSlice> slices = slices_of(layout, share, capacity.mtp);
+  std::vector<TensorSlice> draft_slices;
+  if (share.has_draft_model(layout.config, capacity)) {
+    const ModelLayout& small = *layout.draft_model;
+    draft_slices = slices_of(small, share_of_layers(small.config, 0, small.config.layers()));
+  }
   const auto on_progress = [this](uint64_t sent, uint64_t total) {
     on_loop([this, sent, total] { show_progress(sent, total); });
   };
@@ -39,11 +44,15 @@ Transfer::Outcome Transfer::run(const std::vector<TensorSlice>& slices, Purpose 
   try {
     const auto channel = open_channel(address_, context_.security);
     if (purpose == Purpose::kStaging) {
-      context_.weights.stage(channel, slices, on_progress, stop);
+      context_.weights.stage(channel, slices, on_progress, stop, draft_slices);
       return {};
     }
-    const Delivery delivery = context_.weights.deliver(channel, slices, on_progress, stop);
+    const Delivery delivery =
+        context_.weights.deliver(channel, slices, on_progress, stop, draft_slices);
     log_info("worker ", address_, " reads its weights from ", source_text(delivery.source),
+             draft_slices.empty()
+                 ? ""
+                 : concat(" and the draft model from ", source_text(delivery.draft_model_source)),
              delivery.bytes_sent == 0
                  ? ""
                  : concat(", with ", delivery.bytes_sent >> 20, " MiB newly sent"));

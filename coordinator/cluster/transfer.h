@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 #include <thread>
-#include <vector>
 
 #include "coordinator/cluster/remote_worker.h"
 #include "coordinator/cluster/weight_sender.h"
@@ -23,7 +22,7 @@ class Transfer {
     const LinkSecurity& security;
     const ModelLayout& layout;
     const WeightSender& weights;
-    uint64_t header_bytes = 0;  // which every worker stores beside its share
+    uint64_t header_bytes = 0;  // the most that a worker stores beside its share
   };
 
   enum class Purpose : uint8_t { kStaging, kLoading };
@@ -41,7 +40,8 @@ class Transfer {
   ~Transfer();
 
  private:
-  Outcome run(const std::vector<TensorSlice>& slices, Purpose purpose, const std::stop_token& stop);
+  Outcome run(const Share& share, const Capacity& capacity, Purpose purpose,
+              const std::stop_token& stop);
   void show_progress(uint64_t sent, uint64_t total);
   void on_loop(std::function<void()> task);
 

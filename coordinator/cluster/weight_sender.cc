@@ -48,12 +48,17 @@ WeightSource from_message(v1::WeightSource source) {
 // One call of Deliver.
 class Offering {
  public:
-  Offering(OpenedModel& model, const WeightSender::Progress& progress, const std::stop_token& stop)
-      : model_(model), progress_(progress), stop_(stop) {}
+  Offering(OpenedModel& model, OpenedModel* draft_model, const WeightSender::Progress& progress,
+           const std::stop_token& stop)
+      : model_(model), draft_model_(draft_model), progress_(progress), stop_(stop) {}
 
   Delivery run(const std::shared_ptr<grpc::Channel>& channel, std::span<const TensorSlice> slices,
-               bool ahead_of_time) {
-    v1::DeliverRequest opening = offer(slices);
+               std::span<const TensorSlice> draft_slices, bool ahead_of_time) {
+    v1::DeliverRequest opening;
+    *opening.mutable_offer() = offer(model_, slices);
+    if (!draft_slices.empty()) {
+      *opening.mutable_offer()->mutable_draft_model() = offer(draft_model(), draft_slices);
+    }
     opening.mutable_offer()->set_ahead_of_time(ahead_of_time);
 
     // If anything throws, the context's destructor cancels the call.
@@ -75,6 +80,7 @@ class Offering {
         ready = true;
         delivery.ticket = response.ready().ticket();
         delivery.source = from_message(response.ready().source());
+        delivery.draft_model_source = from_message(response.ready().draft_model_source());
       } else {
         fail("the worker asked for something that this version of Shoal does not know");
       }
@@ -88,26 +94,30 @@ class Offering {
   }
 
  private:
+  OpenedModel& draft_model() const {
+    if (draft_model_ == nullptr) fail("a draft model is asked for, and there is none");
+    return *draft_model_;
+  }
+
   // A model whose file has changed is offered all the same, since the worker may have its bytes.
-  v1::DeliverRequest offer(std::span<const TensorSlice> slices) {
-    v1::DeliverRequest request;
-    v1::WeightOffer& offer = *request.mutable_offer();
-    for (uint32_t index = 0; index < model_.parts().size(); ++index) {
-      const OpenedModel::Part& opened = model_.parts()[index];
+  v1::WeightOffer offer(OpenedModel& model, std::span<const TensorSlice> slices) {
+    v1::WeightOffer offer;
+    for (uint32_t index = 0; index < model.parts().size(); ++index) {
+      const OpenedModel::Part& opened = model.parts()[index];
       v1::WeightOffer::Part& part = *offer.add_parts();
       part.set_size(opened.size);
       part.set_header_size(opened.header_size);
-      part.set_digest(std::string(model_.digest(index, stop_).view()));
+      part.set_digest(std::string(model.digest(index, stop_).view()));
       try {
-        part.set_identity(std::string(model_.confirm(index, stop_).view()));
+        part.set_identity(std::string(model.confirm(index, stop_).view()));
       } catch (const ModelChanged&) {
         change_ = std::current_exception();
         offer.set_nothing_to_send(true);
       }
     }
-    offer.set_local_path(model_.path().string());
+    offer.set_local_path(model.path().string());
     *offer.mutable_ranges() = weights::to_messages(weights::ByteRanges::of(slices));
-    return request;
+    return offer;
   }
 
   // Returns how many bytes went out, which is fewer than were wanted if the stream broke.
@@ -115,15 +125,16 @@ class Offering {
     if (wanted.chunk_size() < kMinChunkSize || wanted.chunk_size() > kMaxChunkSize) {
       fail("the worker asked for weights in chunks of ", wanted.chunk_size(), " bytes");
     }
+    OpenedModel& model = wanted.of_draft_model() ? draft_model() : model_;
     std::vector<uint64_t> sizes;
-    for (const OpenedModel::Part& part : model_.parts()) sizes.push_back(part.size);
+    for (const OpenedModel::Part& part : model.parts()) sizes.push_back(part.size);
     const weights::ByteRanges ranges = weights::from_messages(wanted.ranges(), sizes);
     const uint64_t total = ranges.bytes();
     uint64_t sent = 0;
     v1::DeliverRequest request;
     if (progress_) progress_(sent, total);
     for (const ByteRange& range : ranges.chunks(wanted.chunk_size())) {
-      read(range, *request.mutable_chunk());
+      read(model, range, *request.mutable_chunk());
       if (!stream.Write(request)) break;
       sent += range.size;
       if (progress_) progress_(sent, total);
@@ -131,15 +142,16 @@ class Offering {
     return sent;
   }
 
-  void read(const ByteRange& range, v1::WeightChunk& chunk) {
+  void read(OpenedModel& model, const ByteRange& range, v1::WeightChunk& chunk) {
     chunk.set_part(range.part);
     chunk.set_offset(range.offset);
     chunk.mutable_data()->resize(range.size);
-    model_.read(range.part, range.offset, *chunk.mutable_data(), stop_);
+    model.read(range.part, range.offset, *chunk.mutable_data(), stop_);
     chunk.set_digest(std::string(weights::Digest::of(chunk.data()).view()));
   }
 
   OpenedModel& model_;
+  OpenedModel* draft_model_;
   const WeightSender::Progress& progress_;
   const std::stop_token& stop_;
   std::exception_ptr change_;  // why there is nothing to send
@@ -152,21 +164,29 @@ const char* source_text(WeightSource source) {
   return source == WeightSource::kModelDir ? "its --model-dir" : "its cache";
 }
 
-WeightSender::WeightSender(const gguf::File& file, const std::filesystem::path& cache_dir)
-    : model_(std::make_unique<OpenedModel>(file, weights::cache_dir_or_default(cache_dir))) {}
+WeightSender::WeightSender(const gguf::File& file, const std::filesystem::path& cache_dir,
+                           const gguf::File* draft_file) {
+  const std::filesystem::path folder = weights::cache_dir_or_default(cache_dir);
+  model_ = std::make_unique<OpenedModel>(file, folder);
+  if (draft_file != nullptr) draft_model_ = std::make_unique<OpenedModel>(*draft_file, folder);
+}
 
 WeightSender::~WeightSender() = default;
 
 Delivery WeightSender::deliver(const std::shared_ptr<grpc::Channel>& channel,
                                std::span<const TensorSlice> slices, const Progress& progress,
-                               const std::stop_token& stop) const {
-  return Offering(*model_, progress, stop).run(channel, slices, /*ahead_of_time=*/false);
+                               const std::stop_token& stop,
+                               std::span<const TensorSlice> draft_slices) const {
+  return Offering(*model_, draft_model_.get(), progress, stop)
+      .run(channel, slices, draft_slices, /*ahead_of_time=*/false);
 }
 
 void WeightSender::stage(const std::shared_ptr<grpc::Channel>& channel,
                          std::span<const TensorSlice> slices, const Progress& progress,
-                         const std::stop_token& stop) const {
-  Offering(*model_, progress, stop).run(channel, slices, /*ahead_of_time=*/true);
+                         const std::stop_token& stop,
+                         std::span<const TensorSlice> draft_slices) const {
+  Offering(*model_, draft_model_.get(), progress, stop)
+      .run(channel, slices, draft_slices, /*ahead_of_time=*/true);
 }
 
 }  // namespace shoal::cluster

@@ -30,6 +30,7 @@ struct Delivery {
   std::string ticket;  // for the worker's WeightStore::open
   WeightSource source = WeightSource::kCache;
   uint64_t bytes_sent = 0;
+  WeightSource draft_model_source = WeightSource::kCache;  // if it was among them
 };
 
 // The link broke or the caller asked to stop. Delivering again resumes.
@@ -54,32 +55,36 @@ class ModelChanged : public Error {
   using Error::Error;
 };
 
-// Sees to it that workers have their shares of one model. It holds one chunk in memory for each
-// worker. Any thread may call.
+// Sees to it that workers have their shares of one model, and its draft model if it has one. It
+// holds one chunk in memory for each worker. Any thread may call.
 class WeightSender {
  public:
   using Progress = std::function<void(uint64_t sent, uint64_t total)>;
 
   // Fingerprints are remembered under `cache_dir`; empty stands for a worker's default.
-  explicit WeightSender(const gguf::File& file, const std::filesystem::path& cache_dir = {});
+  explicit WeightSender(const gguf::File& file, const std::filesystem::path& cache_dir = {},
+                        const gguf::File* draft_file = nullptr);
   ~WeightSender();
 
   // Blocks until the worker has the headers and `slices`. Call it for all workers at once, each
   // on a thread of its own, and with a channel that carries nothing else. `progress` runs on that
   // thread, and only if there is something to send. Throws one of the errors above, or a plain
-  // Error where trying again would not help.
+  // Error where trying again would not help. Any `draft_slices` are of the draft model's file.
   Delivery deliver(const std::shared_ptr<grpc::Channel>& channel,
                    std::span<const TensorSlice> slices, const Progress& progress = {},
-                   const std::stop_token& stop = {}) const;
+                   const std::stop_token& stop = {},
+                   std::span<const TensorSlice> draft_slices = {}) const;
 
   // The same ahead of time, while the worker may still be running another share of this model,
   // which stays whole. Where its disk has no room for both, nothing is sent. It throws what
   // `deliver` would, so once it has returned, the share can be delivered.
   void stage(const std::shared_ptr<grpc::Channel>& channel, std::span<const TensorSlice> slices,
-             const Progress& progress = {}, const std::stop_token& stop = {}) const;
+             const Progress& progress = {}, const std::stop_token& stop = {},
+             std::span<const TensorSlice> draft_slices = {}) const;
 
  private:
   std::unique_ptr<OpenedModel> model_;
+  std::unique_ptr<OpenedModel> draft_model_;  // may be null
 };
 
 }  // namespace shoal::cluster

@@ -3,11 +3,25 @@
 #include <algorithm>
 
 namespace shoal::planning {
+namespace {
+
+Space space_of_draft_model(const ModelLayout& layout, const Capacity& capacity) {
+  if (!capacity.draft_model) return {};
+  const ModelLayout& small = *layout.draft_model;
+  const Share whole = share_of_layers(small.config, 0, small.config.layers());
+  return {.memory = footprint(small, whole, capacity_of_draft_model(capacity)).total(),
+          .disk = weight_bytes(small, whole, /*mtp=*/false)};
+}
+
+}  // namespace
 
 Space space_of(const ModelLayout& layout, const Share& share, const Capacity& capacity) {
   Space space{.memory = footprint(layout, share, capacity).total()};
   for (const TensorSlice& slice : slices_of(layout, share, capacity.mtp))
     space.disk += slice.bytes();
+  if (share.has_draft_model(layout.config, capacity)) {
+    space.disk += space_of_draft_model(layout, capacity).disk;
+  }
   return space;
 }
 
@@ -15,7 +29,8 @@ MemoryModel::MemoryModel(const ModelSums& sums, const Capacity& capacity)
     : sums_(sums),
       capacity_(capacity),
       remembered_before_(1),
-      of_host_(space_of(sums.layout(), {}, capacity)) {
+      of_host_(space_of(sums.layout(), {}, capacity)),
+      of_draft_model_(space_of_draft_model(sums.layout(), capacity)) {
   for (const Layer& layer : sums.config().trunk) {
     remembered_before_.push_back(remembered_before_.back() + memory_of(layer, capacity).total());
   }
@@ -47,7 +62,10 @@ bool MemoryModel::holds(const Stage& stage, uint32_t first_layer, uint32_t end_l
     const ModelSums& sums = sums_.narrowed(partner.portion);
     std::unique_ptr<MemoryModel>& model = narrowed_[&sums];
     if (!model) model = std::make_unique<MemoryModel>(sums, capacity_);
-    return model->with_experts(first_layer, end_layer).fits_in(limits[partner.worker]);
+    // Narrowed sums take every portion for the first, which alone has the draft model.
+    const bool is_spared = end_layer == sums_.config().layers() && partner.worker != stage.owner;
+    const Space space = model->with_experts(first_layer, end_layer);
+    return (is_spared ? space - of_draft_model_ : space).fits_in(limits[partner.worker]);
   });
 }
 

@@ -49,6 +49,7 @@ class MemoryModel {
   Capacity capacity_;
   std::vector<uint64_t> remembered_before_;  // bytes of pages and slots, by layer
   Space of_host_;
+  Space of_draft_model_;
   std::array<Space, 4> beside_layers_{};  // scratch, embedding and head
   mutable std::map<const ModelSums*, std::unique_ptr<MemoryModel>> narrowed_;
 };

@@ -167,6 +167,7 @@ class Sizer {
          options_.offload.is_told() ? " where -ngl, --n-cpu-moe or -ot put it" : "", ": with ",
          least.capacity.pages * kPageTokens, " tokens of context for ", least.capacity.slots,
          least.capacity.slots == 1 ? " sequence" : " sequences", " it takes ", text(needed),
+         least.capacity.draft_model ? " with the draft model" : "",
          one ? ", and the worker has "
              : concat(" undivided, and the ", workers_.size(), " workers have "),
          text(total_memory()), "; ", one ? "it is " : "each is ", text(missing), " short. ",
@@ -206,7 +207,8 @@ class Sizer {
     if (rooms.empty() || !Sizer(sums_, roomy, options_).choose()) return;
     const Share whole = share_of_layers(sums_.config(), 0, sums_.config().layers());
     fail("the model does not fit on the workers' disks: its weights take ",
-         text(weight_bytes(sums_.layout(), whole, /*mtp=*/false)), rooms,
+         text(weight_bytes(sums_.layout(), whole, /*mtp=*/false)),
+         sums_.layout().draft_model ? " beside the draft model's" : "", rooms,
          ". Free some space, raise --cache-size, or use --model-dir.");
   }
 
@@ -333,6 +335,9 @@ class Sizer {
       return concat("It would fit with -c ", capacity->pages * kPageTokens, " -np ",
                     capacity->slots, ".");
     }
+    other.drafts.sources = {};
+    if (least.capacity.draft_model && fits(other)) return "It would fit without the draft model.";
+
     const Share whole = share_of_layers(sums_.config(), 0, sums_.config().layers());
     const uint64_t weights = footprint(sums_.layout(), whole, least.capacity).weights;
     const uint64_t excess = missing * workers_.size();

@@ -21,14 +21,12 @@ uint64_t cache_capacity(const std::filesystem::path& root, uint64_t cache_size);
 // needs it.
 [[nodiscard]] DiskFile lock_cache(const std::filesystem::path& root);
 
-// Keeps the one model that a worker uses from eviction.
+// Keeps one model that a worker uses from eviction. To destroy it needs no lock.
 class Pin {
  public:
   // Lets go of any other, and marks this one as used just now. Returns whether another worker has
   // pinned it too.
   bool move_to(const std::filesystem::path& folder);
-  // This needs no lock.
-  void release() { file_.reset(); }
 
  private:
   std::optional<DiskFile> file_;

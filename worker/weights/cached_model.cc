@@ -98,14 +98,19 @@ void CachedModel::reload_record() {
                 [&](const CacheRecord::Chunk& chunk) { return damaged_.contains(chunk.range); });
 }
 
-bool CachedModel::reserve(const ByteRanges& needed, const ByteRanges& in_use) {
+uint64_t CachedModel::bytes_to_come(const ByteRanges& needed) const {
+  return (needed.aligned(kDiskBlock) - record_.reserved).bytes();
+}
+
+bool CachedModel::reserve(const ByteRanges& needed, const ByteRanges& in_use,
+                          uint64_t spare_bytes) {
   const DiskFile lock = lock_cache(folder_.parent_path());
   const bool shared = pin_.move_to(folder_);
   reload_record();
   uncommitted_.clear();
   const ByteRanges blocks = needed.aligned(kDiskBlock);
   const auto lacking = [&](const ByteRanges& beside) {
-    return shortfall(folder_, (blocks + beside).bytes(), cache_size_);
+    return shortfall(folder_, (blocks + beside).bytes() + spare_bytes, cache_size_);
   };
 
   // Which bytes another worker uses is not known, so none of a shared copy's are given up.

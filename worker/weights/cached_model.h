@@ -42,10 +42,14 @@ class CachedModel {
   const std::vector<CacheRecord::Chunk>& chunks() const { return record_.chunks; }
   weights::ByteRanges present() const { return record_.present(); }
 
+  // The room that `needed` would take, beyond what this copy has.
+  uint64_t bytes_to_come(const weights::ByteRanges& needed) const;
+
   // Makes room for `needed`, at the cost of other models and then of this one's other bytes, but
   // not of those `in_use`. Returns false if only they are in the way, and throws NoRoom if it would
-  // not fit even so. Neither removes anything.
-  bool reserve(const weights::ByteRanges& needed, const weights::ByteRanges& in_use);
+  // not fit even so. Neither removes anything. It leaves `spare_bytes` for another model to take.
+  bool reserve(const weights::ByteRanges& needed, const weights::ByteRanges& in_use,
+               uint64_t spare_bytes);
 
   void write(const CacheRecord::Chunk& chunk, std::string_view data);
   // Makes the chunks written so far survive a crash.

@@ -18,11 +18,15 @@ class TryAgain : public Error {
   using Error::Error;
 };
 
-// What a store's receptions hand on from one to the next.
-struct ReceptionState {
+// What a store has of one model, from one reception to the next.
+struct KeptModel {
   Pin pin;
   // Dropped when the pin moves on, since a file that is open would keep its space if evicted.
   std::shared_ptr<const HeldWeights> last;
+};
+
+struct ReceptionState {
+  KeptModel model, draft_model;
 };
 
 // One call of Deliver, from the offer until the weights are at hand. A store runs one at a time.
@@ -30,9 +34,13 @@ class Reception {
  public:
   using Stream = grpc::ServerReaderWriter<v1::DeliverResponse, v1::DeliverRequest>;
 
+  struct Received {
+    std::shared_ptr<const HeldWeights> weights;  // null for an offer ahead of time, or for none
+    v1::WeightSource source = v1::WEIGHT_SOURCE_UNSPECIFIED;
+  };
+
   struct Outcome {
-    std::shared_ptr<const HeldWeights> weights;  // null for an offer ahead of time
-    v1::WeightSource source;
+    Received model, draft_model;
   };
 
   Reception(const WeightOptions& options, ReceptionState& state, Stream& stream,
@@ -42,13 +50,25 @@ class Reception {
   Outcome run();
 
  private:
+  // One of the offer's models. Once found, it is either local or cached.
+  struct Arrival {
+    const v1::WeightOffer& message;
+    KeptModel& kept;
+    Offer offer;
+    v1::WeightSource source = v1::WEIGHT_SOURCE_CACHE;
+    std::optional<LocalCopy> local;
+    std::optional<CachedModel> cached;
+  };
+
   const v1::DeliverRequest& expect(v1::DeliverRequest::KindCase kind);
   void send(const v1::DeliverResponse& response);
-  void read_offer();
-  std::optional<Outcome> use_local_copy();
-  Outcome use_cache();
-  void fill(CachedModel& cached, const weights::ByteRanges& in_use);
-  void receive(const weights::ByteRanges& missing, CachedModel& cached);
+  Arrival find(const v1::WeightOffer& message, KeptModel& kept);
+  void find_local_copy(Arrival& arrival);
+  void open_cache(Arrival& arrival);
+  bool complete(Arrival& arrival, uint64_t spare_bytes, uint64_t other_bytes);
+  bool fill(Arrival& arrival, uint64_t spare_bytes);
+  void receive(const weights::ByteRanges& missing, Arrival& arrival);
+  Received hold(Arrival& arrival);
 
   const WeightOptions& options_;
   ReceptionState& state_;
@@ -56,7 +76,6 @@ class Reception {
   weights::StopCheck check_stop_;
   v1::DeliverRequest request_;
   v1::WeightOffer message_;
-  Offer offer_;
 };
 
 }  // namespace shoal::worker

@@ -38,9 +38,9 @@ class WeightStore::Service final : public v1::Weights::Service {
     for (grpc::ServerContext* call : calls_) call->TryCancel();
   }
 
-  std::shared_ptr<const HeldWeights> open(std::string_view ticket) const {
+  std::shared_ptr<const HeldWeights> open(std::string_view ticket, bool draft_model) const {
     const std::lock_guard lock(mutex_);
-    std::shared_ptr<const HeldWeights> latest = latest_.lock();
+    std::shared_ptr<const HeldWeights> latest = (draft_model ? latest_draft_ : latest_).lock();
     if (!latest || ticket != ticket_) {
       fail("this worker does not hold those weights: it restarted, or was offered others since");
     }
@@ -77,10 +77,12 @@ class WeightStore::Service final : public v1::Weights::Service {
     const Reception::Outcome outcome = Reception(options_, state_, stream, check_stop).run();
 
     v1::DeliverResponse::Ready ready;
-    ready.set_source(outcome.source);
-    if (!outcome.weights) return ready;
+    ready.set_source(outcome.model.source);
+    ready.set_draft_model_source(outcome.draft_model.source);
+    if (!outcome.model.weights) return ready;
     const std::lock_guard lock(mutex_);
-    latest_ = outcome.weights;
+    latest_ = outcome.model.weights;
+    latest_draft_ = outcome.draft_model.weights;
     ticket_ = random_id("");
     ready.set_ticket(ticket_);
     return ready;
@@ -93,7 +95,7 @@ class WeightStore::Service final : public v1::Weights::Service {
 
   mutable std::mutex mutex_;
   std::set<grpc::ServerContext*> calls_;
-  std::weak_ptr<const HeldWeights> latest_;  // which `state_` owns
+  std::weak_ptr<const HeldWeights> latest_, latest_draft_;  // which `state_` owns
   std::string ticket_;
 };
 
@@ -109,7 +111,11 @@ std::optional<uint64_t> WeightStore::disk_bytes() const { return service_->disk_
 void WeightStore::cancel_deliveries() { service_->cancel_deliveries(); }
 
 std::shared_ptr<const HeldWeights> WeightStore::open(std::string_view ticket) const {
-  return service_->open(ticket);
+  return service_->open(ticket, /*draft_model=*/false);
+}
+
+std::shared_ptr<const HeldWeights> WeightStore::open_draft_model(std::string_view ticket) const {
+  return service_->open(ticket, /*draft_model=*/true);
 }
 
 }  // namespace shoal::worker

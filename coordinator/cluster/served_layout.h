@@ -1,0 +1,12 @@
+#pragma once
+
+#include "coordinator/cluster/cluster.h"
+#include "engine/model/layout.h"
+
+namespace shoal {
+
+// The model as a cluster with these options runs it, with its draft model if it has one. Throws an
+// Error that says what is wrong with either, or why the one cannot draft for the other.
+ModelLayout layout_to_serve(const gguf::File& file, const ClusterOptions& options);
+
+}  // namespace shoal
