@@ -30,6 +30,7 @@ Stage::Stage(const LinkContext& context, Shard& shard, const ModelLayout& layout
 std::optional<v1::StepResult> Stage::run(v1::Step step) {
   const uint64_t number = step.number();
   last_step_ = number;
+  began_ = Clock::now();
   if (experts_) experts_->begin_step(number);
   if (partners_) partners_->begin_step(step);
   v1::StepResult result;
@@ -70,6 +71,7 @@ void Stage::pass_on(v1::Step step, std::span<const float> activations) {
     ++index;
   }
 
+  step.add_stage_seconds(static_cast<float>(seconds_so_far()));
   v1::PeerMessage message;
   *message.mutable_step() = std::move(step);
   next_->send(message);
@@ -89,6 +91,11 @@ v1::StepResult Stage::sample(const v1::Step& step, const Batch& batch) {
       shard_.sample(batch, span_of(step.activations()), requests, peers());
 
   v1::StepResult result;
+  const GuesserWork guessing = shard_.guesser_work();
+  *result.mutable_stage_seconds() = step.stage_seconds();
+  result.add_stage_seconds(static_cast<float>(seconds_so_far() - guessing.seconds));
+  result.set_guessing_seconds(static_cast<float>(guessing.seconds));
+  result.set_new_guesses(guessing.new_guesses);
   *result.mutable_spoiled() = step.spoiled();
   for (uint32_t index = 0; const Segment& segment : batch.segments) {
     const auto spoiled = step.spoiled().find(index++);

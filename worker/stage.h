@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -38,6 +39,9 @@ class Stage {
   Peers peers() { return {experts_ ? &*experts_ : nullptr, partners_ ? &*partners_ : nullptr}; }
   void pass_on(v1::Step step, std::span<const float> activations);
   v1::StepResult sample(const v1::Step& step, const Batch& batch);
+  double seconds_so_far() const {
+    return std::chrono::duration<double>(Clock::now() - began_).count();
+  }
 
   Shard& shard_;
   const ModelConfig& config_;
@@ -48,6 +52,7 @@ class Stage {
   std::optional<PartnerLinks> partners_;
   std::optional<PeerLink> next_;
   std::optional<uint64_t> last_step_;
+  Clock::time_point began_;  // on that step
 };
 
 }  // namespace shoal::worker

@@ -86,6 +86,16 @@ void print_state(std::ostream& out, const Json& cluster) {
   }
 }
 
+void print_prediction(std::ostream& out, const Json& predicted) {
+  const double decode = predicted.at("decode_tokens_per_second");
+  const double drafted = predicted.at("drafted_tokens_per_second");
+  if (decode == 0) return;
+  out << "Predicted for one request: prefill "
+      << decimal(predicted.at("prefill_tokens_per_second"), 1) << " and decode "
+      << decimal(decode, 1) << " tokens/s"
+      << (drafted > decode ? concat(", or ", decimal(drafted, 1), " with drafts") : "") << ".\n";
+}
+
 void print_workers(std::ostream& out, const Json& workers, const std::optional<Rates>& rates) {
   std::vector<std::vector<std::string>> rows = {
       {"WORKER", "STATE", "DEVICE", "LAYERS", "EXPERTS", "MEMORY", "STEPS", "BUSY"}};
@@ -114,6 +124,7 @@ std::optional<std::string> status_report(const StatusSample& now, const StatusSa
           << percent(cached / (cached + cluster.value("prompt_tokens", 0.0)))
           << " of all prompt tokens.\n";
     }
+    if (cluster.contains("predicted")) print_prediction(out, cluster.at("predicted"));
     if (!cluster.value("shows_usage", true)) {
       out << "The server has several keys, and shows its usage only to a --monitor-key.\n";
     } else if (rates) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <chrono>
 #include <iostream>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -31,6 +32,7 @@ struct BenchFlags {
   std::vector<uint32_t> depths;
   std::vector<uint32_t> concurrencies;
   uint32_t repetitions = 5;
+  uint32_t warm_up_seconds = 0;
   bool take_turns = false;
   bool json = false;
 
@@ -53,6 +55,9 @@ struct BenchFlags {
     list("-d,--n-depth", depths, 0, "0", "Tokens in the context before those");
     list("--concurrency", concurrencies, 1, "1", "Requests at once");
     flags.count("-r,--repetitions", repetitions, 1, "Times to run each test");
+    flags.count(
+        "--warm-up", warm_up_seconds, 0,
+        "Seconds to serve a mix of other requests first, for the predictions to learn from");
     flags.toggle("--take-turns", take_turns,
                  "Before each repetition print \"ready\" and read a line, so that a script can "
                  "alternate runs");
@@ -103,20 +108,38 @@ void check_room(const BenchTest& test, const Pipeline& pipeline) {
   }
 }
 
+// Requests of changing sizes, alone and together, which owe nothing to the tests.
+void serve_a_mix(Bench& bench, const Pipeline& pipeline, std::chrono::seconds duration) {
+  constexpr BenchTest kMix[] = {{Phase::kDecode, 40},       {Phase::kPrefill, 700},
+                                {Phase::kDecode, 12, 0, 6}, {Phase::kPrefill, 150, 0, 3},
+                                {Phase::kDecode, 20, 0, 3}, {Phase::kPrefill, 90},
+                                {Phase::kDecode, 24, 200},  {Phase::kDecode, 8, 0, 12}};
+  const auto end = std::chrono::steady_clock::now() + duration;
+  for (size_t turn = 0; std::chrono::steady_clock::now() < end; ++turn) {
+    BenchTest test = kMix[turn % std::size(kMix)];
+    test.concurrency = std::min(test.concurrency, pipeline.capacity.slots);
+    // Early streams go on until the last has begun, and so need room to spare.
+    if (2 * test.concurrency * test.sequence_tokens() > pipeline.context_tokens)
+      test = {.tokens = 1};
+    bench.measure(test, 1);
+  }
+}
+
 struct Result {
   BenchTest test;
   Measurements measured;
-  double predicted = 0;
+  double predicted = 0;  // before it was measured
+  double surveyed = 0;   // the same with nothing learned
   double limit = 0;
 
   double rate() const { return mean(measured.tokens_per_second); }
   double spread() const { return standard_deviation(measured.tokens_per_second); }
 };
 
-double predicted_rate(const ModelLayout& layout, const Placement& placement,
-                      const BenchTest& test) {
+double predicted_rate(const ModelLayout& layout, std::span<const WorkerDescription> workers,
+                      const Plan& plan, const BenchTest& test) {
   const bool prefill = test.phase == Phase::kPrefill;
-  const Prediction prediction = predict(layout, placement.workers, placement.plan,
+  const Prediction prediction = predict(layout, workers, plan,
                                         {.prompt_tokens = test.prompt_tokens(),
                                          .answer_tokens = prefill ? 0 : test.tokens,
                                          .streams = test.concurrency,
@@ -143,6 +166,7 @@ Json result_json(const Result& result) {
           {"standard_deviation", result.spread()},
           {"samples", result.measured.tokens_per_second},
           {"predicted_tokens_per_second", result.predicted},
+          {"surveyed_tokens_per_second", result.surveyed},
           {"limit_tokens_per_second", result.limit},
           {"share_of_limit", result.rate() / result.limit},
           {"first_token_seconds", percentiles_json(result.measured.first_token_seconds)},
@@ -211,6 +235,13 @@ void bench_command(Flags& flags) {
 
   Bench bench(cluster, layout.config.vocabulary);
   bench.measure({.tokens = std::min(kWarmUpTokens, tests.front().prompt_tokens())}, 1);
+  serve_a_mix(bench, placement->plan.pipeline, std::chrono::seconds(bench_flags.warm_up_seconds));
+  const std::vector<WorkerDescription> corrected = cluster.corrected_workers();
+  const auto check_plan_holds = [&] {
+    if (cluster.placement() == placement) return;
+    fail("the workers changed during the benchmark; run it again");
+  };
+  check_plan_holds();
   const auto wait_for_turn = [&] {
     if (!bench_flags.take_turns) return;
     std::cout << "ready" << std::endl;
@@ -221,20 +252,27 @@ void bench_command(Flags& flags) {
     log_info("measuring ", test_name(test), ", test ", results.size() + 1, " of ", tests.size());
     const HardwareLimits limits =
         hardware_limits(layout, placement->workers, placement->plan, test.concurrency);
-    results.push_back({.test = test,
-                       .measured = bench.measure(test, bench_flags.repetitions, wait_for_turn),
-                       .predicted = predicted_rate(layout, *placement, test),
-                       .limit = test.phase == Phase::kPrefill ? limits.prefill : limits.decode});
+    results.push_back(
+        {.test = test,
+         .measured = bench.measure(test, bench_flags.repetitions, wait_for_turn),
+         .predicted = predicted_rate(layout, corrected, placement->plan, test),
+         .surveyed = predicted_rate(layout, placement->workers, placement->plan, test),
+         .limit = test.phase == Phase::kPrefill ? limits.prefill : limits.decode});
   }
   const ClusterStatus status = cluster.status();
-  if (cluster.placement() != placement)
-    fail("the workers changed during the benchmark; run it again");
+  check_plan_holds();
   if (status.preemptions > 0) fail("requests were preempted during the benchmark; raise -c");
 
   const std::vector<uint64_t> peaks = peak_memory(status, *placement);
   const PlanReport plan{model.name(), placement->workers, placement->plan, peaks};
   if (bench_flags.json) {
     Json report = {{"tests", Json::array()}, {"plan", plan.json()}};
+    for (size_t index = 0; const WorkerDescription& worker : corrected) {
+      Json& corrections = report["plan"]["workers"][index++]["corrections"];
+      for (const CorrectionKind& kind : kCorrectionKinds) {
+        corrections[kind.name] = worker.corrections.*kind.factor;
+      }
+    }
     for (const Result& result : results) report["tests"].push_back(result_json(result));
     print_json(std::cout, report);
   } else {

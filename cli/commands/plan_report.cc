@@ -184,7 +184,9 @@ Json PlanReport::json() const {
                    {"answer_tokens", workload.answer_tokens},
                    {"prefill_tokens_per_second", plan.prediction.prefill_tokens_per_second},
                    {"decode_tokens_per_second", plan.prediction.decode_tokens_per_second},
-                   {"seconds", plan.prediction.seconds}}}};
+                   {"seconds", plan.prediction.seconds},
+                   {"drafted_tokens_per_second", plan.prediction.drafted_tokens_per_second},
+                   {"seconds_with_drafts", plan.prediction.seconds_with_drafts}}}};
   if (tensor_split_round_trip) report["tensor_split_round_trip_seconds"] = *tensor_split_round_trip;
   for (const Stage& stage : plan.stages) report["stages"].push_back(stage_json(plan, stage));
   for (size_t index = 0; index < workers.size(); ++index) {
@@ -217,6 +219,11 @@ void PlanReport::print(std::ostream& out) const {
       << decimal(plan.prediction.prefill_tokens_per_second, 1) << " and decode "
       << decimal(plan.prediction.decode_tokens_per_second, 1) << " tokens/s, "
       << decimal(plan.prediction.seconds, 1) << " s in all.\n";
+  if (capacity.has_guesser()) {
+    out << "With drafts that are right as often as usual: decode "
+        << decimal(plan.prediction.drafted_tokens_per_second, 1) << " tokens/s, "
+        << decimal(plan.prediction.seconds_with_drafts, 1) << " s in all.\n";
+  }
   if (tensor_split_round_trip) print_tensor_split_limit(out, *tensor_split_round_trip);
 }
 

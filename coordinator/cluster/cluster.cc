@@ -68,6 +68,11 @@ class Cluster::Impl {
     return published_.placement;
   }
 
+  std::vector<WorkerDescription> corrected_workers() const {
+    const std::scoped_lock lock(mutex_);
+    return published_.lessons ? published_.lessons->workers : std::vector<WorkerDescription>{};
+  }
+
   std::string listen_address() const { return fleet_.listen_address(); }
 
  private:
@@ -75,6 +80,7 @@ class Cluster::Impl {
   struct Published {
     ClusterStatus status;
     std::shared_ptr<const Placement> placement;
+    std::shared_ptr<const Lessons> lessons;
     bool failed = false;
   };
 
@@ -141,6 +147,7 @@ class Cluster::Impl {
                              .cached_context_tokens = stats.cached_pages * kPageTokens,
                              .used_snapshots = stats.snapshots},
                   .placement = fleet_.director().served().placement,
+                  .lessons = fleet_.director().lessons(),
                   .failed = fleet_.director().state() == director::Director::State::kFailed};
     fleet_.describe_in(now.status);
     const std::scoped_lock lock(mutex_);
@@ -195,6 +202,10 @@ bool Cluster::wait_until_ready(std::chrono::milliseconds timeout) const {
 }
 
 std::shared_ptr<const Placement> Cluster::placement() const { return impl_->placement(); }
+
+std::vector<WorkerDescription> Cluster::corrected_workers() const {
+  return impl_->corrected_workers();
+}
 
 std::string Cluster::listen_address() const { return impl_->listen_address(); }
 

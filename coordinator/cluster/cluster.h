@@ -58,6 +58,8 @@ class Cluster final : public Generator {
 
   // The latest that was ready to serve; null until there is one.
   std::shared_ptr<const Placement> placement() const;
+  // Its workers, with the corrections that its steps have taught so far.
+  std::vector<WorkerDescription> corrected_workers() const;
 
   // Where workers may join, with the port that was bound; empty if nowhere.
   std::string listen_address() const;

@@ -19,6 +19,15 @@ uint64_t header_bytes(const gguf::File& file) {
   return bytes;
 }
 
+StepTiming timing_of(const v1::StepResult& result, std::chrono::duration<double> latency) {
+  return {.stages = {result.stage_seconds().begin(), result.stage_seconds().end()},
+          .guessing = result.guessing_seconds(),
+          .new_guesses = result.new_guesses(),
+          .passed_over = !result.samples().empty() &&
+                         std::ranges::all_of(result.samples(), &v1::Sample::skipped),
+          .latency = latency.count()};
+}
+
 void show_standing(const Member& member, WorkerStatus& status) {
   if (member.state() == Member::State::kOnProbation) {
     status.state = WorkerState::kProbation;
@@ -56,6 +65,9 @@ Fleet::Fleet(EventLoop& loop, const gguf::File& file, const ModelLayout& layout,
 void Fleet::receive(RemoteWorker& worker, v1::Report& report) {
   const bool running = deployment_ && deployment_->running();
   if (report.has_step_result() && running) {
+    const v1::StepResult& result = report.step_result();
+    director_.answered(report.epoch(), result.number(),
+                       timing_of(result, Clock::now() - last_step_sent_));
     return on_result_(report.epoch(), *report.mutable_step_result());
   }
   if (report.has_pace()) return director_.paced(worker.address(), report.pace().fraction());
@@ -173,8 +185,9 @@ bool Fleet::is_in(const RemoteWorker& worker, Member::State state) const {
 }
 
 void Fleet::send(const Step& step) {
-  director_.sent(step);
+  last_step_sent_ = Clock::now();
   deployment_->send(step);
+  director_.sent(step);
 }
 
 void Fleet::ask_for_usage() {
@@ -207,6 +220,10 @@ void Fleet::describe_in(ClusterStatus& status) const {
   status.split = split_name(plan.split);
   status.context_tokens = plan.pipeline.context_tokens;
   status.slots = plan.pipeline.capacity.slots;
+  const std::shared_ptr<const Lessons> lessons = director_.lessons();
+  status.predicted = {lessons->prediction.prefill_tokens_per_second,
+                      lessons->prediction.decode_tokens_per_second,
+                      lessons->prediction.drafted_tokens_per_second, lessons->seconds};
   status.snapshots = plan.pipeline.capacity.snapshots;
 }
 

@@ -56,6 +56,7 @@ class Fleet {
   Sessions sessions_;  // that the director has been told of
   std::optional<Deployment> deployment_;
   std::optional<Staging> staging_;
+  Clock::time_point last_step_sent_;
 };
 
 }  // namespace shoal::cluster

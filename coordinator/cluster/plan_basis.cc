@@ -1,5 +1,7 @@
 #include "coordinator/cluster/plan_basis.h"
 
+#include <utility>
+
 #include "coordinator/cluster/survey.h"
 #include "proto/wire/wire.h"
 
@@ -19,6 +21,9 @@ std::string encode_basis(const Placement& placement) {
     v1::PlanBasis::Worker& message = *basis.add_workers();
     message.set_address(worker.name);
     *message.mutable_speed() = to_wire(worker.speed);
+    for (const CorrectionKind& kind : kCorrectionKinds) {
+      message.add_corrections(worker.corrections.*kind.factor);
+    }
     write(worker.link, *message.mutable_link());
     for (const auto& [peer, link] : worker.peers)
       write(link, (*message.mutable_peers())[static_cast<uint32_t>(peer)]);
@@ -36,6 +41,10 @@ std::optional<PlanBasis> decode_basis(const std::string& bytes) {
   for (const v1::PlanBasis::Worker& each : message.workers()) {
     WorkerDescription& worker = basis.workers.emplace_back(WorkerDescription{
         .name = each.address(), .speed = from_wire(each.speed()), .link = link_of(each.link())});
+    if (std::cmp_not_equal(each.corrections_size(), kCorrectionKinds.size())) return std::nullopt;
+    for (int index = 0; const CorrectionKind& kind : kCorrectionKinds) {
+      worker.corrections.*kind.factor = each.corrections(index++);
+    }
     for (const auto& peer : each.peers()) worker.peers[peer.first] = link_of(peer.second);
   }
   for (const v1::Usage::Picks& picks : message.picks()) {

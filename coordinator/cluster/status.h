@@ -68,6 +68,14 @@ struct WorkerStatus {
   uint64_t expert_picks = 0;  // times that a router picked an expert held here
 };
 
+// For the planner's default workload, in tokens a second.
+struct PredictedRates {
+  double prefill = 0;
+  double decode = 0;
+  double drafted = 0;
+  double learned_seconds = 0;  // of the plan's steps, from which they have been corrected
+};
+
 struct ClusterStatus {
   bool ready = false;      // a plan runs, or the workers that are here suffice for the next
   bool accepting = false;  // it is ready, or requests may wait for it to be
@@ -78,6 +86,7 @@ struct ClusterStatus {
   uint64_t recoveries = 0;  // that have succeeded
   uint64_t epoch = 0;
   std::string split;  // "layers", "experts" or "tensor"
+  PredictedRates predicted;
   std::vector<WorkerStatus> workers;
   uint32_t layers = 0;
   uint32_t experts_per_layer = 0;

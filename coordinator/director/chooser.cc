@@ -55,7 +55,9 @@ bool gives_same_work(const Placement& one, const Placement& other) {
          });
 }
 
-double seconds_of(const Choice& choice) { return choice.best->placement->plan.prediction.seconds; }
+double seconds_of(const Choice& choice) {
+  return choice.best->placement->plan.prediction.seconds_with_drafts;
+}
 
 }  // namespace
 
@@ -127,6 +129,7 @@ std::optional<Proposal> Chooser::remake(const PlanBasis& basis,
     if (!candidates[place].profile.joined) listed_order.push_back(place);
     WorkerDescription& worker = workers.emplace_back(*namesake);
     worker.speed = earlier.speed;
+    worker.corrections = earlier.corrections;
     worker.link = earlier.link;
     worker.peers = earlier.peers;
   }
@@ -169,12 +172,12 @@ Verdict Chooser::compare(const Proposal& present, const Proposal& next,
       predict(layout_, before.workers_as_in(describe_now(candidates)), before.plan, {});
   const Prediction& then = after.plan.prediction;
   const double prefill = then.prefill_tokens_per_second / now.prefill_tokens_per_second;
-  const double decode = then.decode_tokens_per_second / now.decode_tokens_per_second;
+  const double decode = then.drafted_tokens_per_second / now.drafted_tokens_per_second;
   const bool has_newcomer = std::ranges::any_of(after.addresses(), [&](const std::string& address) {
     return std::ranges::count(before.workers, address, &WorkerDescription::name) == 0;
   });
   const bool clear =
-      now.seconds >= kLeastOverallGain * then.seconds &&
+      now.seconds_with_drafts >= kLeastOverallGain * then.seconds_with_drafts &&
       std::max(prefill, decode) >= (has_newcomer ? kClearGain : kClearGainAmongTheSame);
   return {
       clear,

@@ -58,6 +58,10 @@ void Crew::forget_limits() {
   for (auto& [address, seat] : seats_) seat.member.forget_limits();
 }
 
+void Crew::forget_corrections() {
+  for (auto& [address, seat] : seats_) seat.member.set_corrections({});
+}
+
 void Crew::forgive(Time now) {
   for (auto& [address, seat] : seats_) seat.member.forgive(now);
 }

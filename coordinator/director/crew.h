@@ -30,6 +30,7 @@ class Crew {
 
   void forgive(Time now);
   void forget_limits();
+  void forget_corrections();
 
  private:
   struct Seat {

@@ -19,6 +19,8 @@ constexpr unsigned kMostLateFailures = 3;
 // A slow worker that has this part of its usual speed again is well.
 constexpr double kHealthyPace = 0.5;
 constexpr double kLeastPace = 1e-3;
+// A plan lasts, so it should not rest on a moment's steps.
+constexpr double kSecondsToTrustLessons = 10;
 
 void log_shares(uint64_t epoch, const Placement& placement) {
   const Plan& plan = placement.plan;
@@ -138,6 +140,9 @@ void Director::set_slowdown(const std::string& address, double slowdown) {
   if (was_slow == (slowdown > 1)) return;
   replanner_.note_news();
   if (was_slow) return spdlog::info("worker {} has its usual speed again", address);
+  // Its slowness has gone into its own corrections and those of all that wait for it, and would be
+  // counted twice.
+  crew_.forget_corrections();
   spdlog::warn("worker {} is slow: its steps take {:.0f} times as long as they should", address,
                slowdown);
 }
@@ -215,7 +220,23 @@ bool Director::learn_from(const Setback& setback, const Placement& placement) {
   return false;
 }
 
-void Director::sent(const Step& step) { pace_->note_step(step); }
+void Director::sent(const Step& step) {
+  pace_->note_step(step);
+  learner_->note_sent(step.number, step.batch);
+}
+
+// What is learned steers the scheduler at once. It is no reason to plan again, but the next plan
+// starts from it.
+void Director::answered(uint64_t epoch, uint64_t step, const StepTiming& timing) {
+  if (!is_running() || epoch != served_.epoch || !learner_->note_answer(step, timing)) return;
+  const Lessons& lessons = *learner_->lessons();
+  scheduler_.set_costs(lessons.chunk_costs, lessons.draft_costs);
+  if (lessons.seconds < kSecondsToTrustLessons || pace_->has_seen_slowness()) return;
+  for (const WorkerDescription& worker : lessons.workers) {
+    if (!served_.placement().uses(worker.name)) continue;
+    crew_.find(worker.name)->set_corrections(worker.corrections);
+  }
+}
 
 void Director::stop_staging() {
   state_ = State::kServing;
@@ -390,6 +411,7 @@ void Director::serve() {
     crew_.find(address)->note_load(placement.space_of(address));
   }
   pace_.emplace(layout_, placement, crew_.candidates());
+  learner_.emplace(layout_, placement.workers, placement.plan);
   context_.note_plan(served_.proposal);
   scheduler_.begin_epoch(served_.epoch, placement.plan.pipeline, context_.tokens());
   spdlog::info("epoch {} is ready", served_.epoch);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "coordinator/director/pace_watch.h"
 #include "coordinator/director/patience.h"
 #include "coordinator/director/replanner.h"
+#include "coordinator/planner/cost_learner.h"
 #include "coordinator/scheduler/scheduler.h"
 
 namespace shoal::director {
@@ -63,6 +65,7 @@ class Director {
   void succeeded(uint64_t epoch);
   void failed(uint64_t epoch, const Setback& setback);
   void sent(const Step& step);
+  void answered(uint64_t epoch, uint64_t step, const StepTiming& timing);
 
   // Returns the time by which it wants another turn.
   Time decide(const Absence& absence);
@@ -79,6 +82,10 @@ class Director {
   const Crew& crew() const { return crew_; }
   // The latest that has run.
   Attempt served() const { return {served_.epoch, served_.proposal.placement}; }
+  // What its steps have taught; null until there is one.
+  std::shared_ptr<const Lessons> lessons() const {
+    return learner_ ? learner_->lessons() : nullptr;
+  }
   Outlook outlook() const;
 
  private:
@@ -151,9 +158,10 @@ class Director {
   Time now_;
   Time next_turn_ = kNever;
   uint64_t epochs_ = 0;
-  Run served_;                     // runs still, in kServing and kStaging
-  Run next_;                       // is loading or staged, or was the last to be
-  std::optional<PaceWatch> pace_;  // while a plan runs
+  Run served_;                          // runs still, in kServing and kStaging
+  Run next_;                            // is loading or staged, or was the last to be
+  std::optional<PaceWatch> pace_;       // while a plan runs
+  std::optional<CostLearner> learner_;  // of the latest that has run
   std::optional<Outage> outage_ = Outage{.unable = true};
   Patience for_a_plan_;
   ContextWaits for_context_;

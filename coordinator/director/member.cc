@@ -131,6 +131,7 @@ void Member::put_off_pace(Time now) {
 Candidate Member::as_candidate(bool limits) const {
   Candidate candidate{profile_, record_.slowdown, record_.distrusted, limits && has_refused()};
   WorkerDescription& own = candidate.profile.own;
+  own.corrections = record_.corrections;
   own.disk_bytes = limits ? std::min(own.disk_bytes, record_.disk_limit) : UINT64_MAX;
   if (limits) own.memory_bytes = std::min(own.memory_bytes, record_.memory_limit);
   return candidate;

@@ -26,9 +26,9 @@ PaceWatch::PaceWatch(const ModelLayout& layout, const Placement& placement,
     const std::string& address = candidate.profile.own.name;
     const std::optional<size_t> place = placement.place_of(address);
     const bool slow = candidate.slowdown > 1;
-    if (place)
-      workers_[address] = {
-          .place = *place, .overrun_seconds = slow ? kSlowSeconds : 0, .slow = slow};
+    if (!place) continue;
+    workers_[address] = {.place = *place, .overrun_seconds = slow ? kSlowSeconds : 0, .slow = slow};
+    has_seen_slowness_ |= slow;
   }
 }
 
@@ -58,7 +58,7 @@ std::optional<double> PaceWatch::note_work(const std::string& address, uint64_t 
   const double overrun =
       std::min(seconds - kSlowRatio * usual * forecast, kMostSecondsFromOneReport);
   worker.overrun_seconds = std::clamp(worker.overrun_seconds + overrun, 0.0, kSlowSeconds);
-  if (worker.overrun_seconds == kSlowSeconds) worker.slow = true;
+  if (worker.overrun_seconds == kSlowSeconds) has_seen_slowness_ = worker.slow = true;
   if (worker.overrun_seconds == 0) worker.slow = false;
   return worker.slow ? std::max(kSlowRatio, worker.ratio() / usual) : 1;
 }

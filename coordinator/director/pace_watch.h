@@ -26,6 +26,9 @@ class PaceWatch {
   // Returns its slowdown if it is slow, and otherwise one; or nothing if it has done nothing.
   std::optional<double> note_work(const std::string& address, uint64_t last_step, double seconds);
 
+  // Whether any of the workers has been slow in this epoch.
+  bool has_seen_slowness() const { return has_seen_slowness_; }
+
  private:
   struct Forecast {
     uint64_t step = 0;
@@ -48,6 +51,7 @@ class PaceWatch {
 
   StepForecast forecast_;
   std::map<std::string, Watched> workers_;
+  bool has_seen_slowness_ = false;
 };
 
 }  // namespace shoal::director

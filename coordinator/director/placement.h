@@ -30,7 +30,7 @@ std::vector<WorkerDescription> describe(std::span<const WorkerProfile> profiles)
 
 // The measurements that an earlier coordinator's plan was made from.
 struct PlanBasis {
-  std::vector<WorkerDescription> workers;  // with only their names, speeds and links
+  std::vector<WorkerDescription> workers;  // with only their names, speeds, corrections and links
   ExpertPicks expert_picks;
 };
 

@@ -2,8 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <string>
 
 #include "coordinator/planner/slowest_host.h"
+#include "coordinator/scheduler/draft_shape.h"
+#include "coordinator/scheduler/odds.h"
+#include "coordinator/scheduler/vocabulary_use.h"
 
 namespace shoal::planning {
 namespace {
@@ -25,21 +30,16 @@ constexpr double kMutualHostingSlowdown = 1.1;
 // Below this many tokens' work, a chunk loses more in its kernels than a pipeline gains.
 constexpr double kLeastChunkOverhead = 8;
 
-std::vector<DeviceSpeed> crowded_speeds(std::span<const WorkerDescription> workers,
-                                        std::span<const size_t> used) {
-  std::vector<DeviceSpeed> speeds(workers.size());
+std::vector<bool> sharers_of_machines(std::span<const WorkerDescription> workers,
+                                      std::span<const size_t> used) {
+  std::vector<bool> sharers(workers.size());
   for (const size_t index : used) {
-    const Machine& machine = workers[index].machine;
-    speeds[index] = workers[index].speed;
-    if (machine.id.empty() || machine.bytes_per_second == 0) continue;
-    double wanted = 0;
-    for (const size_t other : used) {
-      if (workers[other].machine.id != machine.id) continue;
-      wanted += workers[other].speed.decode_bytes_per_second;
-    }
-    speeds[index].decode_bytes_per_second *= std::min(1.0, machine.bytes_per_second / wanted);
+    const std::string& machine = workers[index].machine.id;
+    sharers[index] = !machine.empty() && std::ranges::any_of(used, [&](size_t other) {
+      return other != index && workers[other].machine.id == machine;
+    });
   }
-  return speeds;
+  return sharers;
 }
 
 }  // namespace
@@ -49,35 +49,29 @@ CostModel::CostModel(const ModelSums& sums, std::span<const WorkerDescription> w
     : sums_(sums),
       config_(sums.config()),
       workers_(workers),
-      crowded_speeds_(crowded_speeds(workers, used)),
+      used_(used.begin(), used.end()),
+      shares_machine_(sharers_of_machines(workers, used)),
       pipeline_{.capacity = capacity, .stages = stages} {
-  pipeline_.costs = find_chunk_costs(used);
+  pipeline_.costs = chunk_costs();
 }
 
-// As if each worker had a part of every layer, in proportion to its speed.
-ChunkCosts CostModel::find_chunk_costs(std::span<const size_t> used) const {
-  DeviceSpeed mean;
-  const auto count = static_cast<double>(used.size());
-  for (const size_t worker : used) {
-    const DeviceSpeed& own = crowded_speeds_[worker];
-    mean.decode_bytes_per_second += own.decode_bytes_per_second / count;
-    mean.prefill_multiply_adds_per_second += own.prefill_multiply_adds_per_second / count;
-    mean.float_multiply_adds_per_second += own.float_multiply_adds_per_second / count;
-  }
-  const LayerSums model = sums_.whole();
-  const MoeConfig& moe = config_.moe;
-  const DeviceTimes device{sums_, mean, pipeline_.capacity};
-  const auto weights = [&](double reads, double rows) {
-    return device.of(model.unrouted(), reads, rows) +
-           device.of(model.expert, reads * moe.experts,
-                     reads * moe.experts + (rows - reads) * moe.experts_used);
+// As if each worker had a part of every layer, in proportion to its speed. A chunk so long that it
+// reads every expert takes a time that is linear in its tokens, and in their depth.
+ChunkCosts CostModel::chunk_costs() const {
+  constexpr double kLong = 1 << 14;
+  const auto seconds = [&](double tokens, double depth) {
+    double rate = 0;
+    for (const size_t worker : used_) {
+      rate += 1 / device_of(worker, true).whole(sums_.whole(), {.tokens = tokens, .depth = depth});
+    }
+    return static_cast<double>(used_.size()) / rate;
   };
-  const double token = weights(0, 1) + model.multiply_adds / mean.float_multiply_adds_per_second;
-  const double per_depth =
-      std::max(model.multiply_adds_per_depth, 1.0) / mean.float_multiply_adds_per_second;
-  const double per_chunk = weights(1, 1) + pipeline_.stages * kSecondsPerStep;
+  const double shallow = seconds(kLong, 0);
+  const double token = (seconds(2 * kLong, 0) - shallow) / kLong;
+  const double per_chunk = shallow - kLong * token + pipeline_.stages * kSecondsPerStep;
+  const double per_depth = (seconds(kLong, kLong) - shallow) / (kLong * kLong);
   return {.overhead = std::max(kLeastChunkOverhead, per_chunk / token),
-          .doubling_depth = token / per_depth};
+          .doubling_depth = token / std::max(per_depth, 1e-9 * token)};
 }
 
 Schedule CostModel::schedule(const Workload& workload) const {
@@ -91,6 +85,7 @@ Schedule CostModel::schedule(const Workload& workload) const {
   return {.chunk = {.tokens = tokens / chunks,
                     .sequences = std::max(1.0, streams / chunks),
                     .depth = workload.prompt_tokens / 2.0,
+                    .is_prompt = workload.prompt_tokens > 1,
                     .overlapped = chunks > 1 && pipeline_.stages > 1},
           .chunks = chunks,
           .decode = {.tokens = streams / groups,
@@ -119,48 +114,95 @@ Prediction CostModel::predict(std::span<const Stage> stages, const Workload& wor
     prefill_rate = deep.tokens / step_times(stages, deep).period;
   }
   // Streams beyond the slots wait their turn.
-  return {.prefill_tokens_per_second = prefill_rate,
-          .decode_tokens_per_second = streams / round,
-          .seconds = (prefill + workload.answer_tokens * round) * workload.streams / streams};
+  const double seconds = (prefill + workload.answer_tokens * round) * workload.streams / streams;
+  return {prefill_rate, streams / round, seconds, streams / round, seconds};
+}
+
+Prediction CostModel::predict_with_drafts(std::span<const Stage> stages,
+                                          const Workload& workload) const {
+  Prediction prediction = predict(stages, workload);
+  const Capacity& capacity = pipeline_.capacity;
+  if (!capacity.has_guesser()) return prediction;
+  std::vector<double> chances;
+  for (const DraftOdds usual; chances.size() < capacity.draft_tokens;) {
+    chances.push_back(usual.guesser.of(static_cast<uint32_t>(chances.size())));
+  }
+  const DraftCosts costs = draft_costs(stages);
+  const DraftSetting setting{.costs = costs,
+                             .stages = pipeline_.stages,
+                             .streams = std::min(workload.streams, capacity.slots),
+                             .depth = workload.prompt_tokens + workload.answer_tokens / 2,
+                             .chances = chances,
+                             .making = VocabularyUse(config_.vocabulary).guesser_seconds(costs)};
+  const double gain =
+      tokens_per_second(setting, best_shape(setting)) / tokens_per_second(setting, {});
+  const double answering =
+      1.0 * workload.streams * workload.answer_tokens / prediction.decode_tokens_per_second;
+  prediction.drafted_tokens_per_second *= gain;
+  prediction.seconds_with_drafts -= answering - answering / gain;
+  return prediction;
 }
 
 DraftCosts CostModel::draft_costs(std::span<const Stage> stages) const {
   // However quick the products, a row has its logits to sample from.
   constexpr double kLeastRow = 0.03;
-  DraftCosts costs{.guesser = guesser_seconds(stages.back())};
-  // A draft model follows every step, whether or not it is asked for guesses.
-  const double following = pipeline_.capacity.draft_model ? costs.guesser.next : 0;
+  DraftCosts costs{.guesser = guesser_seconds(stages.back(), {})};
   const double one_row = step_times(stages, {.outputs = 1}).latency;
   const auto seconds = [&](double rows, double depth) {
     const StepTimes times = step_times(stages, {.tokens = rows, .outputs = rows, .depth = depth});
-    const double more =
-        following + std::max(0.0, one_row * (1 + (rows - 1) * kLeastRow) - times.latency);
+    const double more = std::max(0.0, one_row * (1 + (rows - 1) * kLeastRow) - times.latency);
     return StepSeconds{times.latency + more, times.before_last, times.last + more};
   };
   for (uint32_t size = 0; size < costs.shallow.size(); ++size) {
     costs.shallow.at(size) = seconds(1 << size, 0);
     costs.deep.at(size) = seconds(1 << size, DraftCosts::kDeep);
   }
-  costs.crowding = step_times(stages, {.outputs = 1, .overlapped = true}).latency / one_row;
+  if (stages.size() > 1) {
+    const StepTimes crowded = step_times(stages, {.outputs = 1, .overlapped = true});
+    const double others = crowded.travel + crowded.last - crowded.stages.back();
+    costs.crowding = std::reduce(crowded.stages.begin(), crowded.stages.end(), others) / one_row;
+  }
   return costs;
 }
 
-GuesserSeconds CostModel::guesser_seconds(const Stage& last) const {
+// For passes of this shape, with a row for each sequence.
+GuesserSeconds CostModel::guesser_seconds(const Stage& last, const StepShape& pass) const {
+  const Corrections& corrections = workers_[last.owner].corrections;
   if (pipeline_.capacity.draft_model) {
-    const DeviceTimes device{*sums_.draft_model(), workers_[last.owner].speed, pipeline_.capacity};
-    const LayerSums layers = device.sums.whole();
-    return {.next = device.before_networks(layers, {}) + device.networks(layers, {}) +
-                    device.experts(layers, {}),
-            .logits = device.head(1)};
+    // Its first guess comes of following the step.
+    const DeviceTimes device = device_of(last.owner, pass.overlapped, *sums_.draft_model());
+    return {.next = seconds_following(last, pass),
+            .logits = corrections.guess_logits * device.head(pass.tokens)};
   }
   if (!pipeline_.capacity.mtp) return {};
   // The MTP head is a layer like the last, and the output matrix once more.
   const uint32_t layers = config_.layers();
-  const double layer = seconds_without_hosts(last, layers - 1, layers, {});
-  return {.first = layer,
-          .next = layer,
-          .standing = layer,
-          .logits = seconds_without_hosts(last, layers - 1, layers, {.outputs = 1}) - layer};
+  StepShape drawing = pass;
+  drawing.outputs = pass.tokens;
+  const double layer = seconds_without_hosts(last, layers - 1, layers, pass);
+  const double logits = seconds_without_hosts(last, layers - 1, layers, drawing) - layer;
+  const double each = corrections.guessing * layer;
+  return {
+      .first = each, .next = each, .standing = each, .logits = corrections.guess_logits * logits};
+}
+
+// A draft model follows every step, whether or not it is asked for guesses.
+double CostModel::seconds_following(const Stage& last, const StepShape& step) const {
+  if (!pipeline_.capacity.draft_model) return 0;
+  const DeviceTimes device = device_of(last.owner, step.overlapped, *sums_.draft_model());
+  return workers_[last.owner].corrections.guessing * device.whole(device.sums.whole(), step);
+}
+
+double CostModel::seconds_of_guesser(const Stage& last, const StepShape& step,
+                                     const Guessing& guessing) const {
+  const double following = seconds_following(last, step);
+  if (guessing.fresh == 0) return following;
+  GuesserSeconds each = guesser_seconds(last, {.tokens = guessing.sequences,
+                                               .sequences = guessing.sequences,
+                                               .depth = step.depth,
+                                               .overlapped = step.overlapped});
+  each.logits *= guessing.vocabulary;
+  return following + each.of(guessing.guesses - guessing.fresh, guessing.fresh);
 }
 
 std::vector<double> CostModel::busy_seconds(std::span<const Stage> stages,
@@ -185,24 +227,27 @@ std::vector<double> CostModel::busy_seconds(std::span<const Stage> stages,
   return busy;
 }
 
-CostModel::StepTimes CostModel::step_times(std::span<const Stage> stages,
-                                           const StepShape& step) const {
-  StepTimes times{.latency = (workers_[stages.front().owner].link.round_trip_seconds +
-                              workers_[stages.back().owner].link.round_trip_seconds) /
-                             2};
-  std::vector<double> stage_seconds;
+StepTimes CostModel::step_times(std::span<const Stage> stages, StepShape step) const {
+  // Owners that host each other keep in step, so they gain little from a last layer that is
+  // skipped.
+  step.is_prompt &=
+      std::ranges::all_of(stages, [](const Stage& each) { return each.holdings.empty(); });
+  StepTimes times;
+  double round_trips = workers_[stages.front().owner].link.round_trip_seconds +
+                       workers_[stages.back().owner].link.round_trip_seconds;
   const Stage* previous = nullptr;
   for (const Stage& stage : stages) {
     if (previous != nullptr) {
       const Link link = link_between(workers_, previous->owner, stage.owner);
       const double transfer = link.seconds_for(step.tokens * config_.width * sizeof(float));
-      times.latency += link.round_trip_seconds / 2 + transfer;
-      times.period = std::max(times.period, transfer);
+      round_trips += link.round_trip_seconds;
+      times.travel += transfer;
+      times.before_last = std::max(times.before_last, transfer);
     }
     previous = &stage;
 
     const double hosted = hosted_fraction(stage);
-    double seconds = kSecondsPerStep;
+    double seconds = kSecondsPerStep * workers_[stage.owner].corrections.step;
     if (hosted < 1) {
       seconds +=
           (1 - hosted) * seconds_without_hosts(stage, stage.first_layer, stage.end_layer, step);
@@ -211,25 +256,26 @@ CostModel::StepTimes CostModel::step_times(std::span<const Stage> stages,
       seconds += hosted * (seconds_unshared(stage.owner, stage.first_layer, stage.end_layer, step) +
                            seconds_waiting_for_experts(stage, step));
     }
-    stage_seconds.push_back(seconds);
-    times.latency += seconds;
-    times.before_last = times.period;
-    times.last = seconds;
-    times.period = std::max(times.period, seconds);
+    times.stages.push_back(seconds);
   }
-  if (step.overlapped) {
-    times.period = std::max(times.period, period_of_hosting(stages, stage_seconds, step));
+
+  const double following = seconds_following(stages.back(), step);
+  times.travel += round_trips / 2 * workers_[stages.back().owner].corrections.travel;
+  times.latency = std::reduce(times.stages.begin(), times.stages.end(), times.travel + following);
+  if (step.overlapped) add_hindrance(stages, step, times.stages);
+  for (const double seconds : std::span(times.stages).first(stages.size() - 1)) {
+    times.before_last = std::max(times.before_last, seconds);
   }
+  times.last = times.stages.back() + following;
   // One stage is given its next step only when it has answered the last.
-  if (stages.size() == 1) times.period = times.latency;
+  times.period = stages.size() == 1 ? times.latency : std::max(times.before_last, times.last);
   return times;
 }
 
 // With a step in every stage, a host has all their calls to answer. One that owns layers answers
 // only between them, so a caller can go no faster than a layer for each of the host's.
-double CostModel::period_of_hosting(std::span<const Stage> stages,
-                                    std::span<const double> stage_seconds,
-                                    const StepShape& step) const {
+void CostModel::add_hindrance(std::span<const Stage> stages, const StepShape& step,
+                              std::span<double> stage_seconds) const {
   struct Busy {
     double per_step = 0;
     double per_layer = 0;  // while every stage is at work
@@ -249,34 +295,34 @@ double CostModel::period_of_hosting(std::span<const Stage> stages,
     }
   }
 
-  double period = 0;
   for (size_t index = 0; index < stages.size(); ++index) {
     const Stage& stage = stages[index];
-    const double unhindered = stage_seconds[index] / stage.layers();
+    double& seconds = stage_seconds[index];
+    const double unhindered = seconds / stage.layers();
     for (const Holding& holding : stage.holdings) {
       const Busy& holder = busy[holding.worker];
-      period = std::max(period, holder.per_step);
+      seconds = std::max(seconds, holder.per_step);
       if (holding.worker == stage.owner) continue;
       const uint32_t in_step = std::min(holder.own_layers, stage.layers());
       const double hindered = kMutualHostingSlowdown *
                               std::max({unhindered, holder.per_layer, busy[stage.owner].per_layer});
-      period = std::max(period, in_step * hindered + (stage.layers() - in_step) * unhindered);
+      seconds = std::max(seconds, in_step * hindered + (stage.layers() - in_step) * unhindered);
     }
   }
-  return period;
 }
 
 double CostModel::seconds_alone(size_t worker, uint32_t first_layer, uint32_t end_layer,
                                 const StepShape& step) const {
   return seconds_unshared(worker, first_layer, end_layer, step) +
-         device_of(worker, step.overlapped).experts(sums_.of(first_layer, end_layer), step);
+         device_of(worker, step.overlapped)
+             .experts(as_run(sums_, {first_layer, end_layer}, step), step);
 }
 
 // All that no host of experts can help with.
 double CostModel::seconds_unshared(size_t worker, uint32_t first_layer, uint32_t end_layer,
                                    const StepShape& step) const {
   const DeviceTimes device = device_of(worker, step.overlapped);
-  const LayerSums layers = sums_.of(first_layer, end_layer);
+  const LayerSums layers = as_run(sums_, {first_layer, end_layer}, step);
   return device.before_networks(layers, step) + device.networks(layers, step) +
          device.head(end_layer == config_.layers() ? step.outputs : 0);
 }
@@ -315,15 +361,18 @@ double CostModel::seconds_of_partners(const Stage& stage, Range layers, const St
   }
   const auto others = static_cast<double>(stage.partners.size() - 1);
   const double bytes = others * step.tokens * config_.width * sizeof(float);
-  const double transfer = link.seconds_for(bytes);
-  const double copying = std::min(transfer, bytes / kCopiedBytesPerSecond);
-  const double wire = link.round_trip_seconds / 2 + transfer - copying;
+  const double correction = workers_[stage.owner].corrections.exchange;
+  const double transfer = correction * link.seconds_for(bytes);
+  const double copying = std::min(transfer, correction * bytes / kCopiedBytesPerSecond);
+  const double hop = correction * link.round_trip_seconds / 2;
+  const double wire = hop + transfer - copying;
   // Besides the blocks': the embedding's or the stage's input, and the step's or the logits'.
-  const LayerSums own = sums_.of(layers.first, layers.end);
+  const LayerSums own = as_run(sums_, layers, step);
   const double exchanges = own.blocks + 2.0;
   // What a block sums midway is too small to take time on the wire, but nothing hides the wait.
-  const double calls = (exchanges + own.inner_all_reduces) * others * kSecondsPerExchange +
-                       own.inner_all_reduces * link.round_trip_seconds / 2;
+  const double calls =
+      (exchanges + own.inner_all_reduces) * others * correction * kSecondsPerExchange +
+      own.inner_all_reduces * hop;
   if (!in_halves) {
     return arithmetic_of_partners(stage, layers, step) + calls + exchanges * (copying + wire);
   }
@@ -344,9 +393,8 @@ double CostModel::arithmetic_of_partners(const Stage& stage, Range layers,
   double experts = 0;
   double head = 0;
   for (const Partner& partner : stage.partners) {
-    const DeviceTimes device{sums_.narrowed(partner.portion), crowded_speeds_[partner.worker],
-                             pipeline_.capacity};
-    const LayerSums own = device.sums.of(layers.first, layers.end);
+    const DeviceTimes device = device_of(partner.worker, true, sums_.narrowed(partner.portion));
+    const LayerSums own = as_run(device.sums, layers, step);
     before_networks = std::max(before_networks, device.before_networks(own, step));
     experts = std::max(experts, device.experts(own, step));
     networks = std::max(networks, device.networks(own, step));
@@ -362,7 +410,8 @@ double CostModel::chance_of_call(const Holding& holding) const {
 
 double CostModel::seconds_beside_experts(const Stage& stage, const Holding& holding,
                                          const StepShape& step) const {
-  const LayerSums layers = sums_.of(stage.first_layer, stage.end_layer);
+  const LayerSums layers = as_run(sums_, {stage.first_layer, stage.end_layer}, step);
+  const double correction = workers_[stage.owner].corrections.exchange;
   double calls = 0;
   double rows_to_others = 0;
   for (const Holding& host : stage.holdings) {
@@ -373,12 +422,12 @@ double CostModel::seconds_beside_experts(const Stage& stage, const Holding& hold
   }
   if (holding.worker == stage.owner) {
     return device_of(stage.owner, true).of(layers.beside_experts, 1, step.tokens) +
-           layers.routed_layers * calls * kSecondsPerCall;
+           layers.routed_layers * calls * correction * kSecondsPerCall;
   }
   // Its rows go out and come back, and those of the other hosts leave by the same wire.
   const double rows = 2 * std::max(1.0, step.tokens * chance_of_call(holding)) + rows_to_others;
   const Link link = link_between(workers_, stage.owner, holding.worker);
-  return layers.routed_layers *
+  return layers.routed_layers * correction *
          (link.round_trip_seconds + link.seconds_for(rows * config_.width * sizeof(float)));
 }
 
@@ -386,8 +435,8 @@ double CostModel::seconds_of_experts(const Stage& stage, const Holding& holding,
                                      const StepShape& step) const {
   const double picks = holding.load * config_.moe.experts_used;
   return device_of(holding.worker, true)
-      .of(sums_.of(stage.first_layer, stage.end_layer).expert,
-          experts_read(holding.experts, picks, step.tokens), step.tokens * picks);
+      .routed(as_run(sums_, {stage.first_layer, stage.end_layer}, step), holding.experts, picks,
+              step.tokens);
 }
 
 double CostModel::seconds_waiting_for_experts(const Stage& stage, const StepShape& step) const {

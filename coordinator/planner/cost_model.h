@@ -24,6 +24,23 @@ struct Schedule {
   }
 };
 
+// What the last stage's guesser does after a step.
+struct Guessing {
+  double sequences = 0;
+  double guesses = 0;     // for each of them, with those that stand from earlier steps
+  double fresh = 0;       // without those
+  double vocabulary = 1;  // the part of it that they come from
+};
+
+struct StepTimes {
+  std::vector<double> stages;  // with their waits for each other, and without any guesser
+  double travel = 0;           // on the links
+  double latency = 0;          // from the coordinator, through every stage, and back
+  double period = 0;           // between steps that follow each other as closely as they can
+  double before_last = 0;      // the same, were the last stage to take no time
+  double last = 0;
+};
+
 // For one choice of workers and a number of stages. What it is given must outlive it.
 class CostModel {
  public:
@@ -31,10 +48,15 @@ class CostModel {
             std::span<const size_t> used, const Capacity& capacity, uint32_t stages);
 
   const ModelSums& sums() const { return sums_; }
-  const ChunkCosts& chunk_costs() const { return pipeline_.costs; }
+  ChunkCosts chunk_costs() const;
 
   Schedule schedule(const Workload& workload) const;
+  // As if there were no guesser, which is quicker to work out.
   Prediction predict(std::span<const Stage> stages, const Workload& workload) const;
+  Prediction predict_with_drafts(std::span<const Stage> stages, const Workload& workload) const;
+  StepTimes step_times(std::span<const Stage> stages, StepShape step) const;
+  double seconds_of_guesser(const Stage& last, const StepShape& step,
+                            const Guessing& guessing) const;
   DraftCosts draft_costs(std::span<const Stage> stages) const;
   uint32_t least_overlapped_tokens(const Stage& stage) const;
   // What each worker computes of a step, by its index.
@@ -56,17 +78,10 @@ class CostModel {
                             const StepShape& step) const;
 
  private:
-  struct StepTimes {
-    double latency = 0;      // from the coordinator, through every stage, and back
-    double period = 0;       // between steps that follow each other as closely as they can
-    double before_last = 0;  // the same, were the last stage to take no time
-    double last = 0;
-  };
-
-  StepTimes step_times(std::span<const Stage> stages, const StepShape& step) const;
-  GuesserSeconds guesser_seconds(const Stage& last) const;
-  double period_of_hosting(std::span<const Stage> stages, std::span<const double> stage_seconds,
-                           const StepShape& step) const;
+  GuesserSeconds guesser_seconds(const Stage& last, const StepShape& pass) const;
+  double seconds_following(const Stage& last, const StepShape& step) const;
+  void add_hindrance(std::span<const Stage> stages, const StepShape& step,
+                     std::span<double> stage_seconds) const;
   double seconds_unshared(size_t worker, uint32_t first_layer, uint32_t end_layer,
                           const StepShape& step) const;
   double seconds_waiting_for_experts(const Stage& stage, const StepShape& step) const;
@@ -74,19 +89,24 @@ class CostModel {
                              bool in_halves) const;
   double arithmetic_of_partners(const Stage& stage, Range layers, const StepShape& step) const;
   double chance_of_call(const Holding& holding) const;
-  ChunkCosts find_chunk_costs(std::span<const size_t> used) const;
+  LayerSums as_run(const ModelSums& sums, Range layers, const StepShape& step) const {
+    return sums.as_run(layers, pipeline_.capacity.mtp, step.is_prompt);
+  }
   double hosted_fraction(const Stage& stage) const {
     return stage.hosted_fraction(sums_.routed_layers(stage.first_layer, stage.end_layer));
   }
   DeviceTimes device_of(size_t worker, bool overlapped) const {
-    return {sums_, overlapped ? crowded_speeds_[worker] : workers_[worker].speed,
-            pipeline_.capacity};
+    return device_of(worker, overlapped, sums_);
+  }
+  DeviceTimes device_of(size_t worker, bool overlapped, const ModelSums& sums) const {
+    return {sums, workers_[worker], pipeline_.capacity, overlapped && shares_machine_[worker]};
   }
 
   const ModelSums& sums_;
   const ModelConfig& config_;
   std::span<const WorkerDescription> workers_;
-  std::vector<DeviceSpeed> crowded_speeds_;  // while a machine's other workers are busy too
+  std::vector<size_t> used_;
+  std::vector<bool> shares_machine_;  // with another that is used
   Pipeline pipeline_;
 };
 

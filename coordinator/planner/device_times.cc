@@ -1,14 +1,41 @@
 #include "coordinator/planner/device_times.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace shoal::planning {
+namespace {
+
+// Up to so many rows for each reading of a matrix, other kernels run than for a long batch.
+constexpr double kFewRows = 8;
+constexpr double kSecondsPerDraw = 20e-6;
+
+}  // namespace
+
+StepShape shape_of(const Batch& batch) {
+  StepShape shape{.tokens = static_cast<double>(batch.rows()),
+                  .sequences = static_cast<double>(batch.segments.size()),
+                  .outputs = static_cast<double>(batch.outputs()),
+                  .is_prompt = 2 * batch.outputs() <= batch.rows()};
+  for (const Segment& segment : batch.segments) {
+    shape.depth += (segment.position + segment.length / 2.0) * segment.length / shape.tokens;
+  }
+  return shape;
+}
+
+double DeviceTimes::reading(double bytes) const {
+  return bytes / worker.speed.decode_bytes_per_second * worker.corrections.reading *
+         (crowded ? worker.corrections.crowding : 1);
+}
 
 // The decoding rate includes the arithmetic for one row.
 double DeviceTimes::of(const Matrices& matrices, double reads, double rows) const {
-  return reads * matrices.bytes / speed.decode_bytes_per_second +
-         (rows - reads) * (matrices.int_multiply_adds / speed.prefill_multiply_adds_per_second +
-                           matrices.float_multiply_adds / speed.float_multiply_adds_per_second);
+  const double per_row =
+      matrices.int_multiply_adds / worker.speed.prefill_multiply_adds_per_second +
+      matrices.float_multiply_adds / worker.speed.float_multiply_adds_per_second;
+  const double few = std::min(rows, kFewRows * reads);
+  return reading(reads * matrices.bytes) + per_row * ((few - reads) * worker.corrections.few_rows +
+                                                      (rows - few) * worker.corrections.many_rows);
 }
 
 double DeviceTimes::before_networks(const LayerSums& layers, const StepShape& step) const {
@@ -17,19 +44,37 @@ double DeviceTimes::before_networks(const LayerSums& layers, const StepShape& st
   // The state is read and written back.
   const double state_bytes = 2.0 * sizeof(float) * static_cast<double>(layers.state);
   const auto longer = [&](double bytes_per_sequence, double multiply_adds_per_token) {
-    return std::max(step.sequences * bytes_per_sequence / speed.decode_bytes_per_second,
-                    step.tokens * multiply_adds_per_token / speed.float_multiply_adds_per_second);
+    return std::max(
+        reading(step.sequences * bytes_per_sequence),
+        step.tokens * multiply_adds_per_token / worker.speed.float_multiply_adds_per_second);
   };
   return of(layers.projections, 1, step.tokens) +
-         step.depth * longer(kv_bytes, layers.multiply_adds_per_depth) +
-         longer(state_bytes, layers.multiply_adds);
+         step.depth * worker.corrections.attention *
+             longer(kv_bytes, layers.multiply_adds_per_depth) +
+         longer(state_bytes, worker.corrections.many_rows * layers.multiply_adds);
 }
 
 double DeviceTimes::experts(const LayerSums& layers, const StepShape& step) const {
   const MoeConfig& moe = sums.config().moe;
   return of(layers.beside_experts, 1, step.tokens) +
-         of(layers.expert, experts_read(moe.experts, moe.experts_used, step.tokens),
-            step.tokens * moe.experts_used);
+         routed(layers, moe.experts, moe.experts_used, step.tokens);
+}
+
+// Tokens are taken to pick at random, but real ones agree more often. And a long chunk reads one
+// expert while it multiplies another.
+double DeviceTimes::routed(const LayerSums& layers, uint32_t held, double picks,
+                           double tokens) const {
+  const double reads = experts_read(held, picks, tokens);
+  const double further = reading(std::max(0.0, reads - picks) * layers.expert.bytes);
+  const double correction = std::lerp(worker.corrections.further_experts,
+                                      worker.corrections.all_experts, reads / std::max(held, 1U));
+  return of(layers.expert, reads, tokens * picks) + (correction - 1) * further;
+}
+
+double DeviceTimes::head(double outputs) const {
+  if (outputs == 0) return 0;
+  return of(sums.head(), std::min(outputs, 1.0), outputs) +
+         outputs * kSecondsPerDraw * worker.corrections.sampling;
 }
 
 }  // namespace shoal::planning

@@ -32,6 +32,10 @@ Matrices operator-(const Matrices& a, const Matrices& b) {
           a.float_multiply_adds - b.float_multiply_adds};
 }
 
+Matrices operator*(const Matrices& a, double times) {
+  return {a.bytes * times, a.int_multiply_adds * times, a.float_multiply_adds * times};
+}
+
 void add(LayerSums& sums, const Needs& needs) {
   ++sums.blocks;
   sums.inner_all_reduces += needs.work.inner_all_reduces;
@@ -88,6 +92,12 @@ ModelSums::ModelSums(const ModelLayout& layout) : layout_(layout), before_(1) {
     sums.held_without_experts += held_bytes_without_experts(layout.layers[index]);
     before_.push_back(sums);
   }
+  const LayerSums last = of(config().layers() - 1, config().layers());
+  const auto cached = static_cast<double>(last.cached_keys + last.cached_values);
+  caching_ = last.projections *
+             (cached * config().width / std::max(1.0, last.projections.multiply_adds()));
+  following_ = caching_;
+  if (layout.mtp) add(following_, layout.mtp->projection);
 }
 
 struct ModelSums::Narrowed {
@@ -121,6 +131,15 @@ const ModelSums& ModelSums::narrowed(const Portion& portion) const {
   for (auto& [axis, range] : typical.cuts) range = from_zero(range);
   auto entry = std::make_unique<Narrowed>(narrow(*outline_, typical));
   return narrowed_.emplace(portion, std::move(entry)).first->second->sums;
+}
+
+LayerSums ModelSums::as_run(Range layers, bool mtp, bool is_prompt) const {
+  const bool has_last = !layers.empty() && layers.end == config().layers();
+  const bool skips = has_last && is_prompt && !mtp && can_only_cache(config().trunk.back());
+  LayerSums sums = of(layers.first, layers.end - (skips ? 1 : 0));
+  if (skips) sums.projections = sums.projections + caching_;
+  if (has_last && mtp) sums.projections = sums.projections + following_;
+  return sums;
 }
 
 LayerSums ModelSums::of(uint32_t first_layer, uint32_t end_layer) const {

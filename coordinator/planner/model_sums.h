@@ -61,6 +61,9 @@ class ModelSums {
   const ModelConfig& config() const { return layout_.config; }
   const Matrices& head() const { return head_; }
   LayerSums of(uint32_t first_layer, uint32_t end_layer) const;
+  // The same as a step runs them. An MTP head follows the last layer, and without one a prompt
+  // skips most of it.
+  LayerSums as_run(Range layers, bool mtp, bool is_prompt) const;
   LayerSums whole() const { return before_.back(); }
   // Null if the layout has none.
   const ModelSums* draft_model() const { return draft_model_.get(); }
@@ -84,6 +87,8 @@ class ModelSums {
 
   const ModelLayout& layout_;
   Matrices head_;
+  Matrices caching_;    // what makes the last layer's keys and values
+  Matrices following_;  // what the MTP head does for every row
   std::unique_ptr<ModelSums> draft_model_;
   std::vector<LayerSums> before_;                 // each layer, and the end
   mutable std::unique_ptr<ModelLayout> outline_;  // with only the first expert of each layer

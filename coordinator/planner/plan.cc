@@ -11,7 +11,24 @@ namespace {
 constexpr double kMostNoiseAcrossMachines = 1.2;
 
 // By machine and device.
-using Groups = std::map<std::pair<std::string, std::string>, std::vector<DeviceSpeed*>>;
+using Groups = std::map<std::pair<std::string, std::string>, std::vector<WorkerDescription*>>;
+
+double mean_of(std::span<WorkerDescription* const> twins, const auto& figure_of) {
+  double sum = 0;
+  for (WorkerDescription* worker : twins) sum += figure_of(worker);
+  return sum / static_cast<double>(twins.size());
+}
+
+void pool(std::span<WorkerDescription* const> twins, double most_ratio, const auto& figure_of) {
+  const auto [least, most] = std::ranges::minmax(twins, {}, figure_of);
+  if (figure_of(most) > most_ratio * figure_of(least)) return;
+  const double mean = mean_of(twins, figure_of);
+  for (WorkerDescription* worker : twins) figure_of(worker) = mean;
+}
+
+auto correction_of(const CorrectionKind& kind) {
+  return [&kind](WorkerDescription* worker) -> double& { return worker->corrections.*kind.factor; };
+}
 
 void pool_speeds(const Groups& groups, double most_ratio) {
   for (const auto& [key, twins] : groups) {
@@ -19,11 +36,25 @@ void pool_speeds(const Groups& groups, double most_ratio) {
          {&DeviceSpeed::peak_bytes_per_second, &DeviceSpeed::peak_multiply_adds_per_second,
           &DeviceSpeed::decode_bytes_per_second, &DeviceSpeed::prefill_multiply_adds_per_second,
           &DeviceSpeed::float_multiply_adds_per_second}) {
-      const auto [slowest, fastest] = std::ranges::minmax(twins, {}, rate);
-      if (fastest->*rate > most_ratio * slowest->*rate) continue;
-      double sum = 0;
-      for (const DeviceSpeed* speed : twins) sum += speed->*rate;
-      for (DeviceSpeed* speed : twins) speed->*rate = sum / static_cast<double>(twins.size());
+      pool(twins, most_ratio,
+           [rate](WorkerDescription* worker) -> double& { return worker->speed.*rate; });
+    }
+    for (const CorrectionKind& kind : kCorrectionKinds)
+      pool(twins, most_ratio, correction_of(kind));
+  }
+}
+
+void lend_corrections(std::span<WorkerDescription* const> twins) {
+  const auto has_none = [](const WorkerDescription* each) {
+    return each->corrections == Corrections{};
+  };
+  std::vector<WorkerDescription*> lenders(twins.begin(), twins.end());
+  std::erase_if(lenders, has_none);
+  if (lenders.empty()) return;
+  for (WorkerDescription* worker : twins) {
+    if (!has_none(worker)) continue;
+    for (const CorrectionKind& kind : kCorrectionKinds) {
+      worker->corrections.*kind.factor = mean_of(lenders, correction_of(kind));
     }
   }
 }
@@ -71,10 +102,11 @@ void pool_speeds_of_twins(std::span<WorkerDescription> workers) {
   Groups on_one_machine;
   Groups anywhere;
   for (WorkerDescription& worker : workers) {
-    anywhere[{"", worker.device}].push_back(&worker.speed);
+    anywhere[{"", worker.device}].push_back(&worker);
     if (worker.machine.id.empty()) continue;
-    on_one_machine[{worker.machine.id, worker.device}].push_back(&worker.speed);
+    on_one_machine[{worker.machine.id, worker.device}].push_back(&worker);
   }
+  for (const auto& [device, twins] : anywhere) lend_corrections(twins);
   pool_speeds(on_one_machine, INFINITY);
   pool_speeds(anywhere, kMostNoiseAcrossMachines);
 }

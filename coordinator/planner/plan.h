@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "coordinator/planner/corrections.h"
 #include "coordinator/scheduler/pipeline.h"
 #include "engine/model/share.h"
 #include "engine/ops/device_speed.h"
@@ -33,11 +34,10 @@ struct Link {
 // In each respect.
 Link worse_of(const Link& one, const Link& other);
 
-// What the workers on one machine have between them. Zero is no limit beyond each worker's own.
+// What the workers on one machine have between them.
 struct Machine {
-  std::string id;  // empty if the worker shares with no other
-  uint64_t memory_bytes = 0;
-  double bytes_per_second = 0;
+  std::string id;             // empty if the worker shares with no other
+  uint64_t memory_bytes = 0;  // zero for no limit beyond each worker's own
 };
 
 // What a share takes, or what a worker has for it. Only weights are on the disk.
@@ -62,13 +62,15 @@ struct WorkerDescription {
   Machine machine;
   std::string device;                // as its back end names it, with the number of threads
   uint64_t disk_bytes = UINT64_MAX;  // the most weights that it can store
+  Corrections corrections;
 };
 
 Link link_between(std::span<const WorkerDescription> workers, size_t one, size_t other);
 
 // Gives the workers with the same device the mean of their speeds: always on one machine, and
 // across machines unless they are too far apart for noise. A moment's noise would otherwise
-// unbalance a plan for good.
+// unbalance a plan for good. Their corrections are pooled alike, and one that has none gets its
+// twins'.
 void pool_speeds_of_twins(std::span<WorkerDescription> workers);
 
 // One worker's part of the routed experts in each layer of a stage.
@@ -127,6 +129,9 @@ struct Prediction {
   double prefill_tokens_per_second = 0;
   double decode_tokens_per_second = 0;
   double seconds = 0;  // for the whole workload
+  // The last two again with a guesser's drafts, if the plan has one, at their usual odds.
+  double drafted_tokens_per_second = 0;
+  double seconds_with_drafts = 0;
 };
 
 struct Plan {

@@ -32,6 +32,12 @@ void validate(const WorkerDescription& worker) {
         worker.speed.float_multiply_adds_per_second}) {
     if (!std::isfinite(rate) || rate <= 0) fail("worker ", worker.name, " has a speed of ", rate);
   }
+  for (const CorrectionKind& kind : kCorrectionKinds) {
+    const double factor = worker.corrections.*kind.factor;
+    if (!std::isfinite(factor) || factor <= 0) {
+      fail("worker ", worker.name, " has a correction of ", factor);
+    }
+  }
   const auto check = [&](const Link& link) {
     if (!std::isfinite(link.round_trip_seconds) || link.round_trip_seconds < 0 ||
         !(link.bytes_per_second >= 0)) {
@@ -138,7 +144,7 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
   plan.pipeline.draft_rules = options.drafts.rules;
   plan.pipeline.draft_rules.copies = options.drafts.sources.copies && capacity.draft_tokens != 0;
   plan.snapshot_bytes = snapshot_bytes(sums, capacity);
-  plan.prediction = costs.predict(plan.stages, {});
+  plan.prediction = costs.predict_with_drafts(plan.stages, {});
   return plan;
 }
 
@@ -174,7 +180,9 @@ Plan plan_with(const ModelSums& sums, std::span<const WorkerDescription> workers
   add_snapshots(sums.layout(), workers, capacity.snapshots, lean);
   if (lean.pipeline.capacity == capacity) return lean;
   Plan full = plan_exactly(sums, workers, options, capacity);
-  if (full.prediction.seconds > kMostSlowdownForSnapshots * lean.prediction.seconds) return lean;
+  if (full.prediction.seconds_with_drafts >
+      kMostSlowdownForSnapshots * lean.prediction.seconds_with_drafts)
+    return lean;
   return full;
 }
 
@@ -225,7 +233,8 @@ Plan plan_overflow(const ModelSums& sums, std::span<const WorkerDescription> des
     options.offload.expert_layers.push_back(layer);
     if (split_as_told(sums, memory, described, options.offload).empty()) continue;
     Plan by_layers = plan_with(sums, described, options, capacity);
-    if (by_layers.prediction.seconds < searched.prediction.seconds) return by_layers;
+    if (by_layers.prediction.seconds_with_drafts < searched.prediction.seconds_with_drafts)
+      return by_layers;
     break;
   }
   return searched;
@@ -280,7 +289,7 @@ Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription>
     fail("a workload needs at least one stream, with a prompt of at least one token");
   }
   const ModelSums sums(layout);
-  return costs_of(sums, workers, plan).predict(plan.stages, workload);
+  return costs_of(sums, workers, plan).predict_with_drafts(plan.stages, workload);
 }
 
 bool has_room_for(const Plan& plan, std::span<const WorkerDescription> workers) {

@@ -30,6 +30,7 @@ constexpr size_t kMostWorkersToPermute = 4;
 constexpr double kLeastGain = 1.005;
 constexpr double kLeastGainOverLayers = 1.02;
 constexpr double kLeastGainOfTensors = 1.05;
+constexpr double kMostLossForDrafts = 1.01;
 
 // Expert splits are sketched by rules of thumb, and this many of the best sketches are refined.
 constexpr size_t kSketchesToRefine = 4;
@@ -89,6 +90,7 @@ class Search {
         }
       }
     }
+    make_room_for_guesser();
     for (const auto& [seconds, sketch] : sketches_) try_refined(sketch);
     if (problem_.split == Split::kAuto && !problem_.layers_only) try_choices_of_partners();
     return std::move(best_);
@@ -179,6 +181,27 @@ class Search {
     std::vector<Stage> seats;
     for (const size_t owner : owners) seats.push_back({owner});
     consider(costs, split_layers(costs, memory_, seats, space_limits(problem_.workers, owners)));
+  }
+
+  // Layers are cut as if there were no drafts. With them the stages work on one stream at once, and
+  // the last has the guesser too. But guesses may all be wrong, so a cut that suits them must cost
+  // plain streams next to nothing.
+  void make_room_for_guesser() {
+    if (!problem_.capacity.has_guesser() || best_.size() < 2 || has_partners(best_) || done())
+      return;
+    const Workers used = workers_of(best_);
+    const CostModel costs = costs_of(used, best_.size());
+    const std::vector<Space> limits = space_limits(problem_.workers, used);
+    const auto seconds_if_allowed = [&](std::span<const Stage> stages) {
+      const auto hurts = [&](uint32_t streams) {
+        const Workload plain{.prompt_tokens = 1, .streams = streams};
+        return costs.predict(stages, plain).seconds >
+               kMostLossForDrafts * costs.predict(best_, plain).seconds;
+      };
+      const bool allowed = memory_.fits(stages, limits) && !hurts(1) && !hurts(UINT32_MAX);
+      return allowed ? costs.predict_with_drafts(stages, {}).seconds_with_drafts : kNever;
+    };
+    consider(costs, refine(best_, config_.moe.experts, seconds_if_allowed));
   }
 
   // A CPU that stands by for GPUs would hold them up at every exchange.
@@ -286,6 +309,10 @@ class Search {
   }
 
   double seconds_of(const CostModel& costs, std::span<const Stage> stages) const {
+    return costs.predict(with_loads_dealt(stages), {}).seconds;
+  }
+
+  std::vector<Stage> with_loads_dealt(std::span<const Stage> stages) const {
     std::vector<Stage> dealt(stages.begin(), stages.end());
     for (Stage& stage : dealt) {
       if (stage.holdings.empty()) continue;
@@ -294,12 +321,15 @@ class Search {
         stage.holdings[index].load = hands[index].load;
       }
     }
-    return costs.predict(dealt, {}).seconds;
+    return dealt;
   }
 
   void consider(const CostModel& costs, std::vector<Stage> stages) {
     if (stages.empty()) return;
-    const double seconds = seconds_of(costs, stages);
+    const double seconds =
+        stop_at_first_
+            ? 0
+            : costs.predict_with_drafts(with_loads_dealt(stages), {}).seconds_with_drafts;
     double gain = kLeastGain;
     if (has_hosts(stages) && !has_hosts(best_)) gain = kLeastGainOverLayers;
     if (has_partners(stages) && !has_partners(best_)) gain = kLeastGainOfTensors;

@@ -8,21 +8,9 @@
 namespace shoal {
 namespace {
 
-// These change no choice between plans, so the cost model leaves them out. With a small model they
-// are much of a step.
+// Far more than the cost model expects of these, since with a small model they are much of a step.
 constexpr double kFixedSecondsPerStep = 500e-6;
 constexpr double kSamplingSecondsPerLogit = 20e-9;
-
-planning::StepShape shape_of(const Batch& batch) {
-  planning::StepShape shape{.tokens = static_cast<double>(batch.rows()),
-                            .sequences = static_cast<double>(batch.segments.size()),
-                            .outputs = static_cast<double>(batch.outputs()),
-                            .overlapped = true};
-  for (const Segment& segment : batch.segments) {
-    shape.depth += (segment.position + segment.length / 2.0) * segment.length / shape.tokens;
-  }
-  return shape;
-}
 
 }  // namespace
 
@@ -36,7 +24,8 @@ StepForecast::StepForecast(const ModelLayout& layout, std::vector<WorkerDescript
              plan.pipeline.stages) {}
 
 std::vector<double> StepForecast::of(const Batch& batch) const {
-  const planning::StepShape shape = shape_of(batch);
+  planning::StepShape shape = planning::shape_of(batch);
+  shape.overlapped = true;
   std::vector<double> seconds = costs_.busy_seconds(stages_, shape);
   for (double& each : seconds) each += kFixedSecondsPerStep;
 

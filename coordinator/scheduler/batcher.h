@@ -28,6 +28,11 @@ class Batcher {
   // Adds the step to `in_flight`. None if the pipeline is full, or no sequence is ready.
   std::optional<Step> next_step(Sequences& running, CacheManager& cache, StepsInFlight& in_flight);
 
+  void set_costs(const ChunkCosts& chunks, const DraftCosts& drafts) {
+    pipeline_.costs = chunks;
+    pipeline_.draft_costs = drafts;
+  }
+
   // For as many streams as there were at the last call of `next_step`.
   const DraftPolicy& draft_policy() const { return draft_policy_; }
 

@@ -19,6 +19,11 @@ struct GuesserSeconds {
   double next = 0;      // each further one
   double standing = 0;  // each earlier guess that the new ones go on from
   double logits = 0;    // of one guess, over the whole vocabulary
+
+  // Of `fresh` new guesses, which go on from so many `earlier` ones.
+  double of(double earlier, double fresh) const {
+    return fresh == 0 ? 0 : earlier * standing + first + (fresh - 1) * next + fresh * logits;
+  }
 };
 
 struct DraftCosts {

@@ -40,12 +40,6 @@ Run expected_run(std::span<const double> chances, DraftShape shape) {
   return run;
 }
 
-double seconds_to_guess(const GuesserSeconds& making, uint32_t standing, uint32_t fresh) {
-  if (fresh == 0) return 0;
-  return standing * making.standing + making.first + (fresh - 1) * making.next +
-         fresh * making.logits;
-}
-
 }  // namespace
 
 double tokens_per_second(const DraftSetting& setting, DraftShape shape) {
@@ -57,8 +51,7 @@ double tokens_per_second(const DraftSetting& setting, DraftShape shape) {
   const double together = costs.step(in_step, 0).latency / costs.shallow[0].latency;
   // From the answer to one of the stream's pieces to the next, with so many of them in flight.
   const auto gap = [&](uint32_t pieces, uint32_t standing) {
-    const double guessing =
-        together * seconds_to_guess(setting.making, standing, shape.guesses() - standing);
+    const double guessing = together * setting.making.of(standing, shape.guesses() - standing);
     const double period = std::max(step.before_last, step.last + guessing);
     return std::max((step.latency + guessing) / pieces, steps * period);
   };

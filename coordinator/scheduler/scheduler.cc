@@ -87,6 +87,12 @@ void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline, uint32_t f
   while (const auto id = earlier.eldest()) enqueue(earlier.take(*id));
 }
 
+void Scheduler::set_costs(const ChunkCosts& chunks, const DraftCosts& drafts) {
+  pipeline_.costs = chunks;
+  pipeline_.draft_costs = drafts;
+  batcher_.set_costs(chunks, drafts);
+}
+
 void Scheduler::end_epoch() {
   forget_workers_state();
   in_flight_ = {};

@@ -68,6 +68,8 @@ class Scheduler {
   // `full_context` is more than the pipeline's while workers are missing. A request may use the
   // largest full context of its life: if it outgrows the pipeline's before that, it waits.
   void begin_epoch(uint64_t epoch, const Pipeline& pipeline, uint32_t full_context = 0);
+  // Replaces the pipeline's, for the rest of the epoch.
+  void set_costs(const ChunkCosts& chunks, const DraftCosts& drafts);
   // The steps in flight are lost, and there are no more until the next epoch.
   void end_epoch();
   // The same after a fault. A request that keeps being in flight at one may be its cause: it is

@@ -4,6 +4,7 @@
 #include <functional>
 #include <iterator>
 #include <numeric>
+#include <variant>
 
 #include "engine/base/error.h"
 #include "engine/base/numbers.h"
@@ -162,6 +163,16 @@ uint64_t weight_bytes(const ModelLayout& layout, const Share& share, bool mtp) {
   const auto count = [&](const TensorSlice& slice) { bytes += slice.bytes(); };
   each_slice(layout, share, mtp, count, count);
   return bytes;
+}
+
+bool can_only_cache(const Layer& layer) {
+  const auto remembers = [](const Block& block) {
+    return !std::holds_alternative<Dense>(block.body) &&
+           !std::holds_alternative<Mixture>(block.body);
+  };
+  // By kinds, and not by what they need: partners must agree, and one may hold no heads.
+  return std::holds_alternative<Attention>(layer.front().body) &&
+         std::none_of(layer.begin() + 1, layer.end(), remembers);
 }
 
 Capacity capacity_of_draft_model(const Capacity& capacity) {

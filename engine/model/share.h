@@ -45,6 +45,9 @@ Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t 
 // The model as the holder of `share` sees it: narrowed to its portion, if it has one.
 ModelLayout layout_for(const ModelLayout& layout, const Share& share);
 
+// Whether the layer's memory of a row can be made without the layer's result for it.
+bool can_only_cache(const Layer& layer);
+
 // A draft model has the pages, slots and snapshots of the model that it drafts for. It runs that
 // model's segments with its own guesses added, and so needs longer steps and logs.
 Capacity capacity_of_draft_model(const Capacity& capacity);

@@ -24,16 +24,6 @@ Batch outputs_of(const Batch& batch) {
   return outputs;
 }
 
-bool can_only_cache(const Layer& layer) {
-  const auto remembers = [](const Block& block) {
-    return !std::holds_alternative<Dense>(block.body) &&
-           !std::holds_alternative<Mixture>(block.body);
-  };
-  // By kinds, and not by what they need: partners must agree, and one may hold no heads.
-  return std::holds_alternative<Attention>(layer.front().body) &&
-         std::none_of(layer.begin() + 1, layer.end(), remembers);
-}
-
 void Forward::begin(const Batch& batch) {
   // In double precision: a float angle is off by a hundredth of a radian at long contexts.
   host.angles.clear();

@@ -116,9 +116,6 @@ struct Forward {
   void receive_sums(Rows sums) const;
 };
 
-// Whether the layer's memory of a row can be made without the layer's result for it.
-bool can_only_cache(const Layer& layer);
-
 // The rows of a batch that yield logits, as a batch for such a layer.
 Batch outputs_of(const Batch& batch);
 

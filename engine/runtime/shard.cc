@@ -1,6 +1,7 @@
 #include "engine/runtime/shard.h"
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 #include <optional>
 #include <utility>
@@ -71,6 +72,7 @@ class Shard::Impl {
     invariant(share_.has_head(config_) && requests.size() == batch.outputs(),
               "only the last stage samples, with a request for each output");
     check(batch);
+    guesser_work_ = {};
     if (lookahead_.dooms(batch)) {
       pass_over(batch, input, peers);
       return std::vector<Draw>(requests.size(), {.skipped = true});
@@ -79,12 +81,12 @@ class Shard::Impl {
     std::vector<Draw> draws = sampler_.sample(forward, requests, guesses_in(batch));
 
     std::vector<Chain> chains = lookahead_.note_draws(batch, requests, draws);
-    forward.vocabulary = draft_vocabulary(batch);
-    if (mtp_) mtp_->draft(forward, sampler_, chains);
-    if (draft_model_) draft_model_->draft(batch, chains, forward.vocabulary);
+    if (mtp_ || draft_model_) guesser_work_ = extend(chains, forward, batch);
     lookahead_.note_guesses(chains);
     return draws;
   }
+
+  GuesserWork guesser_work() const { return guesser_work_; }
 
   std::vector<Draw> guess(const Batch& batch, std::span<const SampleRequest> requests) {
     check(batch);
@@ -142,6 +144,20 @@ class Shard::Impl {
   }
 
  private:
+  GuesserWork extend(std::span<Chain> chains, Forward& forward, const Batch& batch) {
+    GuesserWork work;
+    for (const Chain& chain : chains) {
+      if (chain.is_complete()) continue;
+      work.new_guesses = std::max(work.new_guesses, chain.segment->drafts - chain.guesses());
+    }
+    const auto start = std::chrono::steady_clock::now();
+    forward.vocabulary = draft_vocabulary(batch);
+    if (mtp_) mtp_->draft(forward, sampler_, chains);
+    if (draft_model_) draft_model_->draft(batch, chains, forward.vocabulary);
+    work.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    return work;
+  }
+
   uint32_t draft_vocabulary(const Batch& batch) const {
     return batch.draft_vocabulary != 0 ? batch.draft_vocabulary : config_.vocabulary;
   }
@@ -234,6 +250,7 @@ class Shard::Impl {
   std::optional<MtpHead> mtp_;
   std::optional<DraftModel> draft_model_;
   Lookahead lookahead_{capacity_.slots};
+  GuesserWork guesser_work_;
   Batch outputs_;  // of the step under way, for the back end to refer to
   HostBuffers host_buffers_;
   std::vector<float> result_, guest_result_;
@@ -270,6 +287,8 @@ std::vector<Draw> Shard::sample(const Batch& batch, std::span<const float> input
                                 std::span<const SampleRequest> requests, Peers peers) {
   return impl_->sample(batch, input, requests, peers);
 }
+
+GuesserWork Shard::guesser_work() const { return impl_->guesser_work(); }
 
 std::vector<Draw> Shard::guess(const Batch& batch, std::span<const SampleRequest> requests) {
   return impl_->guess(batch, requests);

@@ -51,6 +51,12 @@ struct Draw {
       drafts;  // on a segment's last row that is drawn; new ones have logits if it does
 };
 
+// What a guesser did after a step.
+struct GuesserWork {
+  double seconds = 0;
+  uint32_t new_guesses = 0;  // the most for one sequence
+};
+
 // A share of a model, loaded on one device with its caches. Owns all its memory, and no longer
 // needs the file once built. The back end must outlive it. One thread at a time may call.
 class Shard {
@@ -94,6 +100,8 @@ class Shard {
   // Only this makes the drafts that segments ask for.
   std::vector<Draw> sample(const Batch& batch, std::span<const float> input,
                            std::span<const SampleRequest> requests, Peers peers = {});
+  // Of the last `sample`.
+  GuesserWork guesser_work() const;
 
   // The same for a draft model, whose draws are guesses from the batch's `draft_vocabulary`.
   std::vector<Draw> guess(const Batch& batch, std::span<const SampleRequest> requests);

@@ -39,6 +39,11 @@ Json usage_report(const ClusterStatus& cluster, TokenTotals tokens) {
           {"cached_context_tokens", cluster.cached_context_tokens},
           {"used_snapshots", cluster.used_snapshots},
           {"preemptions", cluster.preemptions},
+          {"predicted",
+           {{"prefill_tokens_per_second", cluster.predicted.prefill},
+            {"decode_tokens_per_second", cluster.predicted.decode},
+            {"drafted_tokens_per_second", cluster.predicted.drafted},
+            {"learned_seconds", cluster.predicted.learned_seconds}}},
           {"expert_picks", cluster.expert_picks ? Json(*cluster.expert_picks) : Json::array()}};
 }
 

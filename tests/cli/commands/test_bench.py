@@ -17,6 +17,16 @@ def bench(shoal, *flags):
     return shoal.run("bench", "-m", model_path(MODEL), "-t", 1, *flags)
 
 
+def test_predictions_learn_from_a_warm_up(shoal):
+    flags = ("--local-workers", 2, "--split", "layers", "--json", "-p", 0, "-n", 4, "-r", 1)
+    result = bench(shoal, *flags, "--warm-up", 2)
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    [test] = report["tests"]
+    assert 0 < test["predicted_tokens_per_second"] != test["surveyed_tokens_per_second"]
+    assert all(worker["corrections"]["step"] != 1 for worker in report["plan"]["workers"])
+
+
 def test_every_combination_on_two_workers(shoal):
     result = bench(
         shoal,

@@ -163,7 +163,7 @@ TEST(Context, IsWaitedForAfreshAtASecondLoss) {
 TEST(Disk, IsPlannedForOnceKnownAndBarsNoWorker) {
   for (const bool told : {true, false}) {
     const Box box{.disk = file_bytes(model()) / 10 * 6, .tells_disk = told};
-    Serving world({box, box});
+    Serving world({box, box}, small_plan(0, Split::kLayers));
     world.submit(request_of(20, 100));
     world.kill(1);
     world.run_until(110);
@@ -341,6 +341,37 @@ TEST(Slowness, IsNotSeenInOneStallNorInAForecastThatIsWrongForAll) {
   EXPECT_EQ(world.member(0).slowdown(), 1);
   EXPECT_EQ(world.member(1).slowdown(), 1);
   EXPECT_EQ(world.epochs_run, 1);
+}
+
+TEST(Lessons, ChangeNoPlanButShapeTheNext) {
+  // The survey finds the second as quick as the others, and it is a third as quick.
+  Serving world({Box(), Box{.speed = 1.0 / 3, .misreading = 3}, Box{.up = false, .listed = false}},
+                small_plan(0, Split::kLayers));
+  const auto corrections = [&](size_t box) {
+    return world.director().served().placement->workers[box].corrections;
+  };
+  const double promised = world.director().lessons()->prediction.decode_tokens_per_second;
+  world.submit(request_of(100, 300));
+  world.expect_whole_answers();
+  EXPECT_NEAR(world.director().lessons()->prediction.decode_tokens_per_second / promised, 0.5, 0.1);
+  EXPECT_EQ(world.epochs_run, 1);
+  EXPECT_EQ(corrections(1), Corrections{});
+
+  world.revive(2);
+  world.run_until(world.now + 100);
+  ASSERT_EQ(world.epochs_run, 2);
+  EXPECT_GT(corrections(1).reading, 2 * corrections(0).reading);
+
+  // Another coordinator finds the same plan from its basis, though it has learned nothing.
+  const Placement& placement = *world.director().served().placement;
+  std::vector<director::Candidate> strangers;
+  for (size_t box = 0; box < 3; ++box) {
+    strangers.push_back({{.own = world.boxes[box].description(World::address_of(box))}});
+  }
+  const PlanOptions options = small_plan(0, Split::kLayers);
+  const auto again = director::Chooser(model(), options).remake({placement.workers}, strangers);
+  EXPECT_EQ(again.value().placement->workers[1].corrections, corrections(1));
+  EXPECT_EQ(again.value().placement->plan.shares, placement.plan.shares);
 }
 
 }  // namespace

@@ -39,7 +39,9 @@ class RandomSchedule {
       : random_(seed),
         layout_(small_model(one_in(8))),
         plan_(small_plan(one_in(2) ? 1024 : 0, one_in(3) ? Split::kAuto : Split::kLayers)),
-        world_(layout_, random_boxes(), plan_) {}
+        world_(layout_, random_boxes(), plan_) {
+    world_.times_steps = seed % 50 == 5;
+  }
 
   void run(Tally& tally) {
     world_.load_seconds = between(1, 60);

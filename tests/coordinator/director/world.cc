@@ -269,6 +269,9 @@ void World::dispatch(const Step& step) {
       kill(box);
       return at(now + 5, [this, box] { revive(box); });
     }
+    StepTiming timing;
+    for (const Stage& stage : placement.plan.stages) timing.stages.push_back(busy[stage.owner]);
+    director_.answered(deployed.epoch, number, times_steps ? timing : StepTiming{});
     scheduler_.step_done(deployed.epoch, number, rows);
     for (size_t place = 0; place < busy.size(); ++place) {
       director_.worked(placement.workers[place].name, number, busy[place]);

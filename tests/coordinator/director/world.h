@@ -82,6 +82,7 @@ class World {
   double now = 0;
   double load_seconds = 10;
   bool model_changed = false;
+  bool times_steps = true;  // for the director to learn from, which is most of a schedule's work
   // Asked about each step. If so, the last stage's owner dies of it, and is back in five seconds.
   std::function<bool(const Step&)> step_kills = [](const Step&) { return false; };
 

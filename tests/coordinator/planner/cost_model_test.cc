@@ -81,8 +81,9 @@ TEST(Prediction, DepthCosts) {
               1.61e9 / 24e9, 0.002);
   EXPECT_LT(deep.prefill_tokens_per_second, 0.5 * shallow.prefill_tokens_per_second);
   const Prediction end = predicted(k2B, {cpu(8 * kGiB)}, {65536, 0, 1, 65536 - 512});
+  // A prompt skips the last of those layers.
   EXPECT_NEAR(1 / end.prefill_tokens_per_second - 1 / shallow.prefill_tokens_per_second,
-              1.61e9 / 24e9, 0.002);
+              5.0 / 6 * 1.61e9 / 24e9, 0.002);
 }
 
 TEST(Prediction, ALayerSplitSpeedsUpPrefillAndManyStreamsButNotOne) {
@@ -91,7 +92,8 @@ TEST(Prediction, ALayerSplitSpeedsUpPrefillAndManyStreamsButNotOne) {
   const auto gain = [&](const Workload& workload, double Prediction::* rate) {
     return predicted(kBenchMoe, two, workload).*rate / predicted(kBenchMoe, one, workload).*rate;
   };
-  EXPECT_NEAR(gain({4096, 0}, &Prediction::prefill_tokens_per_second), 1.8, 0.1);
+  // A prompt skips the last layer, so stages of four and three could reach 1.75 at the most.
+  EXPECT_NEAR(gain({4096, 0}, &Prediction::prefill_tokens_per_second), 1.62, 0.12);
   EXPECT_NEAR(gain({16, 64}, &Prediction::decode_tokens_per_second), 0.98, 0.02);
   EXPECT_NEAR(gain({16, 64, 8}, &Prediction::decode_tokens_per_second), 1.5, 0.3);
 }

@@ -262,7 +262,9 @@ TEST(Machines, WorkersOnOneShareItsMemoryAndBandwidth) {
         .decode_tokens_per_second;
   };
   const double apart = eight_streams();
-  for (WorkerDescription& worker : workers) worker.machine = {"box", 22 * kGiB, 12e9};
+  for (WorkerDescription& worker : workers) worker.corrections.crowding = 2;
+  EXPECT_EQ(eight_streams(), apart);
+  for (WorkerDescription& worker : workers) worker.machine = {"box", 22 * kGiB};
   EXPECT_LT(eight_streams(), 0.7 * apart);
   const Plan plan = checked_plan(layout, workers, options);
   EXPECT_LE(plan.footprints[0].total() + plan.footprints[1].total(), 22 * kGiB);
