@@ -90,6 +90,12 @@ void print_memory(std::ostream& out, const PlanReport& report) {
     if (has_run) rows.back().push_back(size(report.peak_resident_bytes[index]));
   }
   print_table(out, rows);
+  for (const Stage& stage : report.plan.stages) {
+    if (stage.end_block == 0) continue;
+    out << report.workers[stage.owner].name << " also runs the first "
+        << (stage.end_block == 1 ? "block" : concat(stage.end_block, " blocks")) << " of layer "
+        << stage.end_layer << ".\n";
+  }
 }
 
 void print_experts(std::ostream& out, const PlanReport& report) {

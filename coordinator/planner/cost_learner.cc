@@ -126,8 +126,8 @@ void CostLearner::learn_from_stretch() {
     fits_[team].learn(by_team[team], std::exp(-seconds / kSecondsRemembered));
   }
   correct_workers();
-  lessons_ = std::make_shared<Lessons>(lessons_->seconds + seconds, workers_, costs_.chunk_costs(),
-                                       costs_.draft_costs(stages_),
+  lessons_ = std::make_shared<Lessons>(lessons_->seconds + seconds, workers_,
+                                       costs_.chunk_costs(stages_), costs_.draft_costs(stages_),
                                        costs_.predict_with_drafts(stages_, {}));
 }
 

@@ -42,6 +42,15 @@ std::vector<bool> sharers_of_machines(std::span<const WorkerDescription> workers
   return sharers;
 }
 
+// By how much of the first stage's time all that follow it are quicker.
+double taper_of(const StepTimes& chunk) {
+  constexpr double kMostTaper = 0.5;
+  if (chunk.stages.size() < 2 || chunk.stages.front() < chunk.period) return 0;
+  const double next = std::max({std::ranges::max(std::span(chunk.stages).subspan(1)), chunk.last,
+                                chunk.travel / static_cast<double>(chunk.stages.size() - 1)});
+  return std::clamp(1 - next / chunk.period, 0.0, kMostTaper);
+}
+
 }  // namespace
 
 CostModel::CostModel(const ModelSums& sums, std::span<const WorkerDescription> workers,
@@ -74,12 +83,18 @@ ChunkCosts CostModel::chunk_costs() const {
           .doubling_depth = token / std::max(per_depth, 1e-9 * token)};
 }
 
+ChunkCosts CostModel::chunk_costs(std::span<const Stage> stages) const {
+  ChunkCosts costs = chunk_costs();
+  costs.taper = taper_of(step_times(stages, schedule({}).chunk));
+  return costs;
+}
+
 Schedule CostModel::schedule(const Workload& workload) const {
   const double streams = std::min(workload.streams, pipeline_.capacity.slots);
   const double tokens = streams * workload.prompt_tokens;
   const double work = streams * pipeline_.costs.work(0, workload.prompt_tokens);
   const double chunks =
-      std::min(tokens, std::max(std::round(work / pipeline_.step_work(work)),
+      std::min(tokens, std::max(std::round(work / pipeline_.step_work(work, work)),
                                 std::ceil(tokens / pipeline_.capacity.step_tokens)));
   const double groups = std::min<double>(streams, pipeline_.stages);
   return {.chunk = {.tokens = tokens / chunks,
@@ -97,12 +112,34 @@ Schedule CostModel::schedule(const Workload& workload) const {
           .answer_tokens = static_cast<double>(workload.answer_tokens)};
 }
 
-Prediction CostModel::predict(std::span<const Stage> stages, const Workload& workload) const {
+// The first stage works through them all without a pause, and then the last goes through the rest.
+// `chunk` is one of so many even `chunks`.
+double CostModel::seconds_tapered(const StepTimes& chunk, double chunks, double work) const {
+  Pipeline tapering = pipeline_;
+  const double taper = tapering.costs.taper = taper_of(chunk);
+  if (!tapering.tapers(work)) return INFINITY;
+  const double most = pipeline_.capacity.step_tokens;
+  const double last = std::min(most, tapering.step_work(work, 0));
+  const double tapered_work = std::min(work, (most - last) / taper);
+  const double count =
+      (work - tapered_work) / most - std::log1p(taper * tapered_work / last) / std::log1p(-taper);
+  const double overhead = pipeline_.costs.overhead;
+  return (chunk.period * (work + count * overhead) +
+          (chunk.latency - chunk.period) * (last + overhead)) /
+         (work / chunks + overhead);
+}
+
+Prediction CostModel::predict(std::span<const Stage> stages, const Workload& workload,
+                              Chunks chunks) const {
   const Schedule steps = schedule(workload);
   const double streams = steps.decode.tokens * steps.decode_groups;
   const StepTimes chunk = step_times(stages, steps.chunk);
-  const double prefill = chunk.latency + (steps.chunks - 1) * chunk.period +
-                         device_of(stages.back().owner, false).head(streams);
+  double prefill = chunk.latency + (steps.chunks - 1) * chunk.period;
+  if (chunks == Chunks::kTapered) {
+    const double work = streams * pipeline_.costs.work(0, workload.prompt_tokens);
+    prefill = std::min(prefill, seconds_tapered(chunk, steps.chunks, work));
+  }
+  prefill += device_of(stages.back().owner, false).head(streams);
   const StepTimes decode = step_times(stages, steps.decode);
   const double round = steps.decode_groups > 1
                            ? std::max(decode.latency, steps.decode_groups * decode.period)
@@ -120,7 +157,7 @@ Prediction CostModel::predict(std::span<const Stage> stages, const Workload& wor
 
 Prediction CostModel::predict_with_drafts(std::span<const Stage> stages,
                                           const Workload& workload) const {
-  Prediction prediction = predict(stages, workload);
+  Prediction prediction = predict(stages, workload, Chunks::kTapered);
   const Capacity& capacity = pipeline_.capacity;
   if (!capacity.has_guesser()) return prediction;
   std::vector<double> chances;
@@ -216,6 +253,7 @@ std::vector<double> CostModel::busy_seconds(std::span<const Stage> stages,
     if (!stage.partners.empty()) continue;
     const double hosted = hosted_fraction(stage);
     busy[stage.owner] +=
+        seconds_of_cuts(stage, step) +
         std::lerp(seconds_alone(stage.owner, stage.first_layer, stage.end_layer, step),
                   seconds_unshared(stage.owner, stage.first_layer, stage.end_layer, step), hosted);
     for (const Holding& holding : stage.holdings) {
@@ -247,7 +285,8 @@ StepTimes CostModel::step_times(std::span<const Stage> stages, StepShape step) c
     previous = &stage;
 
     const double hosted = hosted_fraction(stage);
-    double seconds = kSecondsPerStep * workers_[stage.owner].corrections.step;
+    double seconds =
+        kSecondsPerStep * workers_[stage.owner].corrections.step + seconds_of_cuts(stage, step);
     if (hosted < 1) {
       seconds +=
           (1 - hosted) * seconds_without_hosts(stage, stage.first_layer, stage.end_layer, step);
@@ -316,6 +355,15 @@ double CostModel::seconds_alone(size_t worker, uint32_t first_layer, uint32_t en
   return seconds_unshared(worker, first_layer, end_layer, step) +
          device_of(worker, step.overlapped)
              .experts(as_run(sums_, {first_layer, end_layer}, step), step);
+}
+
+// What the blocks at a stage's ends add to the time of its layers, or take from it.
+double CostModel::seconds_of_cuts(const Stage& stage, const StepShape& step) const {
+  const auto leading = [&](uint32_t layer, uint32_t blocks) {
+    if (blocks == 0) return 0.0;
+    return device_of(stage.owner, step.overlapped).whole(sums_.leading(layer, blocks), step);
+  };
+  return leading(stage.end_layer, stage.end_block) - leading(stage.first_layer, stage.first_block);
 }
 
 // All that no host of experts can help with.

@@ -24,6 +24,10 @@ struct Schedule {
   }
 };
 
+// The scheduler tapers a prompt's chunks where that pays. Searches take them to be even, since only
+// the slowest stage and the sum of all matter then.
+enum class Chunks : uint8_t { kEven, kTapered };
+
 // What the last stage's guesser does after a step.
 struct Guessing {
   double sequences = 0;
@@ -48,11 +52,15 @@ class CostModel {
             std::span<const size_t> used, const Capacity& capacity, uint32_t stages);
 
   const ModelSums& sums() const { return sums_; }
+  const Capacity& capacity() const { return pipeline_.capacity; }
+  // The first has no taper.
   ChunkCosts chunk_costs() const;
+  ChunkCosts chunk_costs(std::span<const Stage> stages) const;
 
   Schedule schedule(const Workload& workload) const;
   // As if there were no guesser, which is quicker to work out.
-  Prediction predict(std::span<const Stage> stages, const Workload& workload) const;
+  Prediction predict(std::span<const Stage> stages, const Workload& workload,
+                     Chunks chunks = Chunks::kEven) const;
   Prediction predict_with_drafts(std::span<const Stage> stages, const Workload& workload) const;
   StepTimes step_times(std::span<const Stage> stages, StepShape step) const;
   double seconds_of_guesser(const Stage& last, const StepShape& step,
@@ -78,6 +86,8 @@ class CostModel {
                             const StepShape& step) const;
 
  private:
+  double seconds_tapered(const StepTimes& chunk, double chunks, double work) const;
+  double seconds_of_cuts(const Stage& stage, const StepShape& step) const;
   GuesserSeconds guesser_seconds(const Stage& last, const StepShape& pass) const;
   double seconds_following(const Stage& last, const StepShape& step) const;
   void add_hindrance(std::span<const Stage> stages, const StepShape& step,

@@ -75,6 +75,8 @@ bool MemoryModel::fits(std::span<const Stage> stages, std::span<const Space> lim
     taken[stage.owner] = stage.holdings.empty()
                              ? with_experts(stage.first_layer, stage.end_layer)
                              : without_experts(stage.first_layer, stage.end_layer);
+    taken[stage.owner] = taken[stage.owner] + of_leading(stage.end_layer, stage.end_block) -
+                         of_leading(stage.first_layer, stage.first_block);
   }
   for (const Stage& stage : stages) {
     const Space expert = of_expert(stage.first_layer, stage.end_layer);
@@ -91,6 +93,14 @@ Space MemoryModel::of_layers(uint32_t first_layer, uint32_t end_layer) const {
   return {.memory = layers.held_without_experts + remembered_before_[end_layer] -
                     remembered_before_[first_layer],
           .disk = layers.stored_without_experts};
+}
+
+Space MemoryModel::of_leading(uint32_t layer, uint32_t blocks) const {
+  if (blocks == 0) return {};
+  const LayerSums& sums = sums_.leading(layer, blocks);
+  const Footprint remembered =
+      memory_of(std::span(sums_.config().trunk[layer]).first(blocks), capacity_);
+  return {sums.held_without_experts + remembered.total(), sums.stored_without_experts};
 }
 
 std::vector<Space> space_limits(std::span<const WorkerDescription> workers,

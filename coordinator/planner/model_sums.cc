@@ -133,6 +133,16 @@ const ModelSums& ModelSums::narrowed(const Portion& portion) const {
   return narrowed_.emplace(portion, std::move(entry)).first->second->sums;
 }
 
+const LayerSums& ModelSums::leading(uint32_t layer, uint32_t blocks) const {
+  LayerSums& sums = leading_[{layer, blocks}];
+  for (uint32_t block = sums.blocks; block < blocks; ++block) {
+    add(sums, config().trunk[layer][block].needs());
+    add(sums, layout_.layers[layer][block], /*routes=*/false);
+    sums.held_without_experts += held_bytes_without_experts({&layout_.layers[layer][block], 1});
+  }
+  return sums;
+}
+
 LayerSums ModelSums::as_run(Range layers, bool mtp, bool is_prompt) const {
   const bool has_last = !layers.empty() && layers.end == config().layers();
   const bool skips = has_last && is_prompt && !mtp && can_only_cache(config().trunk.back());

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "engine/model/portion.h"
@@ -64,6 +65,8 @@ class ModelSums {
   // The same as a step runs them. An MTP head follows the last layer, and without one a prompt
   // skips most of it.
   LayerSums as_run(Range layers, bool mtp, bool is_prompt) const;
+  // Of the first so many blocks of a layer, where it `can_cut`.
+  const LayerSums& leading(uint32_t layer, uint32_t blocks) const;
   LayerSums whole() const { return before_.back(); }
   // Null if the layout has none.
   const ModelSums* draft_model() const { return draft_model_.get(); }
@@ -90,7 +93,8 @@ class ModelSums {
   Matrices caching_;    // what makes the last layer's keys and values
   Matrices following_;  // what the MTP head does for every row
   std::unique_ptr<ModelSums> draft_model_;
-  std::vector<LayerSums> before_;                 // each layer, and the end
+  std::vector<LayerSums> before_;  // each layer, and the end
+  mutable std::map<std::pair<uint32_t, uint32_t>, LayerSums> leading_;
   mutable std::unique_ptr<ModelLayout> outline_;  // with only the first expert of each layer
   mutable std::map<Portion, std::unique_ptr<Narrowed>, BySizes> narrowed_;
 };

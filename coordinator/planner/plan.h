@@ -98,6 +98,9 @@ struct Stage {
   std::vector<uint32_t> hosted_layers;
   std::vector<Partner> partners;         // in a tensor split, in place of holdings; the owner first
   uint32_t least_overlapped_tokens = 0;  // in a step that they run in halves; zero for none
+  // As in a Share. Only a plan with no holdings or partners has any.
+  uint32_t first_block = 0;
+  uint32_t end_block = 0;
 
   uint32_t layers() const { return end_layer - first_layer; }
   // For a layer with routed experts: whether the holdings are of it.

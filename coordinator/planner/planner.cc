@@ -78,6 +78,8 @@ void add_to_shares(const ModelSums& sums, std::span<const std::vector<double>> p
   Share& owner = shares[stage.owner];
   owner.first_layer = stage.first_layer;
   owner.end_layer = stage.end_layer;
+  owner.first_block = stage.first_block;
+  owner.end_block = stage.end_block;
   const std::vector<Holding> asked = stage.holdings;
   for (Holding& holding : stage.holdings) holding.load = 0;
   const uint32_t routed = sums.routed_layers(stage.first_layer, stage.end_layer);
@@ -138,7 +140,7 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
   plan.pipeline.stages = static_cast<uint32_t>(plan.stages.size());
   plan.pipeline.context_tokens =
       std::min(config.context, options.context_tokens != 0 ? options.context_tokens : pool);
-  plan.pipeline.costs = costs.chunk_costs();
+  plan.pipeline.costs = costs.chunk_costs(plan.stages);
   plan.pipeline.has_slot_state = sums.has_slot_state(capacity);
   plan.pipeline.draft_costs = costs.draft_costs(plan.stages);
   plan.pipeline.draft_rules = options.drafts.rules;

@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "coordinator/planner/cut_tuning.h"
 #include "coordinator/planner/expert_dealing.h"
 #include "coordinator/planner/expert_split.h"
 #include "coordinator/planner/layer_split.h"
@@ -30,7 +31,6 @@ constexpr size_t kMostWorkersToPermute = 4;
 constexpr double kLeastGain = 1.005;
 constexpr double kLeastGainOverLayers = 1.02;
 constexpr double kLeastGainOfTensors = 1.05;
-constexpr double kMostLossForDrafts = 1.01;
 
 // Expert splits are sketched by rules of thumb, and this many of the best sketches are refined.
 constexpr size_t kSketchesToRefine = 4;
@@ -90,7 +90,7 @@ class Search {
         }
       }
     }
-    make_room_for_guesser();
+    tune_best_layers();
     for (const auto& [seconds, sketch] : sketches_) try_refined(sketch);
     if (problem_.split == Split::kAuto && !problem_.layers_only) try_choices_of_partners();
     return std::move(best_);
@@ -183,25 +183,12 @@ class Search {
     consider(costs, split_layers(costs, memory_, seats, space_limits(problem_.workers, owners)));
   }
 
-  // Layers are cut as if there were no drafts. With them the stages work on one stream at once, and
-  // the last has the guesser too. But guesses may all be wrong, so a cut that suits them must cost
-  // plain streams next to nothing.
-  void make_room_for_guesser() {
-    if (!problem_.capacity.has_guesser() || best_.size() < 2 || has_partners(best_) || done())
-      return;
+  void tune_best_layers() {
+    if (best_.size() < 2 || has_partners(best_) || done()) return;
     const Workers used = workers_of(best_);
     const CostModel costs = costs_of(used, best_.size());
-    const std::vector<Space> limits = space_limits(problem_.workers, used);
-    const auto seconds_if_allowed = [&](std::span<const Stage> stages) {
-      const auto hurts = [&](uint32_t streams) {
-        const Workload plain{.prompt_tokens = 1, .streams = streams};
-        return costs.predict(stages, plain).seconds >
-               kMostLossForDrafts * costs.predict(best_, plain).seconds;
-      };
-      const bool allowed = memory_.fits(stages, limits) && !hurts(1) && !hurts(UINT32_MAX);
-      return allowed ? costs.predict_with_drafts(stages, {}).seconds_with_drafts : kNever;
-    };
-    consider(costs, refine(best_, config_.moe.experts, seconds_if_allowed));
+    best_ = tune_cuts(costs, memory_, best_, space_limits(problem_.workers, used));
+    best_seconds_ = costs.predict_with_drafts(best_, {}).seconds_with_drafts;
   }
 
   // A CPU that stands by for GPUs would hold them up at every exchange.

@@ -108,10 +108,12 @@ void Batcher::add_prompts(StepBuilder& step, std::vector<Sequence*> prompts,
                           bool beside_streams) const {
   const Capacity& capacity = pipeline_.capacity;
   double backlog = 0;
+  double left = 0;
   for (const Sequence* prompt : prompts) {
     backlog += pipeline_.costs.work(prompt->reused, prompt->length());
+    left += pipeline_.costs.work(prompt->sent(), prompt->length());
   }
-  double work = pipeline_.step_work(backlog);
+  double work = pipeline_.step_work(backlog, left);
   if (beside_streams) work = std::min(work, pipeline_.step_work_beside_streams());
   uint32_t tokens = capacity.step_tokens - step.rows();
 

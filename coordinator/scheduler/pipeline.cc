@@ -17,6 +17,13 @@ constexpr double kLeastWorkBesideStreams = 32;
 // A prompt may pass a whole number of chunks by this part of one, rather than take another.
 constexpr double kOverrun = 0.25;
 
+constexpr double kLeastTaper = 0.01;
+constexpr double kLeastTaperedSteps = 3;
+
+double even_steps(const Pipeline& pipeline, double total_work) {
+  return std::round(std::sqrt((pipeline.stages - 1) * total_work / pipeline.costs.overhead));
+}
+
 }  // namespace
 
 double ChunkCosts::work(uint32_t first, uint32_t end) const {
@@ -34,9 +41,20 @@ double ChunkCosts::tokens_for(uint32_t first, double work) const {
 // Chunks leave a pipeline after the sum of their times on one stage, plus the longest one's on each
 // of the others. So they should take equal times, which makes later ones shorter, and n of them end
 // at (n + stages - 1) * (total / n + overhead). This is its minimum.
-double Pipeline::step_work(double total_work) const {
-  const double steps = std::round(std::sqrt((stages - 1) * total_work / costs.overhead));
-  return total_work / std::max(steps, 1.0);
+//
+// But where later stages are quicker, they keep up with chunks that shrink by as much, and only the
+// last chunk's time in them is added. Then a chunk has the last one's work, `last`, and `taper` of
+// all that is left. That makes log(1 + taper * total / last) / taper chunks, and the sum of their
+// overheads and (stages - 1) * last is least at the root of a quadratic.
+double Pipeline::step_work(double total_work, double work_left) const {
+  if (!tapers(total_work)) return total_work / std::max(even_steps(*this, total_work), 1.0);
+  const double half = costs.taper * total_work / 2;
+  const double last = std::sqrt(half * half + costs.overhead * total_work / (stages - 1)) - half;
+  return last + costs.taper * work_left;
+}
+
+bool Pipeline::tapers(double total_work) const {
+  return costs.taper >= kLeastTaper && even_steps(*this, total_work) >= kLeastTaperedSteps;
 }
 
 double Pipeline::step_work_beside_streams() const {

@@ -15,6 +15,8 @@ struct ChunkCosts {
   double overhead = 16;
   // The position at which a token costs twice as much as the first, for the pages that it reads.
   double doubling_depth = 16384;
+  // By how much of the first stage's time all later ones are quicker, if they are.
+  double taper = 0;
 
   // Of the tokens from `first` up to `end`, without the overhead.
   double work(uint32_t first, uint32_t end) const;
@@ -41,8 +43,11 @@ struct Pipeline {
   DraftCosts draft_costs;
   DraftRules draft_rules;
 
-  // The work to put in each step, so that prompts of `total_work` in all end soonest.
-  double step_work(double total_work) const;
+  // The work to put in a step while so much is left, so that prompts of `total_work` in all end
+  // soonest.
+  double step_work(double total_work, double work_left) const;
+  // Whether that falls as they near their end.
+  bool tapers(double total_work) const;
   // The most prompt work in a step while streams are decoding, since they all wait for it.
   double step_work_beside_streams() const;
   // The length of the next chunk of the tokens from `first` up to `end`: the first of as few

@@ -4,6 +4,7 @@
 #include <functional>
 #include <iterator>
 #include <numeric>
+#include <utility>
 #include <variant>
 
 #include "engine/base/error.h"
@@ -41,8 +42,8 @@ Share without_portion(const Share& share) {
 template <typename OnMatrix, typename OnVector>
 void each_slice(const ModelLayout& layout, const Share& share, bool mtp, OnMatrix matrix,
                 OnVector vector) {
-  const auto layer_without_experts = [&](const LayerLayout& layer) {
-    for (const BlockLayout& block : layer) {
+  const auto layer_without_experts = [&](std::span<const BlockLayout> blocks) {
+    for (const BlockLayout& block : blocks) {
       BlockLayout::each_matrix(matrix, block);
       BlockLayout::each_vector(vector, block);
     }
@@ -54,8 +55,8 @@ void each_slice(const ModelLayout& layout, const Share& share, bool mtp, OnMatri
   const bool mtp_borrows = has_head && mtp && !layout.require_mtp().embedding;
   if (share.embeds() || (has_head && !layout.output) || mtp_borrows) matrix(layout.embedding);
   if (share.owns_layers()) vector(layout.rope_divisors);
-  for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
-    layer_without_experts(layout.layers[layer]);
+  for (uint32_t layer = share.first_layer; layer < share.layers_run().end; ++layer) {
+    layer_without_experts(share.blocks_run(layer, layout.layers[layer]));
   }
   for (const auto& [layer, experts] : share.experts) {
     for (const uint32_t index : experts) expert(experts_of(layout.layers[layer])[index]);
@@ -80,13 +81,13 @@ void add_footprint(const ModelLayout& layout, const Share& share, const Capacity
       layout, share, capacity.mtp,
       [&](const TensorSlice& matrix) { sum.weights += held_bytes(matrix); },
       [&](const TensorSlice& vector) { sum.weights += vector_bytes(vector); });
-  const auto add_memory = [&](const Layer& layer) {
-    const Footprint memory = memory_of(layer, capacity);
+  const auto add_memory = [&](std::span<const Block> blocks) {
+    const Footprint memory = memory_of(blocks, capacity);
     sum.kv_cache += memory.kv_cache;
     sum.recurrent_state += memory.recurrent_state;
   };
-  for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
-    add_memory(config.trunk[layer]);
+  for (uint32_t layer = share.first_layer; layer < share.layers_run().end; ++layer) {
+    add_memory(share.blocks_run(layer, config.trunk[layer]));
   }
   if (capacity.mtp && share.has_head(config)) add_memory(config.mtp_layer);
 }
@@ -119,6 +120,11 @@ void validate(const ModelConfig& config, const Share& share, const Capacity& cap
   if (share.first_layer > share.end_layer || share.end_layer > config.layers()) {
     fail("layers ", share.first_layer, " to ", share.end_layer, " are not among the model's ",
          config.layers());
+  }
+  for (const auto& [layer, block] : {std::pair(share.first_layer, share.first_block),
+                                     std::pair(share.end_layer, share.end_block)}) {
+    if (block == 0 || (share.owns_layers() && can_cut(config, layer, block))) continue;
+    fail("a share cannot begin or end at block ", block, " of layer ", layer);
   }
   for (const auto& [layer, experts] : share.experts) {
     if (layer >= config.layers()) fail("experts are asked of layer ", layer, ", past the last");
@@ -165,6 +171,14 @@ uint64_t weight_bytes(const ModelLayout& layout, const Share& share, bool mtp) {
   return bytes;
 }
 
+bool can_cut(const ModelConfig& config, uint32_t layer, uint32_t block) {
+  if (block == 0) return true;
+  if (layer == 0 || layer >= config.layers() - 1 || block >= config.trunk[layer].size())
+    return false;
+  return std::ranges::none_of(std::span(config.trunk[layer]).first(block),
+                              [](const Block& each) { return each.needs().experts != 0; });
+}
+
 bool can_only_cache(const Layer& layer) {
   const auto remembers = [](const Block& block) {
     return !std::holds_alternative<Dense>(block.body) &&
@@ -209,18 +223,18 @@ uint64_t held_bytes(const NetworkLayout& expert) {
   return held_bytes(expert.gate) + held_bytes(expert.up) + held_bytes(expert.down);
 }
 
-uint64_t held_bytes_without_experts(const LayerLayout& layer) {
+uint64_t held_bytes_without_experts(std::span<const BlockLayout> blocks) {
   uint64_t bytes = 0;
-  for (const BlockLayout& block : layer) {
+  for (const BlockLayout& block : blocks) {
     BlockLayout::each_matrix([&](const auto& matrix) { bytes += held_bytes(matrix); }, block);
     BlockLayout::each_vector([&](const auto& vector) { bytes += vector_bytes(vector); }, block);
   }
   return bytes;
 }
 
-Footprint memory_of(const Layer& layer, const Capacity& capacity) {
+Footprint memory_of(std::span<const Block> blocks, const Capacity& capacity) {
   Footprint memory;
-  for (const Block& block : layer) {
+  for (const Block& block : blocks) {
     const Needs needs = block.needs();
     memory.kv_cache += needs.pages.bytes(capacity);
     memory.recurrent_state += needs.slot.bytes(capacity);

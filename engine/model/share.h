@@ -2,9 +2,11 @@
 // the same functions, so a plan's figures are what gets allocated.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "engine/model/layout.h"
@@ -22,7 +24,23 @@ struct Share {
   std::map<uint32_t, std::vector<uint32_t>> experts;
   // In a tensor split, its part of all those.
   std::optional<Portion> portion;
+  // A layer split may be cut within a layer, which then belongs to the later stage. So many blocks
+  // at the start of `first_layer` are left to the stage before, and of `end_layer` are run here.
+  uint32_t first_block = 0;
+  uint32_t end_block = 0;
 
+  // Those that it runs any blocks of.
+  Range layers_run() const { return {first_layer, end_layer + (end_block != 0 ? 1 : 0)}; }
+  // Of one of those. The end may lie beyond its last.
+  Range blocks_run(uint32_t layer) const {
+    return {layer == first_layer ? first_block : 0, layer == end_layer ? end_block : UINT32_MAX};
+  }
+  // The same, of something that has an entry for each of the layer's blocks.
+  template <typename Entry>
+  std::span<const Entry> blocks_run(uint32_t layer, const std::vector<Entry>& all) const {
+    const Range run = blocks_run(layer);
+    return std::span(all).first(std::min<size_t>(run.end, all.size())).subspan(run.first);
+  }
   bool owns_layers() const { return first_layer < end_layer; }
   bool embeds() const { return owns_layers() && first_layer == 0; }
   bool has_head(const ModelConfig& config) const {
@@ -44,6 +62,10 @@ Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t 
 
 // The model as the holder of `share` sees it: narrowed to its portion, if it has one.
 ModelLayout layout_for(const ModelLayout& layout, const Share& share);
+
+// Whether a stage can end before this block. Routed experts stay with their layer's owner, and the
+// last layer whole, since a prompt skips most of it.
+bool can_cut(const ModelConfig& config, uint32_t layer, uint32_t block);
 
 // Whether the layer's memory of a row can be made without the layer's result for it.
 bool can_only_cache(const Layer& layer);
@@ -80,9 +102,9 @@ Footprint footprint(const ModelLayout& layout, const Share& share, const Capacit
 // The terms of the sum, for a planner that searches among shares.
 uint64_t held_bytes(const TensorSlice& matrix);
 uint64_t held_bytes(const NetworkLayout& expert);
-uint64_t held_bytes_without_experts(const LayerLayout& layer);
-// What its blocks remember: in pages, and in slots and snapshots.
-Footprint memory_of(const Layer& layer, const Capacity& capacity);
+uint64_t held_bytes_without_experts(std::span<const BlockLayout> blocks);
+// What they remember: in pages, and in slots and snapshots.
+Footprint memory_of(std::span<const Block> blocks, const Capacity& capacity);
 uint64_t scratch_bytes(const ModelConfig& config, const Capacity& capacity, bool has_head);
 
 // The host's copies of what leaves the device: a step's result, and both sides of an exchange.

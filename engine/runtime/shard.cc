@@ -42,8 +42,10 @@ class Shard::Impl {
     backend.reserve_workspace(workspace_bytes(config_, capacity));
     scratch_.each(config_, capacity, share.has_head(config_),
                   [&](auto& buffer, uint64_t bytes) { buffer = backend.allocate(bytes); });
-    for (uint32_t layer = share.first_layer; layer < share.end_layer; ++layer) {
-      states_[layer] = allocate_state(backend, config_.trunk[layer], capacity);
+    for (uint32_t layer = share.first_layer; layer < share.layers_run().end; ++layer) {
+      const std::span<const Block> blocks = share.blocks_run(layer, config_.trunk[layer]);
+      blocks_[layer].assign(blocks.begin(), blocks.end());
+      states_[layer] = allocate_state(backend, blocks_[layer], capacity);
     }
     if (capacity.mtp && share.has_head(config_)) mtp_.emplace(backend, config_, capacity, weights_);
     load_weights(backend, read, layout, share, capacity.mtp, progress, weights_);
@@ -187,7 +189,8 @@ class Shard::Impl {
     } else {
       backend_.upload(std::as_bytes(input), *forward.residual().buffer);
     }
-    for (uint32_t index = run_overlapped(forward, batch); index < share_.end_layer; ++index) {
+    for (uint32_t index = run_overlapped(forward, batch); index < share_.layers_run().end;
+         ++index) {
       const HeldLayer layer = held_layer(index);
       if (needs_only_outputs(index, batch)) {
         forward.only_cache(layer);
@@ -227,7 +230,7 @@ class Shard::Impl {
   }
 
   HeldLayer held_layer(uint32_t index) const {
-    return {index, config_.trunk[index], weights_.layers.at(index), states_.at(index),
+    return {index, blocks_.at(index), weights_.layers.at(index), states_.at(index),
             weights_.bank(index)};
   }
 
@@ -244,6 +247,7 @@ class Shard::Impl {
   Capacity capacity_;
   Rotary rotary_;
   Scratch scratch_;
+  std::map<uint32_t, Layer> blocks_;  // that it runs, by layer
   std::map<uint32_t, LayerState> states_;
   std::shared_ptr<Weights> weights_owner_;
   Weights& weights_ = *weights_owner_;

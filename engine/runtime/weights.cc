@@ -48,7 +48,7 @@ class Loader {
     return {{stack(slices.gate), stack(slices.up), stack(slices.down)}, buffer_of(places)};
   }
 
-  LayerWeights layer(const LayerLayout& layout) {
+  LayerWeights layer(std::span<const BlockLayout> layout) {
     LayerWeights layer;
     for (const BlockLayout& slices : layout) {
       BlockWeights& block = layer.emplace_back();
@@ -144,7 +144,7 @@ class Loader {
   std::vector<std::byte> stored_, gathered_;
 };
 
-uint64_t bytes_without_experts(const LayerLayout& layer) {
+uint64_t bytes_without_experts(std::span<const BlockLayout> layer) {
   uint64_t bytes = 0;
   const auto count = [&](const TensorSlice& slice) { bytes += slice.bytes(); };
   for (const BlockLayout& block : layer) {
@@ -164,7 +164,7 @@ uint64_t bytes_of(const MtpLayout& head) {
   return bytes;
 }
 
-uint64_t bytes_kept(const ModelLayout& layout, const Weights& weights) {
+uint64_t bytes_kept(const ModelLayout& layout, const Share& share, const Weights& weights) {
   uint64_t bytes = weight_bytes(layout, {.experts = weights.experts_held}, false);
   const auto count = [&](const TensorSlice& slice, const auto& kept) {
     if (kept) bytes += slice.bytes();
@@ -174,7 +174,7 @@ uint64_t bytes_kept(const ModelLayout& layout, const Weights& weights) {
   count(layout.output_norm, weights.output_norm);
   count(layout.rope_divisors, !weights.rope_divisors.empty());
   for (const auto& [index, layer] : weights.layers) {
-    bytes += bytes_without_experts(layout.layers[index]);
+    bytes += bytes_without_experts(share.blocks_run(index, layout.layers[index]));
   }
   return bytes + (weights.mtp ? bytes_of(layout.require_mtp()) : 0);
 }
@@ -191,9 +191,10 @@ void Weights::keep_only(const Share& share, bool with_mtp) {
     output = {};
     output_norm.reset();
   }
-  std::erase_if(layers, [&](const auto& layer) {
-    return layer.first < share.first_layer || layer.first >= share.end_layer;
+  std::erase_if(blocks_held, [&](const auto& held) {
+    return !share.layers_run().contains(held.first) || share.blocks_run(held.first) != held.second;
   });
+  std::erase_if(layers, [&](const auto& layer) { return !blocks_held.contains(layer.first); });
   std::erase_if(experts_held, [&](const auto& held) {
     const auto wanted = share.experts.find(held.first);
     return wanted == share.experts.end() || wanted->second != held.second;
@@ -204,7 +205,7 @@ void Weights::keep_only(const Share& share, bool with_mtp) {
 // Each part is stored only when it is whole, since `progress` may throw.
 void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& layout,
                   const Share& share, bool mtp, const Shard::Progress& progress, Weights& weights) {
-  Loader load(backend, read, weight_bytes(layout, share, mtp) - bytes_kept(layout, weights),
+  Loader load(backend, read, weight_bytes(layout, share, mtp) - bytes_kept(layout, share, weights),
               progress);
   weights.model_layers = layout.config.layers();
   weights.tied = !layout.output;
@@ -221,9 +222,10 @@ void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& 
   if (share.owns_layers() && layout.rope_divisors && weights.rope_divisors.empty()) {
     weights.rope_divisors = load.floats(layout.rope_divisors);
   }
-  for (uint32_t index = share.first_layer; index < share.end_layer; ++index) {
-    if (!weights.layers.contains(index))
-      weights.layers.emplace(index, load.layer(layout.layers[index]));
+  for (uint32_t index = share.first_layer; index < share.layers_run().end; ++index) {
+    if (weights.layers.contains(index)) continue;
+    weights.layers.emplace(index, load.layer(share.blocks_run(index, layout.layers[index])));
+    weights.blocks_held[index] = share.blocks_run(index);
   }
   for (const auto& [index, held] : share.experts) {
     if (held.empty() || weights.experts.contains(index)) continue;

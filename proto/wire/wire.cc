@@ -210,6 +210,8 @@ v1::Share to_wire(const Share& share) {
   v1::Share wire;
   wire.set_first_layer(share.first_layer);
   wire.set_end_layer(share.end_layer);
+  wire.set_first_block(share.first_block);
+  wire.set_end_block(share.end_block);
   for (const auto& [layer, experts] : share.experts) {
     auto& entry = *wire.add_experts();
     entry.set_layer(layer);
@@ -220,7 +222,10 @@ v1::Share to_wire(const Share& share) {
 }
 
 Share from_wire(const v1::Share& share) {
-  Share result{.first_layer = share.first_layer(), .end_layer = share.end_layer()};
+  Share result{.first_layer = share.first_layer(),
+               .end_layer = share.end_layer(),
+               .first_block = share.first_block(),
+               .end_block = share.end_block()};
   for (const auto& entry : share.experts()) {
     result.experts[entry.layer()] = vector_of(entry.experts());
   }

@@ -65,10 +65,9 @@ Json share_report(const Share& share) {
       portion[name] = {{"first", range.first}, {"end", range.end}};
     }
   }
-  return {{"first_layer", share.first_layer},
-          {"end_layer", share.end_layer},
-          {"portion", std::move(portion)},
-          {"experts", std::move(experts)}};
+  return {{"first_layer", share.first_layer}, {"end_layer", share.end_layer},
+          {"first_block", share.first_block}, {"end_block", share.end_block},
+          {"portion", std::move(portion)},    {"experts", std::move(experts)}};
 }
 
 std::array<std::pair<const char*, uint64_t>, 4> footprint_parts(const Footprint& footprint) {

@@ -92,8 +92,7 @@ TEST(Prediction, ALayerSplitSpeedsUpPrefillAndManyStreamsButNotOne) {
   const auto gain = [&](const Workload& workload, double Prediction::* rate) {
     return predicted(kBenchMoe, two, workload).*rate / predicted(kBenchMoe, one, workload).*rate;
   };
-  // A prompt skips the last layer, so stages of four and three could reach 1.75 at the most.
-  EXPECT_NEAR(gain({4096, 0}, &Prediction::prefill_tokens_per_second), 1.62, 0.12);
+  EXPECT_NEAR(gain({4096, 0}, &Prediction::prefill_tokens_per_second), 1.8, 0.1);
   EXPECT_NEAR(gain({16, 64}, &Prediction::decode_tokens_per_second), 0.98, 0.02);
   EXPECT_NEAR(gain({16, 64, 8}, &Prediction::decode_tokens_per_second), 1.5, 0.3);
 }

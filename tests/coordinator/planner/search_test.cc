@@ -6,6 +6,7 @@
 #include <random>
 
 #include "coordinator/planner/cost_model.h"
+#include "coordinator/planner/layer_split.h"
 #include "coordinator/planner/search.h"
 #include "tests/coordinator/planner/shapes.h"
 #include "tests/support/support.h"
@@ -75,6 +76,17 @@ class BruteForce {
     return best;
   }
 
+  // Before its cuts are tuned.
+  double by_whole_layers() const {
+    std::vector<Stage> seats;
+    for (size_t owner = 0; owner < workers_.size(); ++owner) seats.push_back({owner});
+    const std::vector<size_t> all = planning::workers_of(seats);
+    const std::vector<Stage> stages =
+        planning::split_layers({sums_, workers_, all, kCapacity, static_cast<uint32_t>(all.size())},
+                               {sums_, kCapacity}, seats, planning::space_limits(workers_, all));
+    return stages.empty() ? kNever : seconds(stages);
+  }
+
   double planned(Split split, uint32_t stage_workers = 0) const {
     PlanOptions asked = options(split);
     asked.stage_workers = stage_workers;
@@ -86,6 +98,9 @@ class BruteForce {
   }
 
  private:
+  static constexpr Capacity kCapacity{
+      .pages = 256, .slots = 4, .step_tokens = 512, .step_outputs = 4};
+
   uint32_t layers() const { return layout_.config.layers(); }
 
   static std::vector<Stage> with(std::vector<Stage> stages, const Stage& next) {
@@ -94,7 +109,6 @@ class BruteForce {
   }
 
   double seconds(const std::vector<Stage>& stages) const {
-    const Capacity capacity{.pages = 256, .slots = 4, .step_tokens = 512, .step_outputs = 4};
     std::vector<Share> shares(workers_.size());
     for (const Stage& stage : stages) {
       shares[stage.owner].first_layer = stage.first_layer;
@@ -108,10 +122,10 @@ class BruteForce {
     }
     const std::vector<size_t> used = planning::workers_of(stages);
     for (const size_t worker : used) {
-      const uint64_t bytes = footprint(layout_, shares[worker], capacity).total();
+      const uint64_t bytes = footprint(layout_, shares[worker], kCapacity).total();
       if (bytes > workers_[worker].memory_bytes) return kNever;
     }
-    return planning::CostModel(sums_, workers_, used, capacity, stages.size())
+    return planning::CostModel(sums_, workers_, used, kCapacity, stages.size())
         .predict(stages, {})
         .seconds;
   }
@@ -148,15 +162,27 @@ TEST(Search, FindsTheQuickestLayerSplit) {
   for (int trial = 0; trial < 60; ++trial) {
     SCOPED_TRACE(trial);
     const BruteForce brute(layout, random_workers(layout, 1 + trial % 4, 0.6, random));
-    EXPECT_DOUBLE_EQ(brute.planned(Split::kLayers), brute.in_order());
+    EXPECT_DOUBLE_EQ(brute.by_whole_layers(), brute.in_order());
+    // Tuning may give up 2% for the sake of other work.
+    EXPECT_LE(brute.planned(Split::kLayers), 1.02 * brute.in_order());
     const double best = brute.in_any_order();
-    EXPECT_GE(brute.planned(Split::kAuto, 1), best);
-    EXPECT_LE(brute.planned(Split::kAuto, 1), 1.005 * best);
-    EXPECT_LE(brute.planned(Split::kAuto), 1.005 * best);
+    EXPECT_EQ(brute.planned(Split::kAuto, 1) == kNever, best == kNever);
+    EXPECT_LE(brute.planned(Split::kAuto, 1), 1.02 * 1.005 * best);
+    EXPECT_LE(brute.planned(Split::kAuto), 1.02 * 1.005 * best);
     refusals += best == kNever ? 1 : 0;
   }
   EXPECT_GT(refusals, 0);
   EXPECT_LT(refusals, 30);
+}
+
+TEST(Search, CutsWithinALayerWhereThatLevelsTheStages) {
+  // A prompt runs seven of these layers, and the head is too small to take the eighth's place.
+  const ModelLayout layout = layout_of({8, 2048, 8, 16, 0, 3072, WeightType::kQ4_K, 1024});
+  const std::vector<WorkerDescription> workers(2, cpu(8 * kGiB));
+  const Plan plan = checked_plan(layout, workers, BruteForce::options(Split::kLayers));
+  EXPECT_EQ(plan.shares[0].end_layer, 3U);
+  EXPECT_EQ(plan.shares[0].end_block, 1U);
+  EXPECT_LT(plan.prediction.seconds, 0.98 * BruteForce(layout, workers).in_order());
 }
 
 TEST(Search, ComesNearTheQuickestExpertSplit) {

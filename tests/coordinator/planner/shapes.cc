@@ -152,6 +152,7 @@ Plan checked_plan(const ModelLayout& layout, const std::vector<WorkerDescription
   const ModelConfig& config = layout.config;
   Plan plan = make_plan(layout, workers, options);
   uint32_t next_layer = 0;
+  uint32_t next_block = 0;
   std::vector<std::vector<int>> holders;
   for (uint32_t layer = 0; layer < config.layers(); ++layer) {
     holders.emplace_back(config.experts_in(layer));
@@ -160,7 +161,9 @@ Plan checked_plan(const ModelLayout& layout, const std::vector<WorkerDescription
     const Share& share = plan.shares.at(stage.owner);
     EXPECT_TRUE(share.owns_layers());
     EXPECT_EQ(share.first_layer, next_layer);
+    EXPECT_EQ(share.first_block, next_block);
     next_layer = share.end_layer;
+    next_block = share.end_block;
     if (stage.partners.empty()) continue;
     std::vector<Portion> portions;
     for (const Partner& partner : stage.partners) {

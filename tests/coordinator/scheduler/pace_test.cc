@@ -46,6 +46,19 @@ TEST(Prefill, IsAboutAsQuickAsWithTheBestFixedChunk) {
   }
 }
 
+TEST(Prefill, EndsSoonerWithChunksThatTaperWhereTheLastStageIsQuicker) {
+  const auto time_with = [](double taper) {
+    Simulation simulation(roomy(2, {.overhead = 20, .doubling_depth = 1e9, .taper = taper}));
+    simulation.last_stage = 0.8;
+    simulation.submit(request_of(2048, 1));
+    simulation.run();
+    return simulation.now;
+  };
+  // Even chunks end at (n + 0.8) * (2048 / n + 20) / 2, which is least for nine.
+  EXPECT_NEAR(time_with(0), 1213, 6);
+  EXPECT_LT(time_with(0.2), 1185);
+}
+
 TEST(Prefill, ChunksShrinkAsAttentionGrows) {
   Simulation simulation(roomy(4, {.overhead = 20, .doubling_depth = 2048}));
   simulation.submit(request_of(4096, 1));

@@ -277,7 +277,8 @@ void Simulation::dispatch(const Step& step) {
 
   double time = now;
   for (double& free_at : free_at_) {
-    time = free_at = std::max(time, free_at) + work / pipeline_.stages;
+    const double part = &free_at == &free_at_.back() ? last_stage : 1;
+    time = free_at = std::max(time, free_at) + part * work / pipeline_.stages;
   }
   if (step_kills(step)) {
     at(time, [this, epoch = epoch_] {

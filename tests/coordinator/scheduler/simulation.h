@@ -107,7 +107,8 @@ class Simulation {
   std::map<RequestId, Transcript> transcripts;
   std::vector<Batch> batches;  // as sent, without their pages
   double now = 0;
-  uint64_t rows = 0;  // in all the batches
+  uint64_t rows = 0;      // in all the batches
+  double last_stage = 1;  // its time, as a part of any other's
   // Faults, asked about for each step.
   std::function<bool()> step_fails = [] { return false; };
   // If so, its epoch ends in a crash, and another begins.

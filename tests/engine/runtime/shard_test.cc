@@ -1,6 +1,8 @@
 #include "engine/runtime/shard.h"
 
+#include <array>
 #include <iterator>
+#include <memory>
 #include <numeric>
 #include <sstream>
 
@@ -58,6 +60,45 @@ TEST_P(ShardBits, DoNotDependOnWhereLayersAreCut) {
     const Values expected = copy(whole.run(batch, {}));
     EXPECT_EQ(expected.size(), size_t{2} * config.vocabulary);
     EXPECT_EQ(copy(last.run(batch, middle.run(batch, first.run(batch, {})))), expected);
+  }
+}
+
+// The model's two shares, where the first also runs the first block of layer 1.
+std::array<Share, 2> cut_within_a_layer(const ModelConfig& config) {
+  std::array shares = {share_of_layers(config, 0, 1), share_of_layers(config, 1, config.layers())};
+  shares[0].end_block = shares[1].first_block = 1;
+  return shares;
+}
+
+TEST_P(ShardBits, DoNotDependOnACutWithinALayer) {
+  const Model model(GetParam());
+  const auto backend = make_cpu_backend({2});
+  const std::array<Share, 2> shares = cut_within_a_layer(model.layout.config);
+  Shard whole = model.load(*backend, model.whole());
+  // Each begins with all the weights, and must drop just the right ones.
+  const auto shrunk_to = [&](const Share& share) {
+    const auto weights = std::make_shared<Weights>();
+    const Shard before(*backend, model.file, model.layout, model.whole(), kCapacity, {}, weights);
+    return std::make_unique<Shard>(*backend, model.file, model.layout, share, kCapacity,
+                                   Shard::Progress{}, weights);
+  };
+  const std::unique_ptr<Shard> first = shrunk_to(shares[0]);
+  const std::unique_ptr<Shard> last = shrunk_to(shares[1]);
+  for (const Batch& batch :
+       {with(with({}, 0, 0, 40), 2, 0, 3), with(with({}, 2, 3, 1), 0, 40, 1)}) {
+    EXPECT_EQ(copy(last->run(batch, first->run(batch, {}))), copy(whole.run(batch, {})));
+  }
+}
+
+TEST(Shard, RefusesACutThatCannotBeMade) {
+  const Model model("tiny-qwen35moe");
+  const uint32_t layers = model.layout.config.layers();
+  for (const Share& share :
+       {Share{.end_layer = 1, .end_block = 2}, Share{.end_layer = 1, .first_block = 1},
+        Share{.end_layer = layers - 1, .end_block = 1}, Share{.end_layer = layers, .end_block = 1},
+        Share{.first_layer = 1, .end_layer = 1, .end_block = 1}}) {
+    EXPECT_THAT([&] { validate(model.layout.config, share, kCapacity); },
+                fails_with("cannot begin or end at block"));
   }
 }
 
@@ -337,8 +378,9 @@ TEST(Footprint, IsWhatAShardAllocates) {
     const Model model(name);
     const ModelConfig& config = model.layout.config;
     const Capacity capacity = capacity_for_drafts(model.layout.mtp.has_value());
+    const std::array<Share, 2> within = cut_within_a_layer(config);
     for (const Share& share : {model.whole(), share_of_layers(config, 0, 1),
-                               share_of_layers(config, 2, config.layers())}) {
+                               share_of_layers(config, 2, config.layers()), within[0], within[1]}) {
       CountingBackend backend;
       uint64_t loaded = 0;
       uint64_t to_load = 0;

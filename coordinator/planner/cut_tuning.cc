@@ -1,0 +1,101 @@
+#include "coordinator/planner/cut_tuning.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace shoal::planning {
+namespace {
+
+// Trials, times the stages in each.
+constexpr size_t kTuningEffort = 16000;
+// A smaller gain is within the errors of a prediction, and plans should not turn on those.
+constexpr double kLeastTuningGain = 1.004;
+// A gain for a long prompt or for many streams counts this much of one for the default workload,
+constexpr double kWeightOfOtherWork = 0.25;
+// which may take this many times as long for their sake.
+constexpr double kMostLossForOtherWork = 1.02;
+// Guesses may all be wrong, so a cut that suits them must cost plain streams next to nothing.
+constexpr double kMostLossForDrafts = 1.01;
+
+constexpr Workload kLongPrompt{.prompt_tokens = 32768, .answer_tokens = 0};
+constexpr Workload kOneStream{.prompt_tokens = 1};
+constexpr Workload kManyStreams{.prompt_tokens = 1, .streams = 1 << 16};
+
+// Moves the cut after a stage by one block. Returns whether the new cut can be made: within no
+// layer's experts, since they go with its owner, nor in the last layer, which a prompt skips.
+bool move_cut(const ModelConfig& config, bool later, Stage& before, Stage& after) {
+  uint32_t& layer = before.end_layer;
+  uint32_t& block = before.end_block;
+  if (later) {
+    if (++block == config.trunk[layer].size()) ++layer, block = 0;
+  } else {
+    if (block == 0) block = static_cast<uint32_t>(config.trunk[--layer].size());
+    --block;
+  }
+  after.first_layer = layer;
+  after.first_block = block;
+  return before.first_layer < layer && layer < after.end_layer && can_cut(config, layer, block);
+}
+
+// Moves runs of neighbouring cuts together, which takes work from one stage and gives it to another
+// that may be far away, for as long as that lowers the score.
+std::vector<Stage> descend(const ModelConfig& config, std::vector<Stage> stages,
+                           const auto& score_of) {
+  size_t trials = kTuningEffort / stages.size();
+  double best = score_of(stages);
+  for (double before = 0; best != before;) {
+    before = best;
+    std::vector<Stage> next = stages;
+    const auto try_runs = [&](size_t last_cut, int blocks) {
+      std::vector<Stage> moved = stages;
+      for (size_t cut = last_cut + 1; cut-- > 0 && trials > 0; --trials) {
+        for (int count = 0; count < std::abs(blocks); ++count) {
+          if (!move_cut(config, blocks > 0, moved[cut], moved[cut + 1])) return;
+        }
+        const double score = score_of(moved);
+        if (score >= best || score * kLeastTuningGain >= before) continue;
+        best = score;
+        next = moved;
+      }
+    };
+    // The last stage has the head, so it is the likeliest to be out of line.
+    for (size_t last_cut = stages.size() - 1; last_cut-- > 0;) {
+      for (const int blocks : {1, -1, 2, -2}) try_runs(last_cut, blocks);
+    }
+    stages = std::move(next);
+  }
+  return stages;
+}
+
+}  // namespace
+
+std::vector<Stage> tune_cuts(const CostModel& costs, const MemoryModel& memory,
+                             std::vector<Stage> stages, std::span<const Space> limits) {
+  using Stages = std::span<const Stage>;
+  const ModelConfig& config = costs.sums().config();
+  const auto seconds = [&](Stages cuts, const Workload& workload) {
+    return costs.predict(cuts, workload, Chunks::kTapered).seconds;
+  };
+  const auto other_work = [&](Stages cuts) {
+    return std::pow(seconds(cuts, kLongPrompt) * seconds(cuts, kManyStreams), kWeightOfOtherWork);
+  };
+
+  const double most_seconds = kMostLossForOtherWork * seconds(stages, {});
+  stages = descend(config, stages, [&](Stages cuts) {
+    const double usual = seconds(cuts, {});
+    return usual <= most_seconds && memory.fits(cuts, limits) ? usual * other_work(cuts) : INFINITY;
+  });
+  if (!costs.capacity().has_guesser()) return stages;
+
+  const double most_for_one = kMostLossForDrafts * seconds(stages, kOneStream);
+  const double most_for_many = kMostLossForDrafts * seconds(stages, kManyStreams);
+  return descend(config, stages, [&](Stages cuts) {
+    const bool allowed = memory.fits(cuts, limits) && seconds(cuts, kOneStream) <= most_for_one &&
+                         seconds(cuts, kManyStreams) <= most_for_many;
+    return allowed ? costs.predict_with_drafts(cuts, {}).seconds_with_drafts * other_work(cuts)
+                   : INFINITY;
+  });
+}
+
+}  // namespace shoal::planning
