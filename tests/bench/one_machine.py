@@ -25,6 +25,7 @@ PROMPT, ANSWER = 512, 32
 STREAMS, STREAM_ANSWER = 8, 16
 # A hot answer keeps changing its experts.
 HOT = {"temperature": 10, "min_p": 0, "top_p": 1}
+NO_DRAFTS = ["--spec-type", "none"]
 
 
 @dataclass
@@ -105,7 +106,7 @@ def duel(model, peer, settings, client, args):
     theirs += ["-n", repeated(ANSWER, turns["decode"]), "-o", "csv", *settings.split()]
     ours = [PROGRAM, "bench", "-m", model, "-t", args.threads, "--device", "cpu", "-c", 1024]
     ours += ["-np", 1, "-p", repeated(PROMPT, turns["prefill"])]
-    ours += ["-n", repeated(ANSWER, turns["decode"]), "-r", 1, "--json"]
+    ours += ["-n", repeated(ANSWER, turns["decode"]), "-r", 1, "--json", *NO_DRAFTS]
 
     their_rates, api_rates = collections.defaultdict(list), collections.defaultdict(list)
     with Contestant("Shoal", ours) as shoal, Rival(theirs, BenchRows()) as rival:
@@ -202,7 +203,7 @@ def main():
     for model in args.models:
         with scratch_shoal() as shoal:
             flags = ["-t", args.threads, "--device", "cpu", "-c", 4096, "-np", STREAMS]
-            client = Client(shoal.serve("-m", model, *flags)) if args.api else None
+            client = Client(shoal.serve("-m", model, *flags, *NO_DRAFTS)) if args.api else None
             for cells in table_rows(model, peers, client, args):
                 show(cells)
 

@@ -8,7 +8,8 @@ namespace {
 constexpr uint64_t kOpen = 1;
 constexpr uint64_t kOneHelper = 2;
 constexpr uint64_t kOneLoop = 1 << 20;
-constexpr auto kSpinTime = std::chrono::microseconds(200);
+// Enough for a draw and the trip to the scheduler, or for an exchange between partners.
+constexpr auto kSpinTime = std::chrono::milliseconds(1);
 
 // Spins on `done` for a moment, and says whether it came true.
 template <typename Done>

@@ -12,7 +12,7 @@
 namespace shoal::cpu {
 
 // Runs loops on the calling thread and the helpers that it owns. Helpers spin through the short
-// gaps inside a step and sleep between steps. The caller never waits for a helper to wake, so
+// gaps in and between steps, and then sleep. The caller never waits for a helper to wake, so
 // sharing the cores with other programs only slows it in proportion. One thread at a time may call.
 class ThreadPool {
  public:

@@ -68,6 +68,20 @@ struct Method {
   uint32_t pass_advances = 0;
 };
 
+// The tokens of an expert lie far apart, and its rows are so short that waiting for each token's
+// outputs would take a good part of a product. Rows of outputs fall into the same few sets of the
+// first-level cache, so they go only to the second.
+template <typename Isa, uint32_t kRows>
+SHOAL_INLINE inline void prefetch_outputs(float* const* outputs, uint32_t tokens,
+                                          uint32_t first_row) {
+  constexpr uint32_t kLineFloats = 16;
+  for (uint32_t t = 0; t < tokens; ++t) {
+    for (uint32_t row = 0; row < kRows; row += kLineFloats) {
+      __builtin_prefetch(outputs[t] + first_row + row, 0, 2);
+    }
+  }
+}
+
 template <typename Isa, int kStrips>
 [[gnu::noinline]] void walk_product(const Product& product, const Method<Isa, kStrips>& method) {
   using V = Simd<Isa>;
@@ -100,10 +114,11 @@ template <typename Isa, int kStrips>
     const size_t offset = size_t{block} * tile_block_bytes;
     panel.first_block = block;
     panel.blocks = V::min(method.panel_blocks, blocks - block);
-    if (block + panel.blocks < blocks) {
-      panel.prefetcher.aim(band, offset + panel_bytes);
-    } else {
+    const bool is_last = block + panel.blocks == blocks;
+    if (is_last) {
       panel.prefetcher.aim(product.next, 0);
+    } else {
+      panel.prefetcher.aim(band, offset + panel_bytes);
     }
     for (uint32_t shelf = 0; shelf < shelves; ++shelf) {
       for_each<kStrips>([&](int s) SHOAL_INLINE {
@@ -113,6 +128,7 @@ template <typename Isa, int kStrips>
       if (method.unpack != nullptr) method.unpack(panel);
       for (uint32_t pass = 0, first = 0; pass < passes; ++pass) {
         const uint32_t tokens = short_pass + (pass < long_passes ? 1 : 0);
+        if (is_last) prefetch_outputs<Isa, kRows>(product.outputs + first, tokens, shelf * kRows);
         method.passes[tokens - 1](panel, product.inputs + first, totals[shelf] + first);
         first += tokens;
       }
