@@ -54,13 +54,16 @@ shoal_library(shoal_engine
           backend/cpu/delta_net.cc backend/cpu/router.cc
           backend/cpu/processor.cc backend/cpu/products.cc backend/cpu/speed.cc
           backend/cpu/thread_pool.cc backend/cpu/tiles.cc backend/host_backend.cc
-          backend/reference/reference_backend.cc runtime/block_state.cc runtime/blocks/attention.cc
+          backend/reference/reference_backend.cc runtime/all_reduce.cc runtime/block_state.cc
+          runtime/blocks/attention.cc
           runtime/blocks/delta_net.cc runtime/blocks/dense.cc runtime/blocks/mixture.cc
           runtime/draft_model.cc runtime/forward.cc runtime/head_sampler.cc runtime/lookahead.cc
           runtime/mtp_head.cc runtime/overlap.cc runtime/pooled_logits.cc runtime/shard.cc
           runtime/weights.cc
   PUBLIC shoal_model_types shoal_sampling
   PRIVATE shoal_cpu_kernels Threads::Threads)
+# So that the additions are vectorised.
+set_source_files_properties(runtime/all_reduce.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 add_subdirectory(backend/gpu)
 add_subdirectory(check)

@@ -1,11 +1,24 @@
 #include "worker/partner_links.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "engine/base/error.h"
 #include "proto/wire/wire.h"
 
 namespace shoal::worker {
+namespace {
+
+// gRPC allocates every message afresh. Were the heap given back to the system after each exchange,
+// the next would have to fault it in again. This holds for the whole process.
+void keep_freed_messages_in_the_heap() {
+  constexpr int kLargestMessageBytes = 16 << 20;
+  mallopt(M_MMAP_THRESHOLD, kLargestMessageBytes);
+  mallopt(M_TRIM_THRESHOLD, 2 * kLargestMessageBytes);
+}
+
+}  // namespace
 
 PartnerLinks::PartnerLinks(const LinkContext& context, const ModelLayout& layout,
                            const Portion& own, const v1::Load& load)
@@ -23,6 +36,7 @@ PartnerLinks::PartnerLinks(const LinkContext& context, const ModelLayout& layout
     links_.push_back(
         links_.size() == rank_ ? nullptr : std::make_unique<PeerLink>(context, partner.address()));
   }
+  keep_freed_messages_in_the_heap();
 }
 
 void PartnerLinks::begin_step(v1::Step& step) {
@@ -49,7 +63,7 @@ void PartnerLinks::deliver(v1::PartialSums& sums) {
 }
 
 void PartnerLinks::send(size_t count, const std::function<void(std::span<float>)>& fill) {
-  invariant(sent_ - received_ < kMostUnderWay, "each half of a step has one exchange under way");
+  invariant(sent_ - received_ < kMostUnderWay, "only so many exchanges are under way");
   v1::PeerMessage& message = own_message(sent_);
   v1::PartialSums& sums = *message.mutable_sums();
   sums.set_step(step_);

@@ -35,8 +35,6 @@ class PartnerLinks final : public Partners {
   std::span<const std::span<const float>> receive() override;
 
  private:
-  static constexpr uint32_t kMostUnderWay = 2;
-
   void send_to_all(v1::PeerMessage& message);
   // Of the exchange of that number, in this step.
   v1::PeerMessage& own_message(uint32_t exchange) { return own_.at(exchange % kMostUnderWay); }

@@ -157,6 +157,8 @@ class Backend {
   // A device may hold operations back until a download. This waits for them.
   virtual void finish() {}
 
+  // Whether the caller may read and write a buffer at its address, between operations.
+  virtual bool computes_in_host_memory() const { return false; }
   // Whether a download costs so much that it pays to send shortlists in place of logits.
   virtual bool downloads_are_costly() const { return false; }
   // An upload that need not wait for earlier operations, as none that is unfinished uses `to`.

@@ -14,6 +14,7 @@ class HostBackend : public Backend {
   void copy(const Buffer& from, uint64_t from_offset, const Buffer& to, uint64_t to_offset,
             uint64_t bytes) override;
   Matrix allocate_matrix(const MatrixShape& shape) override;
+  bool computes_in_host_memory() const override { return true; }
   void begin_step(const Batch& batch) override { batch_ = &batch; }
   void select_outputs(Rows input, Rows output) override;
   void add(Rows addend, float factor, Rows sum) override;

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <utility>
 #include <variant>
 
-#include "engine/base/error.h"
 #include "engine/runtime/blocks/run.h"
 
 namespace shoal {
@@ -80,14 +78,14 @@ void Forward::open_block(const HeldBlock& block) {
     backend.copy(*scratch.zeros, 0, *sum.buffer, 0, sizeof(float) * rows * config.width);
   }
   std::visit([&](const auto& body) { run(body, *this, block, normed(), sum); }, block.body);
-  if (peers.partners != nullptr) send_terms(sum);
+  if (peers.partners != nullptr) exchange.emplace(begin_exchange(sum));
   block_is_open = true;
 }
 
 void Forward::close_block() {
   if (!std::exchange(block_is_open, false)) return;
   const Rows sum = terms();
-  if (peers.partners != nullptr) receive_sums(sum);
+  if (exchange) exchange->finish(host.rows);
   if (sum.buffer != residual().buffer) backend.add(sum, config.scales.update, residual());
 }
 
@@ -109,31 +107,15 @@ void Forward::head(const Buffer& norm, const Matrix& output, uint32_t outputs) c
 
 void Forward::all_reduce(Rows terms) const {
   if (peers.partners == nullptr) return;
-  send_terms(terms);
+  AllReduce sum = begin_exchange(terms);
   // Exchanges end in the order in which they began, and the other half's is older.
   if (other_half != nullptr) other_half->close_block();
-  receive_sums(terms);
+  sum.finish(host.rows);
 }
 
-void Forward::send_terms(Rows terms) const {
-  peers.partners->send(size_t{terms.count} * terms.width, [&](std::span<float> values) {
-    backend.download(*terms.buffer, std::as_writable_bytes(values));
-  });
-}
-
-void Forward::receive_sums(Rows sums) const {
-  const std::span<float> total = host.room(size_t{sums.count} * sums.width);
-  const std::span<const std::span<const float>> partners = peers.partners->receive();
-  for (const std::span<const float> terms : partners) {
-    if (terms.size() == total.size()) continue;
-    fail("a partner sent ", terms.size(), " terms where ", total.size(), " were due");
-  }
-  std::span<const float> so_far = partners.front();
-  for (const std::span<const float> terms : partners.subspan(1)) {
-    std::ranges::transform(so_far, terms, total.begin(), std::plus());
-    so_far = total;
-  }
-  backend.upload(std::as_bytes(total), *sums.buffer);
+AllReduce Forward::begin_exchange(Rows terms) const {
+  using enum AllReduce::Sending;
+  return {backend, *peers.partners, terms, other_half != nullptr ? kAtOnce : kInPieces};
 }
 
 }  // namespace shoal

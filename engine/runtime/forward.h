@@ -1,15 +1,16 @@
 // The forward pass of every family: the way of a step's rows through blocks, and to logits.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/backend/backend.h"
 #include "engine/model/scratch.h"
+#include "engine/runtime/all_reduce.h"
 #include "engine/runtime/block_state.h"
 #include "engine/runtime/shard.h"
 #include "engine/runtime/weights.h"
@@ -23,11 +24,6 @@ struct HostBuffers {
   std::vector<float> angles;
   std::vector<float> rows;
   std::vector<ExpertChoice> choices;
-
-  std::span<float> room(size_t values) {
-    rows.resize(std::max(rows.size(), values));
-    return {rows.data(), values};
-  }
 };
 
 // A block on a device. Borrows everything.
@@ -67,6 +63,7 @@ struct Forward {
   const Scratch::Lane* lane = scratch.lanes.data();
   Forward* other_half = nullptr;
   bool block_is_open = false;
+  std::optional<AllReduce> exchange;  // of the open block, if there are partners
 
   Rows view(const std::unique_ptr<Buffer>& buffer, uint32_t width) const {
     return {buffer.get(), rows, width};
@@ -105,15 +102,13 @@ struct Forward {
       all.at(at) = view(scratch.temporaries.at(at), widths.at(at));
     return all;
   }
-  // Replaces each partner's terms with the sum of everyone's. All add them in the order of their
-  // ranks, so all get the same bits.
+  // Replaces the terms with the sum of all partners', if there are any.
   void all_reduce(Rows terms) const;
 
  private:
   // What the open block's body adds its result to.
   Rows terms() const;
-  void send_terms(Rows terms) const;
-  void receive_sums(Rows sums) const;
+  AllReduce begin_exchange(Rows terms) const;
 };
 
 // The rows of a batch that yield logits, as a batch for such a layer.

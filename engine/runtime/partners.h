@@ -12,6 +12,9 @@ namespace shoal {
 // method may throw to abandon the step.
 class Partners {
  public:
+  // Exchanges that have been sent and not yet received.
+  static constexpr uint32_t kMostUnderWay = 4;
+
   virtual ~Partners() = default;
 
   // This shard's place in the order of the portions.

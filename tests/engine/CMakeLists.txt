@@ -7,7 +7,8 @@ shoal_test(engine_test
           sampling/sampling_memory_test.cc runtime/shard_test.cc backend/thread_pool_test.cc backend/weight_conformance_test.cc
   LIBRARIES shoal_engine)
 
-shoal_test(portion_test SOURCES runtime/guesser_test.cc runtime/portion_test.cc
+shoal_test(portion_test
+  SOURCES runtime/all_reduce_test.cc runtime/guesser_test.cc runtime/portion_test.cc
   LIBRARIES shoal_engine shoal_planner)
 
 add_test(NAME Kernels.ShareNoFunctionWithOtherFiles

@@ -1,5 +1,9 @@
 // What one exchange costs beside its arithmetic, between two processes, each on a core of its own:
-// an expert call and its answer, or the terms that two partners send each other at once.
+// an expert call and its answer, or the terms that two partners send each other at once and add up.
+// Beside the latter it times the same over a bare TCP socket, which is the least that it could
+// cost.
+#include <arpa/inet.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -10,7 +14,10 @@
 #include <iostream>
 #include <optional>
 
+#include "engine/backend/devices.h"
 #include "engine/base/error.h"
+#include "engine/base/file_descriptor.h"
+#include "engine/runtime/all_reduce.h"
 #include "proto/wire/wire.h"
 #include "worker/partner_links.h"
 #include "worker/weights/weight_store.h"
@@ -21,6 +28,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kWidth = 2048;
+constexpr uint32_t kMostTokens = 512;
 
 void pin_to(int core) {
   cpu_set_t cores;
@@ -29,9 +37,58 @@ void pin_to(int core) {
   if (sched_setaffinity(0, sizeof cores, &cores) != 0) fail_with_errno("cannot use core ", core);
 }
 
+// One TCP connection on loopback, which is polled and has no framing.
+class BareSocket {
+ public:
+  static std::array<FileDescriptor, 2> connected_pair() {
+    const FileDescriptor listener(socket(AF_INET, SOCK_STREAM, 0));
+    FileDescriptor caller(socket(AF_INET, SOCK_STREAM, 0));
+    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    auto* name = reinterpret_cast<sockaddr*>(&address);
+    socklen_t size = sizeof address;
+    if (bind(listener.get(), name, size) != 0 || listen(listener.get(), 1) != 0 ||
+        getsockname(listener.get(), name, &size) != 0 || connect(caller.get(), name, size) != 0) {
+      fail_with_errno("cannot connect on loopback");
+    }
+    return {std::move(caller), FileDescriptor(accept(listener.get(), nullptr, nullptr))};
+  }
+
+  explicit BareSocket(FileDescriptor end) : end_(std::move(end)) {
+    const int on = 1;
+    setsockopt(end_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  }
+
+  void all_reduce(std::span<float> terms) {
+    for (size_t first = 0; first < terms.size(); first += theirs_.size()) {
+      const std::span<float> piece =
+          terms.subspan(first, std::min(theirs_.size(), terms.size() - first));
+      trade(std::as_bytes(piece), std::as_writable_bytes(std::span(theirs_).first(piece.size())));
+      std::ranges::transform(piece, theirs_, piece.begin(), std::plus());
+    }
+  }
+
+ private:
+  static size_t moved(ssize_t bytes) {
+    if (bytes == 0 || (bytes < 0 && errno != EAGAIN)) fail("the other side is gone");
+    return std::max<ssize_t>(bytes, 0);
+  }
+
+  void trade(std::span<const std::byte> out, std::span<std::byte> in) const {
+    while (!out.empty() || !in.empty()) {
+      if (!out.empty())
+        out = out.subspan(moved(send(end_.get(), out.data(), out.size(), MSG_DONTWAIT)));
+      if (!in.empty()) in = in.subspan(moved(recv(end_.get(), in.data(), in.size(), MSG_DONTWAIT)));
+    }
+  }
+
+  FileDescriptor end_;
+  std::vector<float> theirs_ = std::vector<float>(64 << 10);
+};
+
 class Side {
  public:
-  Side(uint32_t rank, int other_side) : rank_(rank), other_side_(other_side) {
+  Side(uint32_t rank, int other_side, FileDescriptor bare)
+      : rank_(rank), other_side_(other_side), bare_(std::move(bare)) {
     const auto adopt = [this](PeerStream::Ptr stream) {
       PeerStream& peer = *peers_.emplace_back(std::move(stream));
       peer.on_message = [this, &peer](v1::PeerMessage& message) { receive(peer, message); };
@@ -54,13 +111,20 @@ class Side {
   }
 
   void run() {
-    time("partners, one token", 1000, 2ms, [&] { exchange(1); });
-    time("partners, 512 tokens", 100, 20ms, [&] { exchange(512); });
-    time("an expert call", 1000, 2ms, [&] { call(); });
+    compare(1, 300, 1ms);
+    compare(16, 200, 1500us);
+    compare(kMostTokens, 30, 15ms);
+    time(300, 1ms, {{"an expert call", [&] { call(); }}});
     trade(0);
   }
 
  private:
+  struct Contender {
+    std::string name;
+    std::function<void()> turn;
+    std::vector<double> microseconds;
+  };
+
   template <typename T>
   T trade(T value) const {
     if (write(other_side_, &value, sizeof value) < 0 ||
@@ -77,10 +141,15 @@ class Side {
     ++answered_;
   }
 
-  void exchange(size_t tokens) {
-    partners_->send(tokens * kWidth,
-                    [](std::span<float> terms) { std::ranges::fill(terms, 1.0F); });
-    partners_->receive();
+  void compare(uint32_t tokens, int turns, Clock::duration interval) {
+    const Rows terms{terms_.get(), tokens, kWidth};
+    const auto over_grpc = [&] {
+      std::vector<float> room;
+      AllReduce(*backend_, *partners_, terms, AllReduce::Sending::kInPieces).finish(room);
+    };
+    const auto bare = [&] { bare_.all_reduce({terms.row(0), terms.row(tokens)}); };
+    const std::string name = concat(tokens, " x ", kWidth, " terms");
+    time(turns, interval, {{name + ", gRPC", over_grpc}, {name + ", bare socket", bare}});
   }
 
   void call() {
@@ -94,29 +163,35 @@ class Side {
   }
 
   // Both sides begin each turn at once, having read memory as a layer would, which empties caches.
-  void time(const char* what, int turns, Clock::duration interval, const auto& turn) {
+  void time(int turns, Clock::duration interval, std::vector<Contender> contenders) {
     const Clock::time_point ready = Clock::now() + 100ms;
-    const Clock::time_point first = std::max(ready, trade(ready));
-    std::vector<double> times;
-    for (int i = 0; i < turns; ++i) {
-      const Clock::time_point start = first + i * interval;
-      waiter_.poll();
-      while (Clock::now() < start) {
-        for (int line = 0; line < 256; ++line) ++memory_[(cursor_ += 64) % memory_.size()];
+    Clock::time_point start = std::max(ready, trade(ready));
+    for (int turn = 0; turn < turns; ++turn) {
+      for (Contender& contender : contenders) {
+        waiter_.poll();
+        while (Clock::now() < start) {
+          for (int line = 0; line < 256; ++line) ++memory_[(cursor_ += 64) % memory_.size()];
+        }
+        const Clock::time_point begun = Clock::now();
+        contender.turn();
+        contender.microseconds.push_back((Clock::now() - begun) / 1.0us);
+        start += interval;
       }
-      const Clock::time_point begun = Clock::now();
-      turn();
-      times.push_back(std::chrono::duration<double, std::micro>(Clock::now() - begun).count());
     }
     for (const Clock::time_point end = Clock::now() + 100ms; Clock::now() < end;) loop_.wait(end);
     if (rank_ != 0) return;
-    std::ranges::sort(times);
-    std::cout << what << ": median " << times[turns / 2] << " us, 90th percentile "
-              << times[turns * 9 / 10] << " us\n";
+    for (auto& [name, turn, times] : contenders) {
+      std::ranges::sort(times);
+      std::cout << name << ": median " << times[turns / 2] << " us, 90th percentile "
+                << times[turns * 9 / 10] << " us\n";
+    }
   }
 
   uint32_t rank_;
   int other_side_;
+  BareSocket bare_;
+  std::unique_ptr<Backend> backend_ = make_cpu_backend({.threads = 1});
+  std::unique_ptr<Buffer> terms_ = backend_->allocate(sizeof(float) * kMostTokens * kWidth);
   std::vector<char> memory_ = std::vector<char>(size_t{256} << 20);
   size_t cursor_ = 0;
   WeightStore weights_{{}};
@@ -135,12 +210,14 @@ class Side {
 int main() try {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) shoal::fail_with_errno("no sockets");
+  auto bare = shoal::worker::BareSocket::connected_pair();
   const pid_t child = fork();
   if (child < 0) shoal::fail_with_errno("cannot fork");
   const int rank = child == 0 ? 1 : 0;
   close(ends.at(1 - rank));
+  bare.at(1 - rank) = {};
   shoal::worker::pin_to(rank);
-  shoal::worker::Side(rank, ends.at(rank)).run();
+  shoal::worker::Side(rank, ends.at(rank), std::move(bare.at(rank))).run();
   wait(nullptr);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
