@@ -189,7 +189,7 @@ void declare_other_spellings(Flags& flags) {
                      flags.set("--no-cache-prompt", negate_switch(text));
                  },
              .hidden = !flags.has("--no-cache-prompt")});
-  declare_shorthand(flags, "--spec-default", "--spec-type", "ngram-mod");
+  declare_shorthand(flags, "--spec-default", "--spec-type", "auto");
   flags.add({.names = "--spec-ngram-mod-n-match,--spec-ngram-simple-size-n,"
                       "--spec-ngram-map-k-size-n,--spec-ngram-map-k4v-size-n",
              .value_name = "N",

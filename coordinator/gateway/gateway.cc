@@ -342,6 +342,7 @@ class Gateway::Impl final : public HttpHandler {
           refuse_in_stream(error, *format, *exchange);
         };
       }
+      request.generation.key = key;
       if (request.cache_prompt) {
         // A hit would tell one key's holder what another has asked.
         request.generation.tenant = key;

@@ -33,7 +33,7 @@ GuessOrder DraftPolicy::guess_order(const Sequence& sequence, uint32_t end) cons
   const Capacity& capacity = pipeline_.capacity;
   if (!capacity.has_guesser() || !sequence.drafter || end < sequence.length()) return {};
   const uint32_t interval = kTokensBetweenTrials * ceil_div(streams_, pipeline_.stages);
-  const bool is_trial = sequence.unsent() <= 1 && end / interval != sequence.sent() / interval;
+  const bool is_trial = sequence.drafter->tokens_since_guesser() >= interval;
   // The segment's last row draws a token, and a sequence's last token is never sent. That leaves
   // two tokens fewer to guess than there are from `end` on.
   const uint32_t final_length = sequence.final_length(pipeline_.context_tokens);

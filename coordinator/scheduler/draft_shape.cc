@@ -71,13 +71,11 @@ DraftShape best_shape(const DraftSetting& setting, uint32_t least_guesses) {
   DraftShape best{.rows = least_rows};
   double best_rate = tokens_per_second(setting, best) * (least_rows == 1 ? kMargin : 1);
   for (uint32_t pieces = 1; pieces <= most_pieces; ++pieces) {
-    // Each further row is less likely to count, so once one does not pay, none will.
-    double last_rate = 0;
-    for (uint32_t rows = ceil_div(least_rows, pieces); pieces * rows <= most_rows; ++rows) {
+    // Long pieces of nearly the same length have nearly the same rate, so only some are tried.
+    for (uint32_t rows = ceil_div(least_rows, pieces); pieces * rows <= most_rows;
+         rows += std::max(1U, rows / 4)) {
       const double rate = tokens_per_second(setting, {pieces, rows});
-      if (!(rate > last_rate)) break;
-      last_rate = rate;
-      if (rate <= best_rate) continue;
+      if (!(rate > best_rate)) continue;
       best = {pieces, rows};
       best_rate = rate;
     }

@@ -13,11 +13,12 @@ uint32_t class_of_match(uint32_t matched) { return std::bit_width(matched) - 1; 
 
 }  // namespace
 
-Drafter::Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds* inherited)
+Drafter::Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds& inherited)
     : most_guesses_(pipeline.capacity.draft_tokens),
+      odds_{inherited.copies.as_prior(), inherited.guesser.as_prior(),
+            inherited.tokens_since_guesser},
       inherited_(inherited),
       vocabulary_use_(vocabulary) {
-  if (inherited != nullptr) odds_ = {inherited->copies.as_prior(), inherited->guesser.as_prior()};
   if (pipeline.draft_rules.copies) copier_.emplace(pipeline.draft_rules.least_match);
 }
 
@@ -58,8 +59,8 @@ void Drafter::judge_sources(std::span<const Token> tokens) {
   const uint32_t matched = copier_ ? copier_->matched() : 0;
   const bool copied = copier_ && copier_->observe(tokens);
   const bool foreseen = !made_.empty() && made_.front().token == tokens.back();
-  for (DraftOdds* odds : {&odds_, inherited_}) {
-    if (odds == nullptr) continue;
+  for (DraftOdds* odds : {&odds_, &inherited_}) {
+    ++odds->tokens_since_guesser;
     odds->copies.fade();
     odds->guesser.fade();
     if (matched != 0) odds->copies.record(class_of_match(matched), copied);
@@ -70,6 +71,7 @@ void Drafter::judge_sources(std::span<const Token> tokens) {
 
 // The guesser repeats those of its guesses that stand, which are no likelier for that.
 void Drafter::adopt(std::span<const Token> from_guesser) {
+  odds_.tokens_since_guesser = inherited_.tokens_since_guesser = 0;
   const auto fresh = std::ranges::mismatch(made_, from_guesser, {}, &Made::token).in1;
   made_.erase(fresh, made_.end());
   for (const Token token : from_guesser.subspan(made_.size())) {

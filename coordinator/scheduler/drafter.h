@@ -26,9 +26,8 @@ class Drafter {
     uint32_t standing = 0;  // of the guesses after it, how many are as they were
   };
 
-  // If there are `inherited` odds, it starts from them and adds its trials to them, so they must
-  // outlive it.
-  Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds* inherited = nullptr);
+  // It starts from the `inherited` odds and adds its trials to them, so they must outlive it.
+  Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds& inherited);
 
   // `tokens` are all of the sequence's, of which the last is new. `from_guesser` follow it, if the
   // last stage gave any. The first `in_flight` guesses have been sent, and so are not revised.
@@ -43,6 +42,7 @@ class Drafter {
   std::vector<double> chances_of_copies(uint32_t most) const;
   std::vector<double> chances_of_guesser(uint32_t most) const;
 
+  uint32_t tokens_since_guesser() const { return odds_.tokens_since_guesser; }
   const VocabularyUse& vocabulary_use() const { return vocabulary_use_; }
 
  private:
@@ -60,7 +60,7 @@ class Drafter {
   std::optional<Copier> copier_;
   std::vector<Made> made_;  // by the guesser
   DraftOdds odds_;
-  DraftOdds* inherited_;
+  DraftOdds& inherited_;
   VocabularyUse vocabulary_use_;
   std::vector<Token> guesses_;
   std::vector<double> chances_;

@@ -36,6 +36,8 @@ struct GenerationRequest {
   // To score a text. Each token of the prompt from this position on yields a sample, as its last
   // one always does. They come in order, each once, and only the last one's token is kept.
   uint32_t score_from = UINT32_MAX;
+  uint32_t key =
+      0;  // the API key that it came with, whose requests learn the odds of guesses together
   // A tenant's requests reuse each other's work. With none, a request takes and leaves nothing.
   std::optional<uint32_t> tenant;
   std::vector<Boundary> boundaries;  // ascending, and before the prompt's end

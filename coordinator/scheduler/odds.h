@@ -52,6 +52,7 @@ struct DraftOdds {
   // By the guess's place in the chain when it was made. Where the early places do well, the later
   // ones come to look good enough to be tried.
   Odds guesser{{0.85, 0.75, 0.7, 0.7, 0.7, 0.7, 0.7}, 0.1};
+  uint32_t tokens_since_guesser = 0;  // last gave a guess
 };
 
 }  // namespace shoal

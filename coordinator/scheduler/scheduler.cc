@@ -180,13 +180,12 @@ void Scheduler::finish(RequestId id, GenerationEvent last) {
 void Scheduler::allot() {
   admission_.grow(cache_);
   while (Sequence* sequence = admission_.admit_next(cache_)) {
+    if (!sequence->drafter && pipeline_.capacity.draft_tokens != 0) {
+      sequence->drafter =
+          std::make_unique<Drafter>(pipeline_, vocabulary_, draft_odds_[sequence->request.key]);
+    }
     if (sequence->started) continue;
     sequence->started = true;
-    if (pipeline_.capacity.draft_tokens != 0) {
-      const std::optional<uint32_t> tenant = sequence->request.tenant;
-      sequence->drafter = std::make_unique<Drafter>(pipeline_, vocabulary_,
-                                                    tenant ? &draft_odds_[*tenant] : nullptr);
-    }
     ask_for_masks(*sequence);
     events_.push_back({sequence->id, {.started = true, .cached_tokens = sequence->reused}});
   }

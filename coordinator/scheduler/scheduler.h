@@ -107,8 +107,8 @@ class Scheduler {
   std::optional<uint64_t> epoch_;
   Pipeline pipeline_;
   uint32_t full_context_ = 0;
-  // For a tenant's next sequence to start from. They say something of its texts, so each has its
-  // own.
+  // By API key, for its next sequence to start from. They say something of its texts, so each has
+  // its own.
   std::map<uint32_t, DraftOdds> draft_odds_;
 
   Admission admission_;      // the sequences, and which of them run

@@ -25,7 +25,8 @@ SCALED_BACKOFF = () if UNSCALED else ("--fault-backoff", BACKOFF)
 SCALED_TIMEOUT = () if UNSCALED else ("--recovery-timeout", TIMEOUT)
 PATIENCE = 900 if UNSCALED else 60
 
-SIZES = (*EXACT, "-np", 2, "-ub", 32, "--ctx-checkpoints", 0)
+# With nothing that a survivor could give up to make room.
+SIZES = (*EXACT, "-np", 2, "-ub", 32, "--ctx-checkpoints", 0, "--spec-type", "none")
 SHORT = {"prompt": [300, 301], "max_tokens": 20, "temperature": 0}
 LONG = {"prompt": list(range(300, 400)), "max_tokens": 600, "temperature": 0}
 

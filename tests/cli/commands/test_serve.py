@@ -58,7 +58,8 @@ def test_it_listens_at_once_and_is_healthy_when_ready(shoal):
 
 
 def test_status_and_metrics_show_each_worker(shoal):
-    server = shoal.serve("-m", model_path(MODEL), "--local-workers", 2, "--split", "layers")
+    flags = ("--local-workers", 2, "--split", "layers", "--spec-type", "none")
+    server = shoal.serve("-m", model_path(MODEL), *flags)
     assert server.metrics()["shoal_generated_tokens_total"] == 0
     server.client.completions.create(model="any", prompt="ABC", max_tokens=1)
 

@@ -81,16 +81,16 @@ TEST(Drafts, CostNextToNothingWhereTheyAreWrongOrTheStagesAreBusy) {
   }
 }
 
-TEST(Drafts, GoByATenantsOwnAnswersAndAreTakenUpAgain) {
+TEST(Drafts, GoByAKeysOwnAnswersAndAreTakenUpAgain) {
   Pipeline pipeline = roomy(2, kDearRows);
   pipeline.capacity.step_outputs = 512;
   pipeline.capacity.draft_tokens = 4;
   pipeline.capacity.mtp = true;
   pipeline.draft_costs = draft_costs_of(2, 0.8, {0.05, 0.05, 0.05, 0.05});
   Simulation simulation(pipeline);
-  const auto answer = [&](uint32_t tenant, uint32_t tokens, float temperature) {
+  const auto answer = [&](uint32_t key, uint32_t tokens, float temperature) {
     GenerationRequest request = request_of(10, tokens, simulation.transcripts.size());
-    request.tenant = tenant;
+    request.key = key;
     request.sampling.temperature = temperature;
     const RequestId id = simulation.submit(request);
     simulation.run();
@@ -99,7 +99,9 @@ TEST(Drafts, GoByATenantsOwnAnswersAndAreTakenUpAgain) {
   EXPECT_GT(answer(1, 1000, 1).guesses, 5);
   EXPECT_LE(answer(1, 100, 1).guesses, 3);
   EXPECT_GT(answer(2, 100, 1).guesses, 5);
-  EXPECT_GT(answer(1, 500, 0).guessed, 300);
+  // None of these is long enough to have a trial by its own count.
+  for (int count = 0; count < 10; ++count) answer(1, 40, 0);
+  EXPECT_GT(answer(1, 40, 0).guessed, 20);
 }
 
 // Plays a shape out token by token, with guesses that are right by lot.
@@ -133,6 +135,24 @@ TEST(DraftShape, HasTheRateThatPlayingItOutGives) {
   }
 }
 
+// With every guess right, a stream gets a piece's rows each time that the slowest stage is through.
+TEST(DraftShape, CountsTheGuesserTheOtherStreamsAndSharedMemory) {
+  DraftCosts costs = draft_costs_of(4, 0.5);
+  const std::vector<double> sure(8, 1.0);
+  const GuesserSeconds making{.first = 0.04, .next = 0.02, .standing = 0.01, .logits = 0.03};
+  const auto rate = [&](uint32_t streams, DraftShape shape) {
+    return tokens_per_second({costs, 4, streams, 0, sure, making}, shape);
+  };
+  EXPECT_NEAR(rate(1, {4, 2}), 2 / (1.5 / 4 + 5 * 0.01 + 0.04 + 0.02 + 2 * 0.03), 0.03);
+  // Two streams in each of four steps, whose guesses take as much longer as a second row does.
+  EXPECT_NEAR(rate(8, {1, 2}), 2 / (4 * (2.5 / 4 + 1.5 * (0.04 + 0.03))), 0.001);
+  const double alone = rate(1, {1, 2});
+  const double pipelined = rate(1, {2, 1});
+  costs.crowding = 1.25;
+  EXPECT_EQ(rate(1, {1, 2}), alone);
+  EXPECT_NEAR(rate(1, {2, 1}), pipelined / 1.25, 0.01);
+}
+
 TEST(DraftShape, FollowsWhatRowsAndGuessesCost) {
   const std::vector<double> chances(16, 0.8);
   const auto best = [&](uint32_t stages, uint32_t streams, double row, double guess) {
@@ -144,6 +164,10 @@ TEST(DraftShape, FollowsWhatRowsAndGuessesCost) {
   EXPECT_EQ(best(2, 1, 1, 1), (DraftShape{1, 1}));
   EXPECT_EQ(best(8, 2, 1, 0), (DraftShape{4, 1}));
   EXPECT_EQ(best(2, 2, 1, 0), (DraftShape{1, 1}));
+  // A second row is dear here, but the later ones are free.
+  DraftCosts steep = draft_costs_of(1, 1);
+  std::fill(steep.shallow.begin() + 2, steep.shallow.end(), steep.shallow[1]);
+  EXPECT_GT(best_shape({.costs = steep, .chances = chances}).rows, 8);
   // (1 - 0.8^n) / (0.8 + 0.2 n) is highest at four rows or five.
   EXPECT_THAT(best(1, 1, 0.2, 0).rows, ::testing::AnyOf(4, 5));
   EXPECT_GT(best(1, 1, 0.05, 0).rows, best(1, 16, 0.05, 0).rows);
@@ -158,9 +182,11 @@ class Chained : public ::testing::Test {
   }
 
   std::vector<Token> tokens = {1, 2, 3, 4, 5, 6, 7, 8, 9, 1};
+  DraftOdds odds;
   Drafter drafter{
       {.capacity = {.draft_tokens = 4}, .draft_rules = {.copies = true, .least_match = 2}},
-      kVocabulary};
+      kVocabulary,
+      odds};
 };
 
 TEST_F(Chained, ACopyGoesOnFromTheGuesserOnlyIfTheyAgree) {
