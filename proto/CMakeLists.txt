@@ -44,7 +44,7 @@ find_package(spdlog REQUIRED)
 shoal_protocol(shoal_cluster_protocol cluster)
 shoal_library(shoal_proto
   SOURCES transport/event_loop.cc transport/grpc_log.cc transport/link_probe.cc transport/log.cc
-          transport/watchdog.cc wire/wire.cc
+          transport/socket_pump.cc transport/watchdog.cc wire/wire.cc
   PUBLIC shoal_channels shoal_cluster_protocol shoal_model_types shoal_sampling
   PRIVATE spdlog::spdlog)
 set_property(SOURCE transport/grpc_log.cc

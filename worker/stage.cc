@@ -4,9 +4,16 @@
 #include <cmath>
 
 #include "engine/base/error.h"
+#include "proto/transport/socket_pump.h"
 #include "proto/wire/wire.h"
 
 namespace shoal::worker {
+namespace {
+
+// The kernel's buffers carry smaller activations from stage to stage with no help.
+constexpr size_t kLeastPumpedBytes = 256 << 10;
+
+}  // namespace
 
 Stage::Stage(const LinkContext& context, Shard& shard, const ModelLayout& layout,
              const Share& share, const v1::Load& load)
@@ -36,6 +43,11 @@ std::optional<v1::StepResult> Stage::run(v1::Step step) {
   v1::StepResult result;
   try {
     const Batch batch = from_wire(step);
+    // A large step's neighbours are likely large too, and must travel while it is computed.
+    const bool is_large = sizeof(float) * batch.rows() * config_.width >= kLeastPumpedBytes;
+    const bool has_neighbours = next_ || !step.activations().empty();
+    std::optional<SocketPump> pump;
+    if (is_large && has_neighbours && !partners_) pump.emplace();
     if (batch.outputs() != static_cast<uint32_t>(step.samples_size())) {
       fail("the step has ", batch.outputs(), " outputs but ", step.samples_size(), " samples");
     }
