@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "coordinator/planner/auto_drafts.h"
 #include "coordinator/planner/cost_model.h"
 #include "coordinator/planner/expert_dealing.h"
 #include "coordinator/planner/memory_model.h"
@@ -21,9 +22,8 @@ using namespace planning;
 // Once a model overflows its GPUs, context pushes weights out of them, so it is not the most that
 // would fit.
 constexpr uint32_t kOverflowContext = 32768;
-// Snapshots push weights off the quicker workers too. So many are worth that, and unless they are
-// asked for, more may slow a plan by only this factor.
-constexpr uint32_t kVitalSnapshots = 8;
+// Snapshots push weights off the quicker workers too. Unless they are asked for, those beyond the
+// vital ones may slow a plan by only this factor.
 constexpr double kMostSlowdownForSnapshots = 1.02;
 
 void validate(const WorkerDescription& worker) {
@@ -242,6 +242,15 @@ Plan plan_overflow(const ModelSums& sums, std::span<const WorkerDescription> des
   return searched;
 }
 
+Plan plan_as_asked(const ModelSums& sums, std::span<const WorkerDescription> workers,
+                   const PlanOptions& options) {
+  if (options.offload.cpu_worker.empty() || options.offload.is_told()) {
+    return plan_with_up_to(sums, workers, options, choose_capacity(sums, workers, options));
+  }
+  std::optional<Plan> plan = plan_on_gpus(sums, workers, options);
+  return plan ? std::move(*plan) : plan_overflow(sums, workers, options);
+}
+
 }  // namespace
 
 DraftSources sources_of(const Pipeline& pipeline) {
@@ -278,11 +287,10 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
   }
 
   const ModelSums sums(layout);
-  if (in_force.offload.cpu_worker.empty() || in_force.offload.is_told()) {
-    return plan_with_up_to(sums, workers, in_force, choose_capacity(sums, workers, in_force));
-  }
-  std::optional<Plan> plan = plan_on_gpus(sums, workers, in_force);
-  return plan ? std::move(*plan) : plan_overflow(sums, workers, in_force);
+  const auto make = [&](const PlanOptions& asked) { return plan_as_asked(sums, workers, asked); };
+  // Whoever names a draft model has asked for it.
+  if (!in_force.drafts.sources.is_auto || layout.draft_model) return make(in_force);
+  return plan_auto_drafts(layout, in_force, make);
 }
 
 Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,

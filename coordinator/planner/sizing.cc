@@ -19,9 +19,6 @@ namespace shoal::planning {
 namespace {
 
 constexpr uint32_t kContextGrain = 256;
-// What agents need. Only to reach this much is another split than by layers taken for the sake of
-// context.
-constexpr uint32_t kAmpleContext = 65536;
 
 constexpr uint32_t kDefaultSlotsPerWorker = 2;
 constexpr uint32_t kLeastDefaultStepTokens = 512;
@@ -36,8 +33,6 @@ constexpr uint64_t kMostSnapshots = 4096;
 // Guesses that a step has rows of logits for, unless one draft is longer. More streams than can
 // share these gain little from drafts.
 constexpr uint32_t kMostDraftOutputs = 64;
-// Drafts that nobody asked for may take this part of a context that nobody asked for.
-constexpr uint32_t kAutoDraftsDivisor = 8;
 
 // Where memory is short, the default slots and step size are divided by these in turn.
 struct Economy {
@@ -100,14 +95,6 @@ void add_drafts(const ModelLayout& layout, const DraftOptions& drafts, Capacity&
   capacity.step_outputs += std::min(capacity.slots * most, std::max(kMostDraftOutputs, most));
 }
 
-// Whether a capacity with drafts serves as well as the `plain` one without.
-bool loses_little(const Capacity& drafting, const Capacity& plain, uint32_t longest_sequence) {
-  const uint32_t needed_pages = std::min(plain.pages, longest_sequence / kPageTokens + 1);
-  return drafting.slots == plain.slots && drafting.step_tokens == plain.step_tokens &&
-         drafting.pages >= std::max(needed_pages, plain.pages - plain.pages / kAutoDraftsDivisor) &&
-         drafting.snapshots >= plain.snapshots / 2;
-}
-
 class Sizer {
  public:
   Sizer(const ModelSums& sums, std::span<const WorkerDescription> workers, PlanOptions options)
@@ -115,21 +102,7 @@ class Sizer {
     std::iota(all_.begin(), all_.end(), 0);
   }
 
-  // Automatic drafts give up the MTP head, and then all else, before they cost much room.
   std::optional<Capacity> choose() const {
-    if (!may_give_up_drafts()) return choose_as_asked();
-    const std::optional<Capacity> plain = with_drafts_from({}).choose_as_asked();
-    if (!plain) return std::nullopt;
-    for (const bool mtp : {true, false}) {
-      if (mtp && !sums_.layout().mtp) continue;
-      const std::optional<Capacity> drafting =
-          with_drafts_from({.copies = true, .mtp = mtp, .is_auto = true}).choose_as_asked();
-      if (drafting && loses_little(*drafting, *plain, options_.longest_sequence)) return drafting;
-    }
-    return plain;
-  }
-
-  std::optional<Capacity> choose_as_asked() const {
     const uint32_t useful = std::min(kUsefulContext, context_limit());
     std::optional<Capacity> chosen;
     for (const Economy& economy : kEconomies) {
@@ -156,7 +129,6 @@ class Sizer {
   }
 
   [[noreturn]] void refuse() const {
-    if (may_give_up_drafts()) with_drafts_from({}).refuse();
     refuse_if_only_disks_lack();
     const Problem least = problem_with(std::end(kEconomies)[-1]);
     const uint64_t needed =
@@ -176,17 +148,6 @@ class Sizer {
 
  private:
   static std::string text(uint64_t bytes) { return size_text(static_cast<double>(bytes)); }
-
-  // Whoever names a draft model has asked for it.
-  bool may_give_up_drafts() const {
-    return options_.drafts.sources.is_auto && !sums_.layout().draft_model;
-  }
-
-  Sizer with_drafts_from(const DraftSources& sources) const {
-    Sizer other = *this;
-    other.options_.drafts.sources = sources;
-    return other;
-  }
 
   uint32_t context_limit() const { return options_.most_context.value_or(sums_.config().context); }
 

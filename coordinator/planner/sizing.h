@@ -12,6 +12,11 @@ namespace shoal::planning {
 
 // Sequences and step size give way to keep this much context.
 inline constexpr uint32_t kUsefulContext = 4096;
+// What agents need. Only to reach this much is another split than by layers taken for the sake of
+// context.
+inline constexpr uint32_t kAmpleContext = 65536;
+// So many snapshots are worth a slower plan.
+inline constexpr uint32_t kVitalSnapshots = 8;
 
 // Of one snapshot, over all workers. Zero for a model with no slot state.
 uint64_t snapshot_bytes(const ModelSums& sums, Capacity capacity);

@@ -31,13 +31,17 @@ std::vector<double> StepForecast::of(const Batch& batch) const {
 
   const Stage& last = stages_.back();
   double after_layers = shape.outputs * sums_.config().vocabulary * kSamplingSecondsPerLogit;
-  // A guesser runs once for each guess, and is taken to cost as much for each row as the model.
-  const uint32_t passes =
-      std::max(1U, std::ranges::max(batch.segments, {}, &Segment::drafts).drafts);
+  // A guesser follows every row, and then runs for each guess of the sequences that ask for any. A
+  // further row is taken to add the same part to its time as to the model's.
   const GuesserSeconds& guesser = draft_costs_.guesser;
-  const auto depth = static_cast<uint32_t>(shape.depth);
-  after_layers += passes * (guesser.next + guesser.logits) *
-                  draft_costs_.step(batch.rows(), depth).latency / draft_costs_.shallow[0].latency;
+  const auto growth = [&](uint32_t rows) {
+    return draft_costs_.step(rows, static_cast<uint32_t>(shape.depth)).latency /
+           draft_costs_.shallow[0].latency;
+  };
+  after_layers += guesser.next * growth(batch.rows());
+  if (const uint32_t guesses = std::ranges::max(batch.segments, {}, &Segment::drafts).drafts) {
+    after_layers += guesser.of(0, guesses) * growth(batch.outputs());
+  }
   if (last.partners.empty()) seconds[last.owner] += after_layers;
   for (const Partner& partner : last.partners) seconds[partner.worker] += after_layers;
   return seconds;

@@ -9,6 +9,8 @@ namespace {
 
 // Chances and costs are estimates, so a draft must promise to be this many times as quick as none.
 constexpr double kMargin = 1.04;
+// Drafts make steps uneven, and in a full pipeline the short ones then wait behind the long.
+constexpr double kMarginInFullPipeline = 1.12;
 // Keeps a run of guesses finite.
 constexpr double kMostChance = 0.999;
 
@@ -69,7 +71,9 @@ DraftShape best_shape(const DraftSetting& setting, uint32_t least_guesses) {
   const uint32_t least_rows = std::min(least_guesses + 1, most_rows);
   const uint32_t most_pieces = std::max(1U, setting.stages / setting.streams);
   DraftShape best{.rows = least_rows};
-  double best_rate = tokens_per_second(setting, best) * (least_rows == 1 ? kMargin : 1);
+  const bool is_full = setting.stages > 1 && setting.streams >= setting.stages;
+  const double margin = is_full ? kMarginInFullPipeline : kMargin;
+  double best_rate = tokens_per_second(setting, best) * (least_rows == 1 ? margin : 1);
   for (uint32_t pieces = 1; pieces <= most_pieces; ++pieces) {
     // Long pieces of nearly the same length have nearly the same rate, so only some are tried.
     for (uint32_t rows = ceil_div(least_rows, pieces); pieces * rows <= most_rows;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <regex>
+#include <set>
 
 #include "tests/coordinator/planner/shapes.h"
 #include "tests/support/support.h"
@@ -128,6 +129,50 @@ TEST(Drafts, CostAMoeMoreThanADenseModelAndACpuMoreThanAGpu) {
   EXPECT_GT(row(k35B, gpu(64 * kGiB)), 2 * row(k2B, gpu(64 * kGiB)));
   EXPECT_GT(row(k2B, cpu(64 * kGiB)), row(k2B, gpu(64 * kGiB)));
   EXPECT_LT(row(k35B, cpu(64 * kGiB)), 1);
+}
+
+std::string auto_drafts_on(const ModelLayout& layout, const std::vector<WorkerDescription>& workers,
+                           PlanOptions options) {
+  options.drafts.sources = DraftSources::automatic();
+  return source_names(sources_of(checked_plan(layout, workers, options).pipeline));
+}
+
+TEST(AutoDrafts, AreGivenUpBeforeTheContextThatWasAskedForOrTheQuickWorkersPlan) {
+  const ModelLayout layout = with_mtp_head(k35B);
+  const PlanOptions options{
+      .context_tokens = 8192, .slots = 8, .step_tokens = 512, .snapshots = kNoSnapshots};
+  const auto bytes_for = [&](DraftSources sources) {
+    PlanOptions asked = options;
+    asked.drafts = {sources, kAutoDraftTokens};
+    return checked_plan(layout, {gpu(64 * kGiB)}, asked).footprints[0].total();
+  };
+  const uint64_t with_head = bytes_for({.copies = true, .mtp = true});
+  const uint64_t with_copies = bytes_for({.copies = true});
+  const uint64_t plain = bytes_for({});
+  EXPECT_EQ(auto_drafts_on(layout, {gpu(with_head)}, options), "draft-mtp,ngram-mod");
+  EXPECT_EQ(auto_drafts_on(layout, {gpu(with_head - 1)}, options), "ngram-mod");
+  EXPECT_EQ(auto_drafts_on(layout, {gpu(with_copies - 1)}, options), "none");
+  EXPECT_THAT([&] { auto_drafts_on(layout, {gpu(plain - 1)}, options); },
+              fails_with("0.1 MiB short"));
+  // They would fit if some of the model went to a far slower worker.
+  EXPECT_EQ(auto_drafts_on(layout, {gpu(plain), cpu(64 * kGiB, 1e8)}, options), "none");
+}
+
+TEST(AutoDrafts, LeaveMostOfTheContextAndTheVitalSnapshots) {
+  const ModelLayout layout = with_mtp_head(k35B);
+  const uint64_t weights = checked_plan(layout, {gpu(64 * kGiB)}, {}).footprints[0].weights;
+  std::set<std::string> kinds;
+  for (uint64_t spare = kGiB / 2; spare < 16 * kGiB; spare += spare / 4) {
+    const std::vector workers = {gpu(weights + spare)};
+    const Capacity plain = checked_plan(layout, workers, {}).pipeline.capacity;
+    const Pipeline drafting =
+        checked_plan(layout, workers, {.drafts = {DraftSources::automatic()}}).pipeline;
+    EXPECT_GE(8 * drafting.capacity.pages, 7 * plain.pages) << spare;
+    EXPECT_GE(drafting.capacity.snapshots, std::min(plain.snapshots, 8U)) << spare;
+    EXPECT_GE(drafting.capacity.slots, plain.slots) << spare;
+    kinds.insert(source_names(sources_of(drafting)));
+  }
+  EXPECT_THAT(kinds, ::testing::IsSupersetOf({"none", "draft-mtp,ngram-mod"}));
 }
 
 TEST(Layers, FollowSpeedAsFarAsMemoryAllows) {

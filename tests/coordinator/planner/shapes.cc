@@ -23,7 +23,8 @@ gguf::Metadata metadata_of(const Shape& shape) {
   const auto add = [&](const char* key, uint64_t value) {
     metadata.add(concat(architecture, '.', key), static_cast<int64_t>(value));
   };
-  add("block_count", shape.layers);
+  add("block_count", shape.layers + (shape.mtp ? 1 : 0));
+  if (shape.mtp) add("nextn_predict_layers", 1);
   add("embedding_length", shape.width);
   add("context_length", 262144);
   add("attention.head_count", shape.heads);
@@ -63,11 +64,17 @@ std::vector<gguf::TensorInfo> tensors_of(const Shape& shape) {
   matrix("token_embd", shape.width, shape.vocabulary);
   if (!shape.tied) matrix("output", shape.width, shape.vocabulary);
   floats("output_norm.weight", shape.width);
-  for (uint32_t layer = 0; layer < shape.layers; ++layer) {
+  for (uint32_t layer = 0; layer < shape.layers + (shape.mtp ? 1 : 0); ++layer) {
     prefix = concat("blk.", layer, '.');
+    const bool is_head = layer == shape.layers;
+    if (is_head) {
+      matrix("nextn.eh_proj", uint64_t{2} * shape.width, shape.width);
+      floats("nextn.enorm.weight", shape.width);
+      floats("nextn.hnorm.weight", shape.width);
+    }
     floats("attn_norm.weight", shape.width);
     floats("post_attention_norm.weight", shape.width);
-    if (layer % 4 == 3) {
+    if (layer % 4 == 3 || is_head) {
       matrix("attn_q", shape.width, 2 * kHead * shape.heads);
       matrix("attn_k", shape.width, kKvHeads * kHead);
       matrix("attn_v", shape.width, kKvHeads * kHead);
@@ -99,6 +106,11 @@ std::vector<gguf::TensorInfo> tensors_of(const Shape& shape) {
 
 ModelLayout layout_of(const Shape& shape) {
   return read_layout(metadata_of(shape), tensors_of(shape));
+}
+
+ModelLayout with_mtp_head(Shape shape) {
+  shape.mtp = true;
+  return layout_of(shape);
 }
 
 ModelLayout glm_layout(uint32_t layers, uint32_t dense_layers) {

@@ -18,6 +18,7 @@ struct Shape {
   WeightType type = WeightType::kQ4_K;
   uint32_t vocabulary = 248320;
   bool tied = false;
+  bool mtp = false;
 };
 
 inline constexpr Shape k2B{24, 2048, 8, 16, 0, 6144, WeightType::kQ4_K, 248320, true};
@@ -27,6 +28,7 @@ inline constexpr Shape k122B{48, 3072, 32, 64, 256, 1024};
 inline constexpr Shape kBenchMoe{8, 2048, 16, 32, 256, 512, WeightType::kQ4_K, 49664};
 
 ModelLayout layout_of(const Shape& shape);
+ModelLayout with_mtp_head(Shape shape);
 // With the shapes of GLM-4.5, which has 92 layers, of which the first 3 have no experts.
 ModelLayout glm_layout(uint32_t layers = 92, uint32_t dense_layers = 3);
 uint64_t file_bytes(const ModelLayout& layout);
