@@ -181,7 +181,7 @@ def main() -> None:
     parser.add_argument(
         "--llama-drafts",
         nargs="+",
-        default=["0", "3,0"],
+        default=["0", "3,0.5"],  # of five settings with SmolLM2, this was the quickest
         metavar="N_MAX,P_MIN",
         help="a llama-server for each; 0 for one without drafts",
     )
