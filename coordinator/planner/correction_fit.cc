@@ -13,9 +13,9 @@ constexpr size_t kUnknowns = kCorrectionKinds.size();
 constexpr double kJitter = 0.1;
 constexpr double kMisfit = 0.02;
 constexpr double kDrift = 0.08;
-// Errors are judged against the forecast, until the measurement is this many times as long. Beyond
-// that they are judged against the measurement, so the longer a stall, the less it teaches.
-constexpr double kLongestUsual = 1.5;
+// A measurement counts as at most this many times its forecast. So a stall teaches little, and a
+// lasting change is followed over several stretches.
+constexpr double kMostSurprise = 1.75;
 
 }  // namespace
 
@@ -35,17 +35,17 @@ void CorrectionFit::add(std::span<const Observation> stretch) {
   double common_target = 0;
   double common_weight = 1 / (kDrift * kDrift);
   for (const Observation& each : stretch) {
-    const double size = std::max(each.forecast, each.measured / kLongestUsual);
+    const double whole = each.forecast + each.beside;
     const double weight =
-        1 / std::pow(size + each.beside, 2) / (kMisfit * kMisfit + kJitter * kJitter / each.steps);
-    double target = each.measured - each.forecast;
+        1 / (whole * whole * (kMisfit * kMisfit + kJitter * kJitter / each.steps));
+    double target = std::min(each.measured - each.forecast, (kMostSurprise - 1) * whole);
     for (size_t kind = 0; kind < kUnknowns; ++kind) {
       target += each.slopes[kind] * (corrections_.*kCorrectionKinds[kind].factor);
-      common_slopes[kind] += weight * size * each.slopes[kind];
+      common_slopes[kind] += weight * each.forecast * each.slopes[kind];
     }
     evidence_.add(each.slopes, target, weight);
-    common_target += weight * size * target;
-    common_weight += weight * size * size;
+    common_target += weight * each.forecast * target;
+    common_weight += weight * each.forecast * each.forecast;
   }
   evidence_.add(common_slopes, common_target, -1 / common_weight);
 }

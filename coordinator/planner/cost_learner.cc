@@ -16,6 +16,8 @@ namespace {
 constexpr double kShortestStretch = 0.25;
 constexpr double kLongestStretch = 2;
 constexpr double kSecondsRemembered = 60;
+// A step that takes this many times as long as the median of its kind has met a stall.
+constexpr double kStallRatio = 2;
 
 bool makes_sense(const StepTiming& timing, size_t stages) {
   constexpr double kDay = 86400;
@@ -79,7 +81,7 @@ bool CostLearner::note_answer(uint64_t number, const StepTiming& timing) {
   const planning::StepShape& shape = sent.shape;
   const Kind kind{static_cast<uint32_t>(std::bit_width(static_cast<uint32_t>(shape.tokens))),
                   shape.is_prompt, shape.overlapped, sent.guessing.fresh > 0, timing.passed_over};
-  stretch_[kind].add(sent, parts);
+  stretch_[kind].push_back({sent, std::move(parts), work});
 
   stretch_seconds_ += shape.overlapped ? std::ranges::max(timing.stages) : work;
   if (stretch_seconds_ < std::clamp(lessons_->seconds / 4, kShortestStretch, kLongestStretch)) {
@@ -89,28 +91,36 @@ bool CostLearner::note_answer(uint64_t number, const StepTiming& timing) {
   return true;
 }
 
-void CostLearner::Mean::add(const Sent& sent, std::span<const double> parts) {
-  if (++steps == 1) step = sent;
-  const auto take = [&](double& mean, double value) { mean += (value - mean) / steps; };
+CostLearner::Timed CostLearner::mean_of(std::span<const Timed> steps) {
   using planning::Guessing;
   using planning::StepShape;
-  for (const auto each :
-       {&StepShape::tokens, &StepShape::sequences, &StepShape::outputs, &StepShape::depth}) {
-    take(step.shape.*each, sent.shape.*each);
+  Timed mean = steps.front();
+  for (double count = 0; const Timed& next : steps) {
+    ++count;
+    const auto take = [&](double& so_far, double value) { so_far += (value - so_far) / count; };
+    for (const auto each :
+         {&StepShape::tokens, &StepShape::sequences, &StepShape::outputs, &StepShape::depth}) {
+      take(mean.step.shape.*each, next.step.shape.*each);
+    }
+    for (const auto each :
+         {&Guessing::sequences, &Guessing::guesses, &Guessing::fresh, &Guessing::vocabulary}) {
+      take(mean.step.guessing.*each, next.step.guessing.*each);
+    }
+    for (size_t part = 0; part < mean.seconds.size(); ++part) {
+      take(mean.seconds[part], next.seconds[part]);
+    }
   }
-  for (const auto each :
-       {&Guessing::sequences, &Guessing::guesses, &Guessing::fresh, &Guessing::vocabulary}) {
-    take(step.guessing.*each, sent.guessing.*each);
-  }
-  seconds.resize(parts.size());
-  for (size_t part = 0; part < parts.size(); ++part) take(seconds[part], parts[part]);
+  return mean;
 }
 
 void CostLearner::learn_from_stretch() {
   const size_t count = stages_.size();
   std::vector<Observations> by_team(fits_.size());
-  for (const auto& [kind, mean] : std::exchange(stretch_, {})) {
-    Observations parts = observe(mean);
+  for (auto& [kind, steps] : std::exchange(stretch_, {})) {
+    std::ranges::sort(steps, {}, &Timed::work);
+    const double longest = kStallRatio * steps[(steps.size() - 1) / 2].work;
+    std::erase_if(steps, [&](const Timed& each) { return each.work > longest; });
+    Observations parts = observe(steps);
     for (const Part part : {kGuesser, kTravel})
       parts[count + part].beside = parts[count - 1].forecast;
     // Among other steps, one's travel includes waiting for them.
@@ -122,8 +132,10 @@ void CostLearner::learn_from_stretch() {
   }
   // A stall is no reason to forget.
   const double seconds = std::min(std::exchange(stretch_seconds_, 0), 2 * kLongestStretch);
+  // The first steps meet cold caches, and are judged by the worst forecasts, so they fade sooner.
+  const double memory = std::clamp(lessons_->seconds, kLongestStretch, kSecondsRemembered);
   for (size_t team = 0; team < fits_.size(); ++team) {
-    fits_[team].learn(by_team[team], std::exp(-seconds / kSecondsRemembered));
+    fits_[team].learn(by_team[team], std::exp(-seconds / memory));
   }
   correct_workers();
   lessons_ = std::make_shared<Lessons>(lessons_->seconds + seconds, workers_,
@@ -140,12 +152,14 @@ std::vector<double> CostLearner::forecast(const Sent& step) const {
 }
 
 // By part. A factor is nudged on all workers at once, since no team's times depend on another's.
-CostLearner::Observations CostLearner::observe(const Mean& mean) {
+CostLearner::Observations CostLearner::observe(std::span<const Timed> steps) {
   constexpr double kNudge = 0.02;
+  const Timed mean = mean_of(steps);
   Observations parts;
   for (const double seconds : forecast(mean.step)) {
-    parts.push_back(
-        {.measured = mean.seconds[parts.size()], .forecast = seconds, .steps = mean.steps});
+    parts.push_back({.measured = mean.seconds[parts.size()],
+                     .forecast = seconds,
+                     .steps = static_cast<double>(steps.size())});
   }
   for (size_t kind = 0; kind < kCorrectionKinds.size(); ++kind) {
     const auto factor = kCorrectionKinds[kind].factor;

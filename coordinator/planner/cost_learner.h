@@ -66,12 +66,10 @@ class CostLearner {
   // The parts of a step that are timed: each stage, and then these.
   enum Part : uint8_t { kGuesser, kTravel, kPartsAfterStages };
 
-  struct Mean {
-    double steps = 0;
+  struct Timed {
     Sent step;
     std::vector<double> seconds;  // by part
-
-    void add(const Sent& sent, std::span<const double> parts);
+    double work = 0;              // of all but its travel
   };
 
   using Observations = std::vector<planning::CorrectionFit::Observation>;
@@ -79,9 +77,10 @@ class CostLearner {
   size_t team_of_part(size_t part) const {
     return team_of_stage_[std::min(part, stages_.size() - 1)];
   }
+  static Timed mean_of(std::span<const Timed> steps);
   void learn_from_stretch();
   std::vector<double> forecast(const Sent& step) const;
-  Observations observe(const Mean& mean);
+  Observations observe(std::span<const Timed> steps);
   void correct_workers();
 
   const planning::ModelSums sums_;
@@ -94,7 +93,7 @@ class CostLearner {
   std::vector<planning::CorrectionFit> fits_;  // by team
 
   std::map<uint64_t, Sent> in_flight_;
-  std::map<Kind, Mean> stretch_;  // the steps since the last lessons
+  std::map<Kind, std::vector<Timed>> stretch_;  // the steps since the last lessons
   double stretch_seconds_ = 0;
   std::shared_ptr<const Lessons> lessons_;
 };
