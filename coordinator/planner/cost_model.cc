@@ -42,13 +42,15 @@ std::vector<bool> sharers_of_machines(std::span<const WorkerDescription> workers
   return sharers;
 }
 
-// By how much of the first stage's time all that follow it are quicker.
+// A chunk that is longer than the last falls behind in each later stage, and what follows it must
+// make up for that by as much as those stages are quicker than the first.
 double taper_of(const StepTimes& chunk) {
   constexpr double kMostTaper = 0.5;
   if (chunk.stages.size() < 2 || chunk.stages.front() < chunk.period) return 0;
   const double next = std::max({std::ranges::max(std::span(chunk.stages).subspan(1)), chunk.last,
                                 chunk.travel / static_cast<double>(chunk.stages.size() - 1)});
-  return std::clamp(1 - next / chunk.period, 0.0, kMostTaper);
+  const auto between = static_cast<double>(chunk.stages.size() - 2);
+  return std::clamp((chunk.period - next) / (chunk.period + between * next), 0.0, kMostTaper);
 }
 
 }  // namespace
