@@ -15,7 +15,7 @@ struct ChunkCosts {
   double overhead = 16;
   // The position at which a token costs twice as much as the first, for the pages that it reads.
   double doubling_depth = 16384;
-  // By how much of the first stage's time all later ones are quicker, if they are.
+  // The part of the work that is left which a chunk has beyond the last one's work.
   double taper = 0;
 
   // Of the tokens from `first` up to `end`, without the overhead.
