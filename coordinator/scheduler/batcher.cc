@@ -36,6 +36,7 @@ std::optional<Step> Batcher::next_step(Sequences& running, CacheManager& cache,
   const uint32_t spare_steps = streams == 0 && pipeline_.stages > 1 ? 1 : 0;
   if (in_flight.size() >= pipeline_.stages + spare_steps) return std::nullopt;
   Ready ready = find_ready(running, suspect, cache.has_page());
+  if (ready.prompts.empty()) most_backlog_ = 0;
   if (ready.streams.empty() && ready.prompts.empty()) return std::nullopt;
 
   StepBuilder step(cache, sample_requests_, in_flight);
@@ -104,8 +105,7 @@ void Batcher::add_streams(StepBuilder& step, std::vector<Sequence*> streams, uin
   }
 }
 
-void Batcher::add_prompts(StepBuilder& step, std::vector<Sequence*> prompts,
-                          bool beside_streams) const {
+void Batcher::add_prompts(StepBuilder& step, std::vector<Sequence*> prompts, bool beside_streams) {
   const Capacity& capacity = pipeline_.capacity;
   double backlog = 0;
   double left = 0;
@@ -113,7 +113,10 @@ void Batcher::add_prompts(StepBuilder& step, std::vector<Sequence*> prompts,
     backlog += pipeline_.costs.work(prompt->reused, prompt->length());
     left += pipeline_.costs.work(prompt->sent(), prompt->length());
   }
-  double work = pipeline_.step_work(backlog, left);
+  // The longest chunk sets the pipeline's delay, so shorter ones for the last of several prompts
+  // would only read the weights more often.
+  most_backlog_ = std::max(most_backlog_, backlog);
+  double work = pipeline_.step_work(most_backlog_, left);
   if (beside_streams) work = std::min(work, pipeline_.step_work_beside_streams());
   uint32_t tokens = capacity.step_tokens - step.rows();
 

@@ -46,12 +46,13 @@ class Batcher {
   Ready find_ready(Sequences& running, const Sequence* suspect, bool has_page) const;
   void add_streams(StepBuilder& step, std::vector<Sequence*> streams, uint32_t most_streams,
                    uint32_t rows, CacheManager& cache) const;
-  void add_prompts(StepBuilder& step, std::vector<Sequence*> prompts, bool beside_streams) const;
+  void add_prompts(StepBuilder& step, std::vector<Sequence*> prompts, bool beside_streams);
   void add_segment(StepBuilder& step, Sequence& sequence, uint32_t end) const;
 
   Pipeline pipeline_;
   DraftPolicy draft_policy_;
   SampleRequests sample_requests_;
+  double most_backlog_ = 0;  // the most work of prompts at once, since there last were none
 };
 
 }  // namespace shoal

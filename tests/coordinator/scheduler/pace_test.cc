@@ -59,6 +59,14 @@ TEST(Prefill, EndsSoonerWithChunksThatTaperWhereTheLastStageIsQuicker) {
   EXPECT_LT(time_with(0.2), 1185);
 }
 
+TEST(Prefill, OfSeveralPromptsTakesAboutAsLongAsOfOneWithAllTheirTokens) {
+  constexpr ChunkCosts kCosts{.overhead = 70, .doubling_depth = 1e9};
+  Simulation simulation(roomy(2, kCosts));
+  for (uint32_t seed = 0; seed < 8; ++seed) simulation.submit(request_of(256, 1, seed));
+  simulation.run();
+  EXPECT_LT(simulation.now, 1.06 * prefill_time(2, kCosts, 2048));
+}
+
 TEST(Prefill, ChunksShrinkAsAttentionGrows) {
   Simulation simulation(roomy(4, {.overhead = 20, .doubling_depth = 2048}));
   simulation.submit(request_of(4096, 1));
