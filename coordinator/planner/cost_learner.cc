@@ -123,6 +123,7 @@ void CostLearner::learn_from_stretch() {
     Observations parts = observe(steps);
     for (const Part part : {kGuesser, kTravel})
       parts[count + part].beside = parts[count - 1].forecast;
+    if (kind.overlapped && !kind.passed_over) level_teams(std::span(parts).first(count));
     // Among other steps, one's travel includes waiting for them.
     if (kind.overlapped) parts.resize(count + kTravel);
     if (kind.passed_over) parts.resize(count - 1);
@@ -172,6 +173,23 @@ CostLearner::Observations CostLearner::observe(std::span<const Timed> steps) {
     }
   }
   return parts;
+}
+
+// With a step in each, a team's stages are forecast at the pace of their slowest. A quicker one
+// ends sooner, but then only answers calls, so its own time would make the team seem too quick.
+void CostLearner::level_teams(std::span<planning::CorrectionFit::Observation> stages) const {
+  std::vector<size_t> slowest(fits_.size());
+  std::vector<double> longest(fits_.size());
+  for (size_t stage = stages.size(); stage-- > 0;) slowest[team_of_stage_[stage]] = stage;
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    const size_t team = team_of_stage_[stage];
+    if (stages[stage].forecast > stages[slowest[team]].forecast) slowest[team] = stage;
+    longest[team] = std::max(longest[team], stages[stage].measured);
+  }
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    stages[stage] = stages[slowest[team_of_stage_[stage]]];
+    stages[stage].measured = longest[team_of_stage_[stage]];
+  }
 }
 
 // What was known of the differences within a team stays.

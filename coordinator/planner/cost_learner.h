@@ -81,6 +81,7 @@ class CostLearner {
   void learn_from_stretch();
   std::vector<double> forecast(const Sent& step) const;
   Observations observe(std::span<const Timed> steps);
+  void level_teams(std::span<planning::CorrectionFit::Observation> stages) const;
   void correct_workers();
 
   const planning::ModelSums sums_;
