@@ -228,7 +228,7 @@ void Session::load(const v1::Load& request) {
       waiter_.abandon();
     };
     stage_.emplace(LinkContext{waiter_, id_, epoch_, heartbeat_timeout_, on_broken}, *held_->shard,
-                   held_->layout, share_, request);
+                   held_->layout, share_, request, resources_.backend->downloads_are_costly());
   }
   // The survey's probes and the last plan's buffers would otherwise stay in the heap.
   malloc_trim(0);
@@ -268,14 +268,14 @@ uint64_t Session::load_shard(const std::string& ticket) {
   held->shard =
       std::make_unique<Shard>(*resources_.backend, delivered->reader(), held->layout, share_,
                               capacity_, progress_of_load(read_bytes), std::move(weights));
-  if (small) held->shard->draft_with(std::move(small));
+  if (small) held->shard->draft_with(std::move(small), [this] { waiter_.poll(); });
   held_ = std::move(held);
   log_info("loaded a share of ", needed >> 20, " MiB", drafter ? " with the draft model" : "",
            ", reading ", read_bytes >> 20, " MiB");
   return read_bytes;
 }
 
-// A wrong kernel could only spoil its guesses, so its kernels are not checked.
+// Its kernels are not checked at start-up, since no answer depends on their results.
 std::unique_ptr<Shard> Session::load_draft_model(const HeldWeights& delivered,
                                                  const ModelLayout& layout, uint64_t& read_bytes) {
   const Share whole = share_of_layers(layout.config, 0, layout.config.layers());

@@ -16,12 +16,15 @@ constexpr size_t kLeastPumpedBytes = 256 << 10;
 }  // namespace
 
 Stage::Stage(const LinkContext& context, Shard& shard, const ModelLayout& layout,
-             const Share& share, const v1::Load& load)
+             const Share& share, const v1::Load& load, bool waits_for_device)
     : shard_(shard),
       config_(layout.config),
       name_(concat("the stage of layers ", share.first_layer, " to ", share.end_layer - 1,
                    " on worker ", load.name())),
       has_head_(share.has_head(config_)),
+      // With partners or expert hosts, it is back at its sockets after every block.
+      needs_pump_(waits_for_device && !(share.embeds() && has_head_) && load.partners().empty() &&
+                  load.expert_hosts().empty()),
       sampling_memory_(config_.vocabulary) {
   if (share.portion) {
     partners_.emplace(context, layout, *share.portion, load);
@@ -45,9 +48,8 @@ std::optional<v1::StepResult> Stage::run(v1::Step step) {
     const Batch batch = from_wire(step);
     // A large step's neighbours are likely large too, and must travel while it is computed.
     const bool is_large = sizeof(float) * batch.rows() * config_.width >= kLeastPumpedBytes;
-    const bool has_neighbours = next_ || !step.activations().empty();
     std::optional<SocketPump> pump;
-    if (is_large && has_neighbours && !partners_) pump.emplace();
+    if (is_large && needs_pump_) pump.emplace();
     if (batch.outputs() != static_cast<uint32_t>(step.samples_size())) {
       fail("the step has ", batch.outputs(), " outputs but ", step.samples_size(), " samples");
     }

@@ -17,9 +17,9 @@ namespace shoal::worker {
 class Stage {
  public:
   // Dials the next stage, and the expert hosts or the partners. Throws an Error if they do not suit
-  // the share.
+  // the share. A host that `waits_for_device` is away from its sockets for most of a step.
   Stage(const LinkContext& context, Shard& shard, const ModelLayout& layout, const Share& share,
-        const v1::Load& load);
+        const v1::Load& load, bool waits_for_device);
 
   // Whether a step of this number is yet to run.
   bool expects(uint64_t number) const { return !last_step_ || number > *last_step_; }
@@ -47,6 +47,7 @@ class Stage {
   const ModelConfig& config_;
   std::string name_;
   bool has_head_;
+  bool needs_pump_;
   SamplingMemory sampling_memory_;
   std::optional<RemoteExperts> experts_;
   std::optional<PartnerLinks> partners_;

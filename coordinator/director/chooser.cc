@@ -29,8 +29,11 @@ std::vector<WorkerDescription> describe_now(std::span<const Candidate> candidate
 }
 
 // What was asked for, and then with less and less of it insisted on.
-std::vector<PlanOptions> concessions(PlanOptions options) {
+std::vector<PlanOptions> concessions(const ModelLayout& layout, PlanOptions options) {
   std::vector<PlanOptions> all = {options};
+  if (layout.draft_model && std::exchange(options.drafts.sources.draft_model, false)) {
+    all.push_back(options);
+  }
   if (options.split != Split::kAuto) {
     // Whoever asks for layers may want the very bits of one worker.
     options.layers_only = std::exchange(options.split, Split::kAuto) == Split::kLayers;
@@ -101,7 +104,7 @@ Choice Chooser::fit(std::span<const Candidate> candidates, uint32_t longest_sequ
   Choice choice;
   if (candidates.empty()) return choice;
   const std::vector<WorkerDescription> workers = describe_now(candidates);
-  for (bool as_asked = true; PlanOptions & options : concessions(options_)) {
+  for (bool as_asked = true; PlanOptions & options : concessions(layout_, options_)) {
     options.longest_sequence = longest_sequence;
     try {
       auto placement = std::make_shared<Placement>(

@@ -58,8 +58,8 @@ void Crew::forget_limits() {
   for (auto& [address, seat] : seats_) seat.member.forget_limits();
 }
 
-void Crew::forget_corrections() {
-  for (auto& [address, seat] : seats_) seat.member.set_corrections({});
+void Crew::forget_lessons() {
+  for (auto& [address, seat] : seats_) seat.member.forget_lesson();
 }
 
 void Crew::forgive(Time now) {

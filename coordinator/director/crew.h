@@ -30,7 +30,7 @@ class Crew {
 
   void forgive(Time now);
   void forget_limits();
-  void forget_corrections();
+  void forget_lessons();
 
  private:
   struct Seat {

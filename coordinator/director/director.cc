@@ -142,7 +142,7 @@ void Director::set_slowdown(const std::string& address, double slowdown) {
   if (was_slow) return spdlog::info("worker {} has its usual speed again", address);
   // Its slowness has gone into its own corrections and those of all that wait for it, and would be
   // counted twice.
-  crew_.forget_corrections();
+  crew_.forget_lessons();
   spdlog::warn("worker {} is slow: its steps take {:.0f} times as long as they should", address,
                slowdown);
 }
@@ -234,7 +234,7 @@ void Director::answered(uint64_t epoch, uint64_t step, const StepTiming& timing)
   if (lessons.seconds < kSecondsToTrustLessons || pace_->has_seen_slowness()) return;
   for (const WorkerDescription& worker : lessons.workers) {
     if (!served_.placement().uses(worker.name)) continue;
-    crew_.find(worker.name)->set_corrections(worker.corrections);
+    crew_.find(worker.name)->learn(worker);
   }
 }
 
@@ -347,7 +347,17 @@ bool Director::has_gathered(const Absence& absence) {
   return is_due(gathered_at_);
 }
 
+// What an earlier coordinator had learned shaped its plan, which must not be judged without that.
+void Director::adopt_recalled_lessons() {
+  if (has_served() || !recalled_) return;
+  for (const WorkerDescription& earlier : recalled_->workers) {
+    Member* member = crew_.find(earlier.name);
+    if (member != nullptr && earlier.corrections != Corrections{}) member->learn(earlier);
+  }
+}
+
 std::optional<Proposal> Director::propose() {
+  adopt_recalled_lessons();
   const std::optional<Choice> choice = replan();
   if (!choice) return std::nullopt;
   outage_->misfit = choice->misfit;
@@ -409,6 +419,11 @@ void Director::serve() {
   const Placement& placement = served_.placement();
   for (const std::string& address : placement.addresses()) {
     crew_.find(address)->note_load(placement.space_of(address));
+  }
+  // A spare worker runs no steps that could mend a bad impression, so it goes by its survey again.
+  for (const WorkerDescription& worker : placement.workers) {
+    Member* member = crew_.find(worker.name);
+    if (member != nullptr && !placement.uses(worker.name)) member->forget_lesson();
   }
   pace_.emplace(layout_, placement, crew_.candidates());
   learner_.emplace(layout_, placement.workers, placement.plan);

@@ -116,6 +116,7 @@ class Director {
   void seek_plan(const Absence& absence);
   std::string name_missing(const Absence& absence) const;
   bool has_gathered(const Absence& absence);
+  void adopt_recalled_lessons();
   std::optional<Proposal> propose();
   std::optional<Proposal> plan_in_place() const;
   void begin_loading();

@@ -13,6 +13,12 @@ constexpr int kBriefProbationsInABackoff = 15;
 constexpr double kMostNoise = 2;
 constexpr int kBackoffsUntilForgiven = 20;
 
+bool are_alike(const DeviceSpeed& one, const DeviceSpeed& other) {
+  return std::ranges::all_of(kPlannedRates, [&](const auto rate) {
+    return one.*rate < kMostNoise * other.*rate && other.*rate < kMostNoise * one.*rate;
+  });
+}
+
 }  // namespace
 
 void Member::connect(Time now, uint64_t process) {
@@ -131,7 +137,12 @@ void Member::put_off_pace(Time now) {
 Candidate Member::as_candidate(bool limits) const {
   Candidate candidate{profile_, record_.slowdown, record_.distrusted, limits && has_refused()};
   WorkerDescription& own = candidate.profile.own;
-  own.corrections = record_.corrections;
+  // Corrections mean nothing beside another survey than their own. And where the latest is far from
+  // that one, the machine is no longer what it was.
+  if (record_.lesson && are_alike(own.speed, record_.lesson->speed)) {
+    for (const auto rate : kPlannedRates) own.speed.*rate = record_.lesson->speed.*rate;
+    own.corrections = record_.lesson->corrections;
+  }
   own.disk_bytes = limits ? std::min(own.disk_bytes, record_.disk_limit) : UINT64_MAX;
   if (limits) own.memory_bytes = std::min(own.memory_bytes, record_.memory_limit);
   return candidate;

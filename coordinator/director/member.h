@@ -63,14 +63,22 @@ class Member {
   Time pace_due() const { return record_.slowdown > 1 ? record_.pace_due : kNever; }
   void put_off_pace(Time now);
 
-  // What its steps have taught.
-  void set_corrections(const Corrections& corrections) { record_.corrections = corrections; }
+  // `taught` has the corrections that its steps have called for, and the speed that they apply to.
+  void learn(const WorkerDescription& taught) {
+    record_.lesson = {taught.speed, taught.corrections};
+  }
+  void forget_lesson() { record_.lesson.reset(); }
 
   // While it is available. Without `limits`, it is as if its disk were large and it had refused
   // nothing.
   Candidate as_candidate(bool limits) const;
 
  private:
+  struct Lesson {
+    DeviceSpeed speed;
+    Corrections corrections;
+  };
+
   // Of one process.
   struct Record {
     uint64_t process = 0;
@@ -79,7 +87,7 @@ class Member {
     uint64_t disk_limit = UINT64_MAX;
     bool distrusted = false;
     unsigned setbacks = 0;  // since it last loaded a share
-    Corrections corrections;
+    std::optional<Lesson> lesson;
     double slowdown = 1;
     unsigned slow_spells = 0;  // with no long spell of health between
     Time last_slow;

@@ -44,7 +44,7 @@ std::vector<Stage> descend(const ModelConfig& config, std::vector<Stage> stages,
                            const auto& score_of) {
   size_t trials = kTuningEffort / stages.size();
   double best = score_of(stages);
-  for (double before = 0; best != before;) {
+  for (double before = INFINITY; best < before;) {
     before = best;
     std::vector<Stage> next = stages;
     const auto try_runs = [&](size_t last_cut, int blocks) {

@@ -289,7 +289,8 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
   const ModelSums sums(layout);
   const auto make = [&](const PlanOptions& asked) { return plan_as_asked(sums, workers, asked); };
   // Whoever names a draft model has asked for it.
-  if (!in_force.drafts.sources.is_auto || layout.draft_model) return make(in_force);
+  const DraftSources& sources = in_force.drafts.sources;
+  if (!sources.is_auto || (sources.draft_model && layout.draft_model)) return make(in_force);
   return plan_auto_drafts(layout, in_force, make);
 }
 

@@ -291,14 +291,15 @@ class Sizer {
     if (options_.offload.is_told() && fits(other)) return "It would fit without those flags.";
 
     other = options_;
+    other.drafts.sources = {};
+    if (least.capacity.draft_model && fits(other)) return "It would fit without the draft model.";
+
+    other = options_;
     other.context_tokens = other.slots = other.step_tokens = 0;
     if (const std::optional<Capacity> capacity = Sizer(sums_, workers_, other).choose()) {
       return concat("It would fit with -c ", capacity->pages * kPageTokens, " -np ",
                     capacity->slots, ".");
     }
-    other.drafts.sources = {};
-    if (least.capacity.draft_model && fits(other)) return "It would fit without the draft model.";
-
     const Share whole = share_of_layers(sums_.config(), 0, sums_.config().layers());
     const uint64_t weights = footprint(sums_.layout(), whole, least.capacity).weights;
     const uint64_t excess = missing * workers_.size();

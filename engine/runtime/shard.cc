@@ -54,6 +54,7 @@ class Shard::Impl {
   }
 
   void draft_with(std::unique_ptr<Shard> small) { draft_model_.emplace(std::move(small)); }
+  void call_in_long_steps(std::function<void()> call) { between_layers_ = std::move(call); }
 
   const Capacity& capacity() const { return capacity_; }
   uint32_t vocabulary() const { return config_.vocabulary; }
@@ -200,6 +201,7 @@ class Shard::Impl {
       }
       forward.layer(layer);
       if (peers.experts != nullptr) peers.experts->between_layers();
+      if (between_layers_ && batch.rows() > capacity_.draft_tokens) between_layers_();
     }
     if (!share_.has_head(config_)) return forward;
     if (batch.outputs() != 0) forward.head(*weights_.output_norm, weights_.head(), batch.outputs());
@@ -253,6 +255,7 @@ class Shard::Impl {
   Weights& weights_ = *weights_owner_;
   std::optional<MtpHead> mtp_;
   std::optional<DraftModel> draft_model_;
+  std::function<void()> between_layers_;  // if this is a draft model
   Lookahead lookahead_{capacity_.slots};
   GuesserWork guesser_work_;
   Batch outputs_;  // of the step under way, for the back end to refer to
@@ -275,7 +278,10 @@ Shard::Shard(Backend& backend, const gguf::File& file, const ModelLayout& layout
 
 Shard::~Shard() = default;
 
-void Shard::draft_with(std::unique_ptr<Shard> small) { impl_->draft_with(std::move(small)); }
+void Shard::draft_with(std::unique_ptr<Shard> small, std::function<void()> between_layers) {
+  small->impl_->call_in_long_steps(std::move(between_layers));
+  impl_->draft_with(std::move(small));
+}
 
 const Capacity& Shard::capacity() const { return impl_->capacity(); }
 

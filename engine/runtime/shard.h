@@ -81,7 +81,9 @@ class Shard {
 
   // For a share that `has_draft_model`, before its first step. `small` is all of that model, on the
   // same back end, with `capacity_of_draft_model` of this shard's capacity.
-  void draft_with(std::unique_ptr<Shard> small);
+  // Its pass over a prompt is long, so it calls `between_layers`, which may do as an
+  // ExpertExchange's does.
+  void draft_with(std::unique_ptr<Shard> small, std::function<void()> between_layers = {});
 
   const Capacity& capacity() const;
   uint32_t vocabulary() const;

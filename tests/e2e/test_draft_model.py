@@ -160,6 +160,21 @@ def test_it_moves_when_the_last_stage_dies(shoal, plain, twin, kind):
     assert "with the draft model" in fleet.workers[0].log
 
 
+def test_a_survivor_with_no_room_for_it_goes_on_without(shoal, plain):
+    flags = ("-m", ITSELF, *FLAGS, "-np", 1, "-ub", 32, "-ctxcp", 0)
+    [alone] = json.loads(shoal.run("plan", *flags, "--json").stdout)["workers"]
+    memories = [alone["planned_bytes"]["total"] + (2 << 20), "1G"]
+    flags += ("-md", ITSELF, "--split", "layers", "--grace-period", 0, "--fault-backoff", 0)
+    fleet = Fleet(shoal, 2, *flags, worker_flags=lambda index: ("--memory", memories[index]))
+    request = SAMPLED | {"max_tokens": 400}
+    stream = Stream(fleet.server, request)
+    wait_for(lambda: stream.pieces, "the answer to begin")
+    fleet.signal(1, signal.SIGKILL)
+    expected = Stream(plain(ITSELF), request).text()
+    assert stream.text() == expected and Stream(fleet.server, request).text() == expected
+    assert ["with the draft model" in worker.log for worker in fleet.workers] == [False, True]
+
+
 def test_it_is_sent_ahead_to_a_worker_that_joins(shoal, plain, twin):
     flags = ("--split", "layers", "--cluster-listen", "127.0.0.1:0", *names(shoal.worker()))
     server = shoal.serve("-m", ITSELF, "-md", twin, *FLAGS, *flags)

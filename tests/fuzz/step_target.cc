@@ -134,7 +134,8 @@ bool check_step(Machine& machine, uint32_t first_layer, const v1::Step& step) {
   const Share share = share_of_layers(machine.config, first_layer, machine.config.layers());
   Shard shard = machine.load(share);
   const std::vector<float> before = run_one_token(shard, share, machine.config);
-  worker::Stage stage({.waiter = machine.waiter}, shard, machine.layout, share, {});
+  worker::Stage stage({.waiter = machine.waiter}, shard, machine.layout, share, {},
+                      /*waits_for_device=*/false);
   const v1::StepResult result = stage.run(step).value();
   expect(result.number() == step.number(), "every step is answered");
   expect(run_one_token(shard, share, machine.config) == before, "no step spoils the next sequence");

@@ -59,12 +59,13 @@ Reception::Outcome Reception::run() {
   message_ = expect(v1::DeliverRequest::kOffer).offer();
   Arrival model = find(message_, state_.model);
   if (!message_.has_draft_model()) {
-    state_.draft_model = {};
+    if (!message_.ahead_of_time()) state_.draft_model = {};
     complete(model, 0, 0);
     return {.model = hold(model)};
   }
-  // Both are pinned before either takes room, so neither evicts the other. Only the model can have
-  // bytes of earlier plans to give up, so it goes first, and makes room for both.
+  // Both are pinned before either takes room, so neither evicts the other. The model is the one
+  // whose share changes from plan to plan, so it goes first, and gives up old bytes to make room
+  // for both.
   Arrival draft = find(message_.draft_model(), state_.draft_model);
   const uint64_t to_come = draft.cached ? draft.cached->bytes_to_come(draft.offer.needed) : 0;
   if (complete(model, to_come, draft.offer.needed.bytes())) {

@@ -343,6 +343,22 @@ TEST(Slowness, IsNotSeenInOneStallNorInAForecastThatIsWrongForAll) {
   EXPECT_EQ(world.epochs_run, 1);
 }
 
+TEST(Lessons, GoWithTheSurveyThatTheyCorrect) {
+  const FaultOptions faults;
+  director::Member member(faults);
+  const auto survey = [&](double speed) {
+    member.set_profile({.own = Box{.speed = speed}.description("box")});
+    return member.as_candidate(true).profile.own;
+  };
+  WorkerDescription busy = survey(0.6);
+  busy.corrections.reading = 0.6;
+  member.learn(busy);
+  const WorkerDescription again = survey(1);
+  EXPECT_EQ(again.speed.decode_bytes_per_second, busy.speed.decode_bytes_per_second);
+  EXPECT_EQ(again.corrections.reading, 0.6);
+  EXPECT_EQ(survey(4).corrections, Corrections{});
+}
+
 TEST(Lessons, ChangeNoPlanButShapeTheNext) {
   // The survey finds the second as quick as the others, and it is a third as quick.
   Serving world({Box(), Box{.speed = 1.0 / 3, .misreading = 3}, Box{.up = false, .listed = false}},

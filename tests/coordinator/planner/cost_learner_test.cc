@@ -85,7 +85,8 @@ TEST(Learning, IsNotMisledByAStallAStepPassedOverOrNonsense) {
   for (int turn = 0; turn < 100; ++turn) {
     room.run(batch_of(1, 1), {.stages = {0.040, turn == 50 ? 30 : 0.050}});
     room.run(batch_of(1, 1), {.stages = {0.040, 0.001}, .passed_over = true});
-    room.run(batch_of(1, 1), {.stages = {NAN, -1}});
+    room.run(batch_of(1, 1), {.stages = {NAN, 0.050}});
+    room.run(batch_of(1, 1), {.stages = {0.040, -1}});
     room.run(batch_of(1, 1), {.stages = {5}});
   }
   EXPECT_NEAR(room.costs().step(1, 0).latency, 0.090, 0.003);

@@ -49,6 +49,20 @@ TEST(DraftModel, HasGuessesThatDoNotDependOnDraftsOrSnapshots) {
   }
 }
 
+TEST(DraftModel, LetsItsWorkerAttendToTheNetworkDuringAPrompt) {
+  const Model model("tiny-llama");
+  const auto backend = make_cpu_backend({1});
+  Shard shard = model.load(*backend, model.whole(), capacity_with_draft_model());
+  uint32_t calls = 0;
+  shard.draft_with(std::make_unique<Shard>(*backend, model.file, model.layout, model.whole(),
+                                           capacity_of_draft_model(shard.capacity())),
+                   [&] { ++calls; });
+  Batch batch = with({}, 0, 0, 100);
+  batch.segments[0].drafts = 3;
+  shard.sample(batch, {}, std::vector<SampleRequest>(1));
+  EXPECT_EQ(calls, model.layout.config.layers());
+}
+
 // A model that drafts for itself must foresee every draw, however far ahead.
 TEST(DraftModel, DrawsWithTheModelsOwnLuckAndPenalties) {
   const Model model("tiny-qwen35");
