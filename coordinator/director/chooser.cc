@@ -109,8 +109,13 @@ Choice Chooser::fit(std::span<const Candidate> candidates, uint32_t longest_sequ
     try {
       auto placement = std::make_shared<Placement>(
           Placement{workers, make_plan(layout_, workers, options), options.expert_picks});
-      return {.best = Proposal{std::move(placement), as_asked,
-                               std::ranges::any_of(candidates, &Candidate::limited)}};
+      // An open request has a better claim to the memory than a draft model.
+      const bool crowds_out =
+          placement->plan.pipeline.capacity.draft_model && placement->context() <= longest_sequence;
+      if (!crowds_out || !may_shrink) {
+        return {.best = Proposal{std::move(placement), as_asked,
+                                 std::ranges::any_of(candidates, &Candidate::limited)}};
+      }
     } catch (const Error& error) {
       choice.misfit = error.what();
     }

@@ -113,7 +113,7 @@ void Director::lost(const std::string& address, const std::string& cause, bool d
   if (!place) return;
   // The broken links that a loss leaves may have ended the epoch already.
   const std::string fault = concat("worker ", address, " was lost: ", cause);
-  if (is_running() || state_ == State::kLoading) end_epoch(fault);
+  if (is_running() || state_ == State::kLoading) end_epoch(fault, /*announced=*/was_leaving);
   outage_->fault = fault;
   if (!dismissed && !was_leaving && !member->is_flapping() && has_served()) {
     outage_->awaited[address] = now_ + faults_.grace_for(held.plan.footprints[*place].weights);
@@ -243,13 +243,17 @@ void Director::stop_staging() {
   replanner_.note_news();
 }
 
-void Director::end_epoch(const std::string& fault) {
+void Director::end_epoch(const std::string& fault, bool announced) {
   spdlog::warn("epoch {} is over: {}", deployed().epoch, fault);
   if (is_running()) {
     next_ = served_;
     pace_.reset();
     for_context_.lose(now_, served_.placement().context());
-    if (scheduler_.lose_epoch(fault)) crew_.forgive(now_);
+    if (announced) {
+      scheduler_.end_epoch();
+    } else if (scheduler_.lose_epoch(fault)) {
+      crew_.forgive(now_);
+    }
   }
   state_ = has_served() ? State::kRecovering : State::kGathering;
   if (!outage_) outage_ = Outage{};

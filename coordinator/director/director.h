@@ -110,7 +110,8 @@ class Director {
   bool learn_from(const Setback& setback, const Placement& placement);
   void set_slowdown(const std::string& address, double slowdown);
   void stop_staging();
-  void end_epoch(const std::string& fault);
+  // No request is suspected of a fault that was `announced`.
+  void end_epoch(const std::string& fault, bool announced = false);
 
   // With no plan running.
   void seek_plan(const Absence& absence);

@@ -20,6 +20,8 @@ constexpr double kSecondsPerCall = 25e-6;
 // A partner's handling of an exchange with one other, beyond what a probe with warm caches shows.
 constexpr double kSecondsPerExchange = 30e-6;
 constexpr double kCopiedBytesPerSecond = 1.5e9;
+// Terms that are not sent in halves go in pieces, of which only so much is under way to a partner.
+constexpr double kBytesUnderWay = 1 << 20;
 // Chance holds up now one partner and now another.
 constexpr double kPartnersSlowdown = 1.05;
 constexpr uint32_t kLeastOverlappedTokens = 32;
@@ -424,7 +426,8 @@ double CostModel::seconds_of_partners(const Stage& stage, Range layers, const St
       (exchanges + own.inner_all_reduces) * others * correction * kSecondsPerExchange +
       own.inner_all_reduces * hop;
   if (!in_halves) {
-    return arithmetic_of_partners(stage, layers, step) + calls + exchanges * (copying + wire);
+    const double paced = std::max(wire, hop * bytes / others / kBytesUnderWay);
+    return arithmetic_of_partners(stage, layers, step) + calls + exchanges * (copying + paced);
   }
   StepShape half = step;
   half.tokens /= 2;

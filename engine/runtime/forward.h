@@ -39,7 +39,7 @@ struct HeldBlock {
 struct HeldLayer {
   uint32_t index;
   const Layer& blocks;
-  const LayerWeights& weights;
+  std::span<const BlockWeights> weights;
   const LayerState& state;
   const ExpertBank* experts;
 

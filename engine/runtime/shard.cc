@@ -232,8 +232,8 @@ class Shard::Impl {
   }
 
   HeldLayer held_layer(uint32_t index) const {
-    return {index, blocks_.at(index), weights_.layers.at(index), states_.at(index),
-            weights_.bank(index)};
+    return {index, blocks_.at(index), share_.blocks_run(index, weights_.layers.at(index)),
+            states_.at(index), weights_.bank(index)};
   }
 
   std::span<const float> download(const Buffer& from, size_t count, std::vector<float>& to) {

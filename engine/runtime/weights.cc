@@ -48,18 +48,16 @@ class Loader {
     return {{stack(slices.gate), stack(slices.up), stack(slices.down)}, buffer_of(places)};
   }
 
-  LayerWeights layer(std::span<const BlockLayout> layout) {
-    LayerWeights layer;
-    for (const BlockLayout& slices : layout) {
-      BlockWeights& block = layer.emplace_back();
-      BlockWeights::each_matrix([&](auto& from, auto& to) { to = matrix(from); }, slices, block);
-      BlockWeights::each_vector([&](auto& from, auto& to) { to = vector(from); }, slices, block);
-    }
-    return layer;
+  BlockWeights block(const BlockLayout& slices) {
+    BlockWeights block;
+    BlockWeights::each_matrix([&](auto& from, auto& to) { to = matrix(from); }, slices, block);
+    BlockWeights::each_vector([&](auto& from, auto& to) { to = vector(from); }, slices, block);
+    return block;
   }
 
   MtpWeights mtp(const MtpLayout& layout) {
-    MtpWeights head{{.layer = layer(layout.layer)}};
+    MtpWeights head;
+    for (const BlockLayout& slices : layout.layer) head.layer.push_back(block(slices));
     MtpWeights::each_matrix([&](const auto& from, auto& to) { to = matrix(from); }, layout, head);
     MtpWeights::each_norm([&](const auto& from, auto& to) { to = vector(from); }, layout, head);
     std::vector<uint32_t> all(experts_of(layout.layer).size());
@@ -164,7 +162,7 @@ uint64_t bytes_of(const MtpLayout& head) {
   return bytes;
 }
 
-uint64_t bytes_kept(const ModelLayout& layout, const Share& share, const Weights& weights) {
+uint64_t bytes_kept(const ModelLayout& layout, const Weights& weights) {
   uint64_t bytes = weight_bytes(layout, {.experts = weights.experts_held}, false);
   const auto count = [&](const TensorSlice& slice, const auto& kept) {
     if (kept) bytes += slice.bytes();
@@ -174,7 +172,9 @@ uint64_t bytes_kept(const ModelLayout& layout, const Share& share, const Weights
   count(layout.output_norm, weights.output_norm);
   count(layout.rope_divisors, !weights.rope_divisors.empty());
   for (const auto& [index, layer] : weights.layers) {
-    bytes += bytes_without_experts(share.blocks_run(index, layout.layers[index]));
+    for (size_t block = 0; block < layer.size(); ++block) {
+      if (layer[block].norm) bytes += bytes_without_experts({&layout.layers[index][block], 1});
+    }
   }
   return bytes + (weights.mtp ? bytes_of(layout.require_mtp()) : 0);
 }
@@ -191,10 +191,13 @@ void Weights::keep_only(const Share& share, bool with_mtp) {
     output = {};
     output_norm.reset();
   }
-  std::erase_if(blocks_held, [&](const auto& held) {
-    return !share.layers_run().contains(held.first) || share.blocks_run(held.first) != held.second;
-  });
-  std::erase_if(layers, [&](const auto& layer) { return !blocks_held.contains(layer.first); });
+  std::erase_if(layers,
+                [&](const auto& layer) { return !share.layers_run().contains(layer.first); });
+  for (auto& [index, layer] : layers) {
+    for (uint32_t block = 0; block < layer.size(); ++block) {
+      if (!share.blocks_run(index).contains(block)) layer[block] = {};
+    }
+  }
   std::erase_if(experts_held, [&](const auto& held) {
     const auto wanted = share.experts.find(held.first);
     return wanted == share.experts.end() || wanted->second != held.second;
@@ -205,7 +208,7 @@ void Weights::keep_only(const Share& share, bool with_mtp) {
 // Each part is stored only when it is whole, since `progress` may throw.
 void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& layout,
                   const Share& share, bool mtp, const Shard::Progress& progress, Weights& weights) {
-  Loader load(backend, read, weight_bytes(layout, share, mtp) - bytes_kept(layout, share, weights),
+  Loader load(backend, read, weight_bytes(layout, share, mtp) - bytes_kept(layout, weights),
               progress);
   weights.model_layers = layout.config.layers();
   weights.tied = !layout.output;
@@ -223,9 +226,12 @@ void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& 
     weights.rope_divisors = load.floats(layout.rope_divisors);
   }
   for (uint32_t index = share.first_layer; index < share.layers_run().end; ++index) {
-    if (weights.layers.contains(index)) continue;
-    weights.layers.emplace(index, load.layer(share.blocks_run(index, layout.layers[index])));
-    weights.blocks_held[index] = share.blocks_run(index);
+    LayerWeights& layer = weights.layers[index];
+    layer.resize(layout.layers[index].size());
+    for (uint32_t block = 0; block < layer.size(); ++block) {
+      if (layer[block].norm || !share.blocks_run(index).contains(block)) continue;
+      layer[block] = load.block(layout.layers[index][block]);
+    }
   }
   for (const auto& [index, held] : share.experts) {
     if (held.empty() || weights.experts.contains(index)) continue;

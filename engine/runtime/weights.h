@@ -12,7 +12,7 @@
 namespace shoal {
 
 using BlockWeights = BlockTensors<Matrix, std::unique_ptr<Buffer>>;
-// One for each block that is run of a Layer.
+// One for each block of a Layer. A block that is not held has no norm.
 using LayerWeights = std::vector<BlockWeights>;
 
 struct MtpWeights : MtpOf<Matrix, std::unique_ptr<Buffer>, LayerWeights> {
@@ -26,8 +26,7 @@ struct Weights {
   std::unique_ptr<Buffer> output_norm;
   std::vector<float> rope_divisors;
   std::map<uint32_t, LayerWeights> layers;
-  std::map<uint32_t, Range> blocks_held;   // of each of those, as `Share::blocks_run` gives them
-  std::map<uint32_t, ExpertBank> experts;  // by layer
+  std::map<uint32_t, ExpertBank> experts;                  // by layer
   std::map<uint32_t, std::vector<uint32_t>> experts_held;  // in each of those banks
   std::optional<MtpWeights> mtp;
   std::optional<Portion> portion;  // that all of those are of

@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--tests", nargs="+", choices=("rate", "hits", "misses"))
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--temperature", type=float, default=10, help="higher for more hits")
+    parser.add_argument("--temperature", type=float, default=17, help="higher for more hits")
     parser.add_argument("--spread", type=float, default=0.2, help="of the eight tokens")
     args = parser.parse_args(sys.argv[1:cut])
     tests = args.tests or ("rate", "hits", "misses")

@@ -168,6 +168,9 @@ PRESETS = {
     "small-moe": replace(_WIDE_MOE, layers=8, hidden=512, experts=24, experts_used=8, types="Q8_0"),
     "wide-moe": _WIDE_MOE,  # for llama-quantize to start from
     **_BENCH,
+    # For clusters: with eight layers, the ends of the model hide how it scales.
+    "bench-moe16": replace(_BENCH["bench-moe"], layers=16, experts=128),
+    "bench-moe16-mtp": replace(_BENCH["bench-moe"], layers=16, experts=128, mtp=True),
     **{f"{name}-{types.lower()}": replace(preset, types=types)
        for name, preset in _BENCH.items() for types in ("Q8_0", "Q6_K", "RAMP")},
 }
