@@ -140,7 +140,8 @@ def passes(unit: Unit, expanded: bytes, tool: bytes) -> bool:
     if not mark.exists():
         start = time.monotonic()
         complaints = unit.complaints()
-        print(f"{time.monotonic() - start:5.1f} s  {unit.name}", flush=True)
+        # With its newline in the same write, or another thread's line may come between the two.
+        print(f"{time.monotonic() - start:5.1f} s  {unit.name}\n", end="", flush=True)
         if complaints is not None:
             print(complaints, flush=True)
             return False

@@ -11,6 +11,7 @@ from tests.models import model_path
 from .harness import is_running, wait_for
 
 EXACT = ("-c", 4096, "-np", 2, "--cache-type-k", "f32", "--cache-type-v", "f32")
+PLAIN = ("--spec-type", "none")  # drafts add to the picks, and to the memory that is planned
 REQUEST = {"prompt": list(range(300, 350)), "seed": 3, "logprobs": 3, "ignore_eos": True}
 LONG = 1500
 BEATING = ("--heartbeat-timeout", 5)  # the default, which the harness lengthens
@@ -24,7 +25,7 @@ def model():
 @pytest.fixture(scope="module")
 def alone(module_shoal, model):
     """One worker, inside the server. With no snapshots, it plans only the memory that it needs."""
-    return module_shoal.serve("-m", model, *EXACT, "-ctxcp", 0)
+    return module_shoal.serve("-m", model, *EXACT, *PLAIN, "-ctxcp", 0)
 
 
 def answer(server, tokens=8):
@@ -76,7 +77,8 @@ def test_local_workers_answer_as_one_does_then_rest_and_die_with_their_parent(sh
 
 
 def test_an_expert_split_agrees_and_shows_each_hosts_load(shoal, model, alone):
-    server = shoal.serve("-m", model, *EXACT, *BEATING, "--local-workers", 2, "--split", "experts")
+    flags = ("--local-workers", 2, "--split", "experts")
+    server = shoal.serve("-m", model, *EXACT, *PLAIN, *BEATING, *flags)
     actual, expected = answer(server), answer(alone)
     assert actual["text"] == expected["text"]
     assert actual["logprobs"]["token_logprobs"] == pytest.approx(

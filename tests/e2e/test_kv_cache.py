@@ -16,7 +16,7 @@ TWO_WORKERS = ("--local-workers", 2, "--split", "layers")
 
 def plan(shoal, model, keys, values):
     flags = ("--node", "memory=1G,bandwidth=20G", "-c", 1024, "-ctk", keys, "-ctv", values)
-    return shoal.run("plan", "-m", model_path(model), "--json", *flags)
+    return shoal.run("plan", "-m", model_path(model), "--spec-type", "none", "--json", *flags)
 
 
 @pytest.mark.parametrize(("keys", "values"), [("q8_0", "q8_0"), ("f16", "q4_0"), ("q4_0", "f32")])

@@ -1,4 +1,6 @@
 // The operations that read weights, for every type and back end, against the reference.
+#include <iterator>
+
 #include "tests/engine/backend/conformance.h"
 
 namespace shoal::testing {
