@@ -146,12 +146,16 @@ class WorkerServer::Impl {
     if (welcome.refusal().empty() && resources_.on_device.bytes() > 0) {
       welcome.set_plan_basis(resources_.plan_basis);
     }
-    (*caller)->send(report);
-    if (!welcome.refusal().empty()) return;
-    log_info("serving the coordinator at ", (*caller)->peer_host());
-    keeping_.reset();
-    session_.emplace(loop_, resources_, std::move(*caller), hello);
-    callers_.erase(caller);
+    CoordinatorStream& stream = **caller;
+    // A welcomed coordinator asks for the session's heartbeats at once, and another thread answers.
+    // So the session must begin first.
+    if (welcome.refusal().empty()) {
+      log_info("serving the coordinator at ", stream.peer_host());
+      keeping_.reset();
+      session_.emplace(loop_, resources_, std::move(*caller), hello);
+      callers_.erase(caller);
+    }
+    stream.send(report);
   }
 
   Address address_;
