@@ -278,7 +278,7 @@ uint64_t Session::load_shard(const std::string& ticket) {
 // Its kernels are not checked at start-up, since no answer depends on their results.
 std::unique_ptr<Shard> Session::load_draft_model(const HeldWeights& delivered,
                                                  const ModelLayout& layout, uint64_t& read_bytes) {
-  const Share whole = share_of_layers(layout.config, 0, layout.config.layers());
+  const Share whole = whole_share(layout.config);
   delivered.require(slices_of(layout, whole));
   const auto on_progress = [&](uint64_t loaded, uint64_t /*total*/) {
     read_bytes = loaded;
@@ -341,15 +341,20 @@ void Session::run_step(v1::Step& step) {
   last_step_ = std::max(last_step_, step.number());
   const Clock::time_point arrival = Clock::now();
   const Clock::time_point start = waiter_.work_time();
-  std::optional<v1::StepResult> result = stage_->run(std::move(step));
+  std::optional<v1::StepResult> result =
+      stage_->run(std::move(step), [this](v1::StepResult early) { answer(std::move(early)); });
   busy_ += waiter_.work_time() - start;
   step_seconds_.push_back(std::chrono::duration<float>(Clock::now() - arrival).count());
   awake_until_ = Clock::now() + kStayAwake;
   if (!result) return;
   if (!result->error().empty()) fault_if_device_failed();
+  answer(std::move(*result));
+}
+
+void Session::answer(v1::StepResult result) {
   if (!serving_ || !stage_->is_owner()) return;
   v1::Report report;
-  *report.mutable_step_result() = std::move(*result);
+  *report.mutable_step_result() = std::move(result);
   send(report);
 }
 

@@ -84,6 +84,7 @@ class Session {
   void check_kernels(const ModelLayout& layout);
   void fault_if_device_failed();
   void run_step(v1::Step& step);
+  void answer(v1::StepResult result);
   void report_usage();
   void fault(const std::string& cause, const std::string& peer = "");
   void send(v1::Report& report);

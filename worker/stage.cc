@@ -37,7 +37,7 @@ Stage::Stage(const LinkContext& context, Shard& shard, const ModelLayout& layout
   if (!load.next_stage().empty()) next_.emplace(context, load.next_stage());
 }
 
-std::optional<v1::StepResult> Stage::run(v1::Step step) {
+std::optional<v1::StepResult> Stage::run(v1::Step step, const Answer& answer_early) {
   const uint64_t number = step.number();
   last_step_ = number;
   began_ = Clock::now();
@@ -58,14 +58,14 @@ std::optional<v1::StepResult> Stage::run(v1::Step step) {
       if (next_) pass_on(std::move(step), rows);
       return std::nullopt;
     }
-    result = sample(step, batch);
+    result = sample(step, batch, answer_early);
   } catch (const Abandoned&) {
     throw;
   } catch (const std::exception& error) {
+    result.set_number(number);
     result.set_error(concat(name_, ": ", error.what()));
     if (partners_) partners_->give_up(error.what());
   }
-  result.set_number(number);
   return result;
 }
 
@@ -91,7 +91,7 @@ void Stage::pass_on(v1::Step step, std::span<const float> activations) {
   next_->send(message);
 }
 
-v1::StepResult Stage::sample(const v1::Step& step, const Batch& batch) {
+v1::StepResult Stage::sample(const v1::Step& step, const Batch& batch, const Answer& answer_early) {
   // A few bytes unpack into a mask of half a megabyte, so the outputs are counted first.
   shard_.check(batch);
   std::vector<SampleRequest> requests;
@@ -101,19 +101,28 @@ v1::StepResult Stage::sample(const v1::Step& step, const Batch& batch) {
       sampling_memory_.complete(requests.back(), segment.slot, segment.end());
     }
   }
-  const std::vector<Draw> draws =
-      shard_.sample(batch, span_of(step.activations()), requests, peers());
-
-  v1::StepResult result;
+  const auto with_urgent_guesses = [&](std::span<const Draw> draws) {
+    v1::StepResult early = result_of(step, draws);
+    early.set_is_early(true);
+    answer_early(std::move(early));
+  };
+  v1::StepResult result = result_of(step, shard_.sample(batch, span_of(step.activations()),
+                                                        requests, peers(), with_urgent_guesses));
   const GuesserWork guessing = shard_.guesser_work();
   *result.mutable_stage_seconds() = step.stage_seconds();
   result.add_stage_seconds(static_cast<float>(seconds_so_far() - guessing.seconds));
   result.set_guessing_seconds(static_cast<float>(guessing.seconds));
   result.set_new_guesses(guessing.new_guesses);
+  return result;
+}
+
+v1::StepResult Stage::result_of(const v1::Step& step, std::span<const Draw> draws) const {
+  v1::StepResult result;
+  result.set_number(step.number());
   *result.mutable_spoiled() = step.spoiled();
-  for (uint32_t index = 0; const Segment& segment : batch.segments) {
+  for (uint32_t index = 0; const v1::Segment& segment : step.segments()) {
     const auto spoiled = step.spoiled().find(index++);
-    for (uint32_t output = 0; output < segment.outputs; ++output) {
+    for (uint32_t output = 0; output < segment.outputs(); ++output) {
       const Draw& draw = draws[result.samples_size()];
       v1::Sample& sample = *result.add_samples();
       if (spoiled != step.spoiled().end()) {

@@ -2,7 +2,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "engine/runtime/shard.h"
@@ -27,8 +29,11 @@ class Stage {
   // Whether it speaks for the stage. Of partners, only the first does.
   bool is_owner() const { return !partners_ || partners_->rank() == 0; }
 
-  // Returns a result if the step ends here, as one that fails does. Throws only Abandoned.
-  std::optional<v1::StepResult> run(v1::Step step);
+  using Answer = std::function<void(v1::StepResult)>;
+
+  // Returns a result if the step ends here, as one that fails does. A last stage may give an early
+  // one to `answer_early` before that. Throws only Abandoned.
+  std::optional<v1::StepResult> run(v1::Step step, const Answer& answer_early);
 
   // For handlers: sums that came on a link that another worker dialled.
   void deliver(v1::PartialSums& sums) {
@@ -38,7 +43,8 @@ class Stage {
  private:
   Peers peers() { return {experts_ ? &*experts_ : nullptr, partners_ ? &*partners_ : nullptr}; }
   void pass_on(v1::Step step, std::span<const float> activations);
-  v1::StepResult sample(const v1::Step& step, const Batch& batch);
+  v1::StepResult sample(const v1::Step& step, const Batch& batch, const Answer& answer_early);
+  v1::StepResult result_of(const v1::Step& step, std::span<const Draw> draws) const;
   double seconds_so_far() const {
     return std::chrono::duration<double>(Clock::now() - began_).count();
   }

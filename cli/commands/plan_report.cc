@@ -68,6 +68,8 @@ Json stage_json(const Plan& plan, const Stage& stage) {
   return {{"owner", stage.owner},
           {"first_layer", stage.first_layer},
           {"end_layer", stage.end_layer},
+          {"first_block", stage.first_block},
+          {"end_block", stage.end_block},
           {"expert_holders", holders},
           {"hosted_layers", hosted_layers(plan, stage)},
           {"partners", partners},

@@ -66,8 +66,10 @@ void Fleet::receive(RemoteWorker& worker, v1::Report& report) {
   const bool running = deployment_ && deployment_->running();
   if (report.has_step_result() && running) {
     const v1::StepResult& result = report.step_result();
-    director_.answered(report.epoch(), result.number(),
-                       timing_of(result, Clock::now() - last_step_sent_));
+    if (!result.is_early()) {
+      director_.answered(report.epoch(), result.number(),
+                         timing_of(result, Clock::now() - last_step_sent_));
+    }
     return on_result_(report.epoch(), *report.mutable_step_result());
   }
   if (report.has_pace()) return director_.paced(worker.address(), report.pace().fraction());

@@ -33,7 +33,7 @@ Transfer::Outcome Transfer::run(const Share& share, const Capacity& capacity, Pu
   std::vector<TensorSlice> draft_slices;
   if (share.has_draft_model(layout.config, capacity)) {
     const ModelLayout& small = *layout.draft_model;
-    draft_slices = slices_of(small, share_of_layers(small.config, 0, small.config.layers()));
+    draft_slices = slices_of(small, whole_share(small.config));
   }
   const auto on_progress = [this](uint64_t sent, uint64_t total) {
     on_loop([this, sent, total] { show_progress(sent, total); });

@@ -58,6 +58,10 @@ void Crew::forget_limits() {
   for (auto& [address, seat] : seats_) seat.member.forget_limits();
 }
 
+void Crew::learn(const WorkerDescription& corrected) {
+  if (Member* member = find(corrected.name)) member->learn(corrected);
+}
+
 void Crew::forget_lessons() {
   for (auto& [address, seat] : seats_) seat.member.forget_lesson();
 }

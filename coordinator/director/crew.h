@@ -30,6 +30,8 @@ class Crew {
 
   void forgive(Time now);
   void forget_limits();
+  // Gives the worker of that name its corrections, if it has a session.
+  void learn(const WorkerDescription& corrected);
   void forget_lessons();
 
  private:

@@ -233,8 +233,7 @@ void Director::answered(uint64_t epoch, uint64_t step, const StepTiming& timing)
   scheduler_.set_costs(lessons.chunk_costs, lessons.draft_costs);
   if (lessons.seconds < kSecondsToTrustLessons || pace_->has_seen_slowness()) return;
   for (const WorkerDescription& worker : lessons.workers) {
-    if (!served_.placement().uses(worker.name)) continue;
-    crew_.find(worker.name)->learn(worker);
+    if (served_.placement().uses(worker.name)) crew_.learn(worker);
   }
 }
 
@@ -355,8 +354,7 @@ bool Director::has_gathered(const Absence& absence) {
 void Director::adopt_recalled_lessons() {
   if (has_served() || !recalled_) return;
   for (const WorkerDescription& earlier : recalled_->workers) {
-    Member* member = crew_.find(earlier.name);
-    if (member != nullptr && earlier.corrections != Corrections{}) member->learn(earlier);
+    if (earlier.corrections != Corrections{}) crew_.learn(earlier);
   }
 }
 

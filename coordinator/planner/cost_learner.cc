@@ -7,6 +7,7 @@
 #include <ranges>
 #include <utility>
 
+#include "coordinator/planner/draft_forecast.h"
 #include "coordinator/planner/search.h"
 
 namespace shoal {
@@ -25,18 +26,6 @@ bool makes_sense(const StepTiming& timing, size_t stages) {
   return timing.stages.size() == stages && std::ranges::all_of(timing.stages, is_time) &&
          is_time(timing.guessing) && is_time(timing.latency) &&
          timing.new_guesses <= kMaxDraftTokens;
-}
-
-planning::Guessing guessing_in(const Batch& batch, uint32_t vocabulary) {
-  planning::Guessing guessing;
-  for (const Segment& segment : batch.segments) {
-    guessing.sequences += segment.drafts != 0 ? 1 : 0;
-    guessing.guesses = std::max<double>(guessing.guesses, segment.drafts);
-  }
-  if (batch.draft_vocabulary != 0) {
-    guessing.vocabulary = static_cast<double>(batch.draft_vocabulary) / vocabulary;
-  }
-  return guessing;
 }
 
 }  // namespace
@@ -64,7 +53,8 @@ CostLearner::CostLearner(const ModelLayout& layout, std::vector<WorkerDescriptio
 
 void CostLearner::note_sent(uint64_t number, const Batch& batch) {
   if (batch.rows() == 0) return;
-  in_flight_[number] = {planning::shape_of(batch), guessing_in(batch, sums_.config().vocabulary)};
+  in_flight_[number] = {planning::shape_of(batch),
+                        planning::guessing_in(batch, sums_.config().vocabulary)};
   if (in_flight_.size() == 1) return;
   for (Sent& sent : in_flight_ | std::views::values) sent.shape.overlapped = true;
 }
@@ -139,9 +129,9 @@ void CostLearner::learn_from_stretch() {
     fits_[team].learn(by_team[team], std::exp(-seconds / memory));
   }
   correct_workers();
-  lessons_ = std::make_shared<Lessons>(lessons_->seconds + seconds, workers_,
-                                       costs_.chunk_costs(stages_), costs_.draft_costs(stages_),
-                                       costs_.predict_with_drafts(stages_, {}));
+  lessons_ = std::make_shared<Lessons>(
+      lessons_->seconds + seconds, workers_, costs_.chunk_costs(stages_),
+      planning::draft_costs(costs_, stages_), planning::predict_with_drafts(costs_, stages_, {}));
 }
 
 std::vector<double> CostLearner::forecast(const Sent& step) const {

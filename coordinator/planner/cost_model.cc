@@ -6,9 +6,6 @@
 #include <string>
 
 #include "coordinator/planner/slowest_host.h"
-#include "coordinator/scheduler/draft_shape.h"
-#include "coordinator/scheduler/odds.h"
-#include "coordinator/scheduler/vocabulary_use.h"
 
 namespace shoal::planning {
 namespace {
@@ -45,17 +42,31 @@ std::vector<bool> sharers_of_machines(std::span<const WorkerDescription> workers
 }
 
 // A chunk that is longer than the last falls behind in each later stage, and what follows it must
-// make up for that by as much as those stages are quicker than the first.
+// make up for that by as much as those stages are quicker than the first. Negative if one is
+// slower.
 double taper_of(const StepTimes& chunk) {
   constexpr double kMostTaper = 0.5;
-  if (chunk.stages.size() < 2 || chunk.stages.front() < chunk.period) return 0;
+  if (chunk.stages.size() < 2) return 0;
+  const double first = chunk.stages.front();
   const double next = std::max({std::ranges::max(std::span(chunk.stages).subspan(1)), chunk.last,
                                 chunk.travel / static_cast<double>(chunk.stages.size() - 1)});
   const auto between = static_cast<double>(chunk.stages.size() - 2);
-  return std::clamp((chunk.period - next) / (chunk.period + between * next), 0.0, kMostTaper);
+  return std::min((first - next) / (first + between * next), kMostTaper);
 }
 
 }  // namespace
+
+Guessing guessing_in(const Batch& batch, uint32_t vocabulary) {
+  Guessing guessing;
+  for (const Segment& segment : batch.segments) {
+    guessing.sequences += segment.drafts != 0 ? 1 : 0;
+    guessing.fresh = guessing.guesses = std::max<double>(guessing.guesses, segment.drafts);
+  }
+  if (batch.draft_vocabulary != 0) {
+    guessing.vocabulary = static_cast<double>(batch.draft_vocabulary) / vocabulary;
+  }
+  return guessing;
+}
 
 CostModel::CostModel(const ModelSums& sums, std::span<const WorkerDescription> workers,
                      std::span<const size_t> used, const Capacity& capacity, uint32_t stages)
@@ -88,8 +99,13 @@ ChunkCosts CostModel::chunk_costs() const {
 }
 
 ChunkCosts CostModel::chunk_costs(std::span<const Stage> stages) const {
+  constexpr uint32_t kDeep = 32768;
   ChunkCosts costs = chunk_costs();
-  costs.taper = taper_of(step_times(stages, schedule({}).chunk));
+  StepShape chunk = schedule({}).chunk;
+  costs.taper = taper_of(step_times(stages, chunk));
+  chunk.depth = kDeep;
+  const double deep_taper = taper_of(step_times(stages, chunk));
+  costs.taper_loss = std::max(0.0, costs.taper - deep_taper) / costs.work(0, kDeep);
   return costs;
 }
 
@@ -118,10 +134,12 @@ Schedule CostModel::schedule(const Workload& workload) const {
 
 // The first stage works through them all without a pause, and then the last goes through the rest.
 // `chunk` is one of so many even `chunks`.
-double CostModel::seconds_tapered(const StepTimes& chunk, double chunks, double work) const {
+double CostModel::seconds_tapered(std::span<const Stage> stages, const StepTimes& chunk,
+                                  double chunks, double work) const {
   Pipeline tapering = pipeline_;
-  const double taper = tapering.costs.taper = taper_of(chunk);
+  tapering.costs = chunk_costs(stages);
   if (!tapering.tapers(work)) return INFINITY;
+  const double taper = tapering.costs.taper_for(work);
   const double most = pipeline_.capacity.step_tokens;
   const double last = std::min(most, tapering.step_work(work, 0));
   const double tapered_work = std::min(work, (most - last) / taper);
@@ -141,7 +159,7 @@ Prediction CostModel::predict(std::span<const Stage> stages, const Workload& wor
   double prefill = chunk.latency + (steps.chunks - 1) * chunk.period;
   if (chunks == Chunks::kTapered) {
     const double work = streams * pipeline_.costs.work(0, workload.prompt_tokens);
-    prefill = std::min(prefill, seconds_tapered(chunk, steps.chunks, work));
+    prefill = std::min(prefill, seconds_tapered(stages, chunk, steps.chunks, work));
   }
   prefill += device_of(stages.back().owner, false).head(streams);
   const StepTimes decode = step_times(stages, steps.decode);
@@ -159,54 +177,6 @@ Prediction CostModel::predict(std::span<const Stage> stages, const Workload& wor
   return {prefill_rate, streams / round, seconds, streams / round, seconds};
 }
 
-Prediction CostModel::predict_with_drafts(std::span<const Stage> stages,
-                                          const Workload& workload) const {
-  Prediction prediction = predict(stages, workload, Chunks::kTapered);
-  const Capacity& capacity = pipeline_.capacity;
-  if (!capacity.has_guesser()) return prediction;
-  std::vector<double> chances;
-  for (const DraftOdds usual; chances.size() < capacity.draft_tokens;) {
-    chances.push_back(usual.guesser.of(static_cast<uint32_t>(chances.size())));
-  }
-  const DraftCosts costs = draft_costs(stages);
-  const DraftSetting setting{.costs = costs,
-                             .stages = pipeline_.stages,
-                             .streams = std::min(workload.streams, capacity.slots),
-                             .depth = workload.prompt_tokens + workload.answer_tokens / 2,
-                             .chances = chances,
-                             .making = VocabularyUse(config_.vocabulary).guesser_seconds(costs)};
-  const double gain =
-      tokens_per_second(setting, best_shape(setting)) / tokens_per_second(setting, {});
-  const double answering =
-      1.0 * workload.streams * workload.answer_tokens / prediction.decode_tokens_per_second;
-  prediction.drafted_tokens_per_second *= gain;
-  prediction.seconds_with_drafts -= answering - answering / gain;
-  return prediction;
-}
-
-DraftCosts CostModel::draft_costs(std::span<const Stage> stages) const {
-  // However quick the products, a row has its logits to sample from.
-  constexpr double kLeastRow = 0.03;
-  DraftCosts costs{.guesser = guesser_seconds(stages.back(), {})};
-  const double one_row = step_times(stages, {.outputs = 1}).latency;
-  const auto seconds = [&](double rows, double depth) {
-    const StepTimes times = step_times(stages, {.tokens = rows, .outputs = rows, .depth = depth});
-    const double more = std::max(0.0, one_row * (1 + (rows - 1) * kLeastRow) - times.latency);
-    return StepSeconds{times.latency + more, times.before_last, times.last + more};
-  };
-  for (uint32_t size = 0; size < costs.shallow.size(); ++size) {
-    costs.shallow.at(size) = seconds(1 << size, 0);
-    costs.deep.at(size) = seconds(1 << size, DraftCosts::kDeep);
-  }
-  if (stages.size() > 1) {
-    const StepTimes crowded = step_times(stages, {.outputs = 1, .overlapped = true});
-    const double others = crowded.travel + crowded.last - crowded.stages.back();
-    costs.crowding = std::reduce(crowded.stages.begin(), crowded.stages.end(), others) / one_row;
-  }
-  return costs;
-}
-
-// For passes of this shape, with a row for each sequence.
 GuesserSeconds CostModel::guesser_seconds(const Stage& last, const StepShape& pass) const {
   const Corrections& corrections = workers_[last.owner].corrections;
   if (pipeline_.capacity.draft_model) {

@@ -36,6 +36,9 @@ struct Guessing {
   double vocabulary = 1;  // the part of it that they come from
 };
 
+// The most that a step can ask for, which is when no earlier guess stands.
+Guessing guessing_in(const Batch& batch, uint32_t vocabulary);
+
 struct StepTimes {
   std::vector<double> stages;  // with their waits for each other, and without any guesser
   double travel = 0;           // on the links
@@ -52,6 +55,7 @@ class CostModel {
             std::span<const size_t> used, const Capacity& capacity, uint32_t stages);
 
   const ModelSums& sums() const { return sums_; }
+  const Pipeline& pipeline() const { return pipeline_; }
   const Capacity& capacity() const { return pipeline_.capacity; }
   // The first has no taper.
   ChunkCosts chunk_costs() const;
@@ -61,11 +65,11 @@ class CostModel {
   // As if there were no guesser, which is quicker to work out.
   Prediction predict(std::span<const Stage> stages, const Workload& workload,
                      Chunks chunks = Chunks::kEven) const;
-  Prediction predict_with_drafts(std::span<const Stage> stages, const Workload& workload) const;
   StepTimes step_times(std::span<const Stage> stages, StepShape step) const;
   double seconds_of_guesser(const Stage& last, const StepShape& step,
                             const Guessing& guessing) const;
-  DraftCosts draft_costs(std::span<const Stage> stages) const;
+  // For passes of this shape, with a row for each sequence.
+  GuesserSeconds guesser_seconds(const Stage& last, const StepShape& pass) const;
   uint32_t least_overlapped_tokens(const Stage& stage) const;
   // What each worker computes of a step, by its index.
   std::vector<double> busy_seconds(std::span<const Stage> stages, const StepShape& step) const;
@@ -86,9 +90,9 @@ class CostModel {
                             const StepShape& step) const;
 
  private:
-  double seconds_tapered(const StepTimes& chunk, double chunks, double work) const;
+  double seconds_tapered(std::span<const Stage> stages, const StepTimes& chunk, double chunks,
+                         double work) const;
   double seconds_of_cuts(const Stage& stage, const StepShape& step) const;
-  GuesserSeconds guesser_seconds(const Stage& last, const StepShape& pass) const;
   double seconds_following(const Stage& last, const StepShape& step) const;
   void add_hindrance(std::span<const Stage> stages, const StepShape& step,
                      std::span<double> stage_seconds) const;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "coordinator/planner/draft_forecast.h"
+
 namespace shoal::planning {
 namespace {
 
@@ -17,6 +19,8 @@ constexpr double kWeightOfOtherWork = 0.25;
 constexpr double kMostLossForOtherWork = 1.02;
 // Guesses may all be wrong, so a cut that suits them must cost plain streams next to nothing.
 constexpr double kMostLossForDrafts = 1.01;
+// It also takes layers from the last stage, which a long prompt then leaves idle.
+constexpr double kMostPromptLossForDrafts = 1.05;
 
 constexpr Workload kLongPrompt{.prompt_tokens = 32768, .answer_tokens = 0};
 constexpr Workload kOneStream{.prompt_tokens = 1};
@@ -77,24 +81,29 @@ std::vector<Stage> tune_cuts(const CostModel& costs, const MemoryModel& memory,
   const auto seconds = [&](Stages cuts, const Workload& workload) {
     return costs.predict(cuts, workload, Chunks::kTapered).seconds;
   };
-  const auto other_work = [&](Stages cuts) {
-    return std::pow(seconds(cuts, kLongPrompt) * seconds(cuts, kManyStreams), kWeightOfOtherWork);
+  const auto score = [&](Stages cuts, double usual, double many_streams) {
+    return usual * std::pow(seconds(cuts, kLongPrompt) * many_streams, kWeightOfOtherWork);
   };
 
   const double most_seconds = kMostLossForOtherWork * seconds(stages, {});
   stages = descend(config, stages, [&](Stages cuts) {
     const double usual = seconds(cuts, {});
-    return usual <= most_seconds && memory.fits(cuts, limits) ? usual * other_work(cuts) : INFINITY;
+    const bool allowed = usual <= most_seconds && memory.fits(cuts, limits);
+    return allowed ? score(cuts, usual, seconds(cuts, kManyStreams)) : INFINITY;
   });
   if (!costs.capacity().has_guesser()) return stages;
 
+  const auto with_drafts = [&](Stages cuts, const Workload& workload) {
+    return predict_with_drafts(costs, cuts, workload).seconds_with_drafts;
+  };
   const double most_for_one = kMostLossForDrafts * seconds(stages, kOneStream);
   const double most_for_many = kMostLossForDrafts * seconds(stages, kManyStreams);
+  const double most_for_prompt = kMostPromptLossForDrafts * seconds(stages, kLongPrompt);
   return descend(config, stages, [&](Stages cuts) {
     const bool allowed = memory.fits(cuts, limits) && seconds(cuts, kOneStream) <= most_for_one &&
-                         seconds(cuts, kManyStreams) <= most_for_many;
-    return allowed ? costs.predict_with_drafts(cuts, {}).seconds_with_drafts * other_work(cuts)
-                   : INFINITY;
+                         seconds(cuts, kManyStreams) <= most_for_many &&
+                         seconds(cuts, kLongPrompt) <= most_for_prompt;
+    return allowed ? score(cuts, with_drafts(cuts, {}), with_drafts(cuts, kManyStreams)) : INFINITY;
   });
 }
 

@@ -16,7 +16,7 @@ StepShape shape_of(const Batch& batch) {
   StepShape shape{.tokens = static_cast<double>(batch.rows()),
                   .sequences = static_cast<double>(batch.segments.size()),
                   .outputs = static_cast<double>(batch.outputs()),
-                  .is_prompt = 2 * batch.outputs() <= batch.rows()};
+                  .is_prompt = batch.is_mostly_prompts()};
   for (const Segment& segment : batch.segments) {
     shape.depth += (segment.position + segment.length / 2.0) * segment.length / shape.tokens;
   }

@@ -15,7 +15,7 @@ struct StepShape {
   double sequences = 1;
   double outputs = 0;
   double depth = 0;         // of its tokens in their sequences
-  bool is_prompt = false;   // at most half of its rows yield logits
+  bool is_prompt = false;   // as `Batch::is_mostly_prompts`
   bool overlapped = false;  // other steps are in the other stages meanwhile
 };
 

@@ -5,12 +5,17 @@
 namespace shoal::planning {
 namespace {
 
+uint64_t stored_bytes_of_draft_model(const ModelLayout& layout) {
+  const ModelLayout& small = *layout.draft_model;
+  return weight_bytes(small, whole_share(small.config), /*mtp=*/false);
+}
+
 Space space_of_draft_model(const ModelLayout& layout, const Capacity& capacity) {
   if (!capacity.draft_model) return {};
   const ModelLayout& small = *layout.draft_model;
-  const Share whole = share_of_layers(small.config, 0, small.config.layers());
+  const Share whole = whole_share(small.config);
   return {.memory = footprint(small, whole, capacity_of_draft_model(capacity)).total(),
-          .disk = weight_bytes(small, whole, /*mtp=*/false)};
+          .disk = stored_bytes_of_draft_model(layout)};
 }
 
 }  // namespace
@@ -20,7 +25,7 @@ Space space_of(const ModelLayout& layout, const Share& share, const Capacity& ca
   for (const TensorSlice& slice : slices_of(layout, share, capacity.mtp))
     space.disk += slice.bytes();
   if (share.has_draft_model(layout.config, capacity)) {
-    space.disk += space_of_draft_model(layout, capacity).disk;
+    space.disk += stored_bytes_of_draft_model(layout);
   }
   return space;
 }

@@ -7,6 +7,7 @@
 
 #include "coordinator/planner/auto_drafts.h"
 #include "coordinator/planner/cost_model.h"
+#include "coordinator/planner/draft_forecast.h"
 #include "coordinator/planner/expert_dealing.h"
 #include "coordinator/planner/memory_model.h"
 #include "coordinator/planner/offload_split.h"
@@ -142,11 +143,11 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
       std::min(config.context, options.context_tokens != 0 ? options.context_tokens : pool);
   plan.pipeline.costs = costs.chunk_costs(plan.stages);
   plan.pipeline.has_slot_state = sums.has_slot_state(capacity);
-  plan.pipeline.draft_costs = costs.draft_costs(plan.stages);
+  plan.pipeline.draft_costs = draft_costs(costs, plan.stages);
   plan.pipeline.draft_rules = options.drafts.rules;
   plan.pipeline.draft_rules.copies = options.drafts.sources.copies && capacity.draft_tokens != 0;
   plan.snapshot_bytes = snapshot_bytes(sums, capacity);
-  plan.prediction = costs.predict_with_drafts(plan.stages, {});
+  plan.prediction = predict_with_drafts(costs, plan.stages, {});
   return plan;
 }
 
@@ -300,7 +301,7 @@ Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription>
     fail("a workload needs at least one stream, with a prompt of at least one token");
   }
   const ModelSums sums(layout);
-  return costs_of(sums, workers, plan).predict_with_drafts(plan.stages, workload);
+  return predict_with_drafts(costs_of(sums, workers, plan), plan.stages, workload);
 }
 
 bool has_room_for(const Plan& plan, std::span<const WorkerDescription> workers) {

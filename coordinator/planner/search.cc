@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "coordinator/planner/cut_tuning.h"
+#include "coordinator/planner/draft_forecast.h"
 #include "coordinator/planner/expert_dealing.h"
 #include "coordinator/planner/expert_split.h"
 #include "coordinator/planner/layer_split.h"
@@ -188,7 +189,7 @@ class Search {
     const Workers used = workers_of(best_);
     const CostModel costs = costs_of(used, best_.size());
     best_ = tune_cuts(costs, memory_, best_, space_limits(problem_.workers, used));
-    best_seconds_ = costs.predict_with_drafts(best_, {}).seconds_with_drafts;
+    best_seconds_ = predict_with_drafts(costs, best_, {}).seconds_with_drafts;
   }
 
   // A CPU that stands by for GPUs would hold them up at every exchange.
@@ -316,7 +317,7 @@ class Search {
     const double seconds =
         stop_at_first_
             ? 0
-            : costs.predict_with_drafts(with_loads_dealt(stages), {}).seconds_with_drafts;
+            : predict_with_drafts(costs, with_loads_dealt(stages), {}).seconds_with_drafts;
     double gain = kLeastGain;
     if (has_hosts(stages) && !has_hosts(best_)) gain = kLeastGainOverLayers;
     if (has_partners(stages) && !has_partners(best_)) gain = kLeastGainOfTensors;

@@ -166,7 +166,7 @@ class Sizer {
         rooms += concat(", worker ", worker.name, " can store ", text(bytes));
     }
     if (rooms.empty() || !Sizer(sums_, roomy, options_).choose()) return;
-    const Share whole = share_of_layers(sums_.config(), 0, sums_.config().layers());
+    const Share whole = whole_share(sums_.config());
     fail("the model does not fit on the workers' disks: its weights take ",
          text(weight_bytes(sums_.layout(), whole, /*mtp=*/false)),
          sums_.layout().draft_model ? " beside the draft model's" : "", rooms,
@@ -300,7 +300,7 @@ class Sizer {
       return concat("It would fit with -c ", capacity->pages * kPageTokens, " -np ",
                     capacity->slots, ".");
     }
-    const Share whole = share_of_layers(sums_.config(), 0, sums_.config().layers());
+    const Share whole = whole_share(sums_.config());
     const uint64_t weights = footprint(sums_.layout(), whole, least.capacity).weights;
     const uint64_t excess = missing * workers_.size();
     return concat(

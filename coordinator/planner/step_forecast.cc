@@ -19,7 +19,6 @@ StepForecast::StepForecast(const ModelLayout& layout, std::vector<WorkerDescript
     : sums_(layout),
       workers_(std::move(workers)),
       stages_(plan.stages),
-      draft_costs_(plan.pipeline.draft_costs),
       costs_(sums_, workers_, planning::workers_of(stages_), plan.pipeline.capacity,
              plan.pipeline.stages) {}
 
@@ -30,18 +29,11 @@ std::vector<double> StepForecast::of(const Batch& batch) const {
   for (double& each : seconds) each += kFixedSecondsPerStep;
 
   const Stage& last = stages_.back();
-  double after_layers = shape.outputs * sums_.config().vocabulary * kSamplingSecondsPerLogit;
-  // A guesser follows every row, and then runs for each guess of the sequences that ask for any. A
-  // further row is taken to add the same part to its time as to the model's.
-  const GuesserSeconds& guesser = draft_costs_.guesser;
-  const auto growth = [&](uint32_t rows) {
-    return draft_costs_.step(rows, static_cast<uint32_t>(shape.depth)).latency /
-           draft_costs_.shallow[0].latency;
-  };
-  after_layers += guesser.next * growth(batch.rows());
-  if (const uint32_t guesses = std::ranges::max(batch.segments, {}, &Segment::drafts).drafts) {
-    after_layers += guesser.of(0, guesses) * growth(batch.outputs());
-  }
+  const uint32_t vocabulary = sums_.config().vocabulary;
+  const planning::Guessing guessing = planning::guessing_in(batch, vocabulary);
+  const double draws = shape.outputs + guessing.sequences * guessing.guesses * guessing.vocabulary;
+  const double after_layers = draws * vocabulary * kSamplingSecondsPerLogit +
+                              costs_.seconds_of_guesser(last, shape, guessing);
   if (last.partners.empty()) seconds[last.owner] += after_layers;
   for (const Partner& partner : last.partners) seconds[partner.worker] += after_layers;
   return seconds;

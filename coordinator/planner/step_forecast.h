@@ -20,7 +20,6 @@ class StepForecast {
   const planning::ModelSums sums_;
   const std::vector<WorkerDescription> workers_;
   const std::vector<Stage> stages_;
-  const DraftCosts draft_costs_;
   const planning::CostModel costs_;
 };
 

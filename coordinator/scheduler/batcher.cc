@@ -8,6 +8,8 @@ namespace {
 
 // Short prompts go first, but the eldest is sure of this part of each step.
 constexpr uint32_t kEldestShareDivisor = 4;
+// A chunk is taken to cross at least so many links in the time that it spends in a stage.
+constexpr uint32_t kLinksPerChunk = 3;
 
 // A suspect runs alone, so that a fault can be put down to it. But one that lacks a page waits for
 // the others, which must therefore go on.
@@ -32,8 +34,8 @@ std::optional<Step> Batcher::next_step(Sequences& running, CacheManager& cache,
   draft_policy_ = DraftPolicy(pipeline_, streams);
 
   // One step for each stage keeps them all busy, and more would only queue before the streams.
-  // With no streams, a spare one covers the time that chunks spend on the links.
-  const uint32_t spare_steps = streams == 0 && pipeline_.stages > 1 ? 1 : 0;
+  // With no streams, spare ones cover the time that chunks spend on the links.
+  const uint32_t spare_steps = streams == 0 ? ceil_div(pipeline_.stages - 1, kLinksPerChunk) : 0;
   if (in_flight.size() >= pipeline_.stages + spare_steps) return std::nullopt;
   Ready ready = find_ready(running, suspect, cache.has_page());
   if (ready.prompts.empty()) most_backlog_ = 0;
@@ -45,7 +47,7 @@ std::optional<Step> Batcher::next_step(Sequences& running, CacheManager& cache,
     // idle. A step therefore takes no more than its even part of them, and the rest go in the next.
     const uint32_t steps_left = pipeline_.stages - in_flight.size();
     const uint32_t even_part =
-        std::min(ceil_div(streams, pipeline_.stages),
+        std::min(pipeline_.streams_in_step(streams),
                  ceil_div(static_cast<uint32_t>(ready.streams.size()), steps_left));
     // Half of the step is kept for prompts, if any wait.
     const Capacity& capacity = pipeline_.capacity;

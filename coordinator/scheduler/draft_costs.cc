@@ -13,14 +13,26 @@ StepSeconds between(const StepSeconds& one, const StepSeconds& other, double par
           std::lerp(one.last, other.last, part)};
 }
 
+GuesserSeconds between(const GuesserSeconds& one, const GuesserSeconds& other, double part) {
+  return {std::lerp(one.first, other.first, part), std::lerp(one.next, other.next, part),
+          std::lerp(one.standing, other.standing, part), std::lerp(one.logits, other.logits, part)};
+}
+
+template <typename Seconds>
+Seconds look_up(const std::array<Seconds, DraftCosts::kSizes>& table, uint32_t rows) {
+  const size_t size = std::min<size_t>(std::bit_width(rows) - 1, table.size() - 2);
+  const double beyond = std::ldexp(rows, -static_cast<int>(size)) - 1;
+  return between(table.at(size), table.at(size + 1), beyond);
+}
+
 }  // namespace
 
 StepSeconds DraftCosts::step(uint32_t rows, uint32_t depth) const {
-  const size_t size = std::min<size_t>(std::bit_width(rows) - 1, shallow.size() - 2);
-  const double beyond = std::ldexp(rows, -static_cast<int>(size)) - 1;
-  return between(between(shallow.at(size), shallow.at(size + 1), beyond),
-                 between(deep.at(size), deep.at(size + 1), beyond),
-                 static_cast<double>(depth) / kDeep);
+  return between(look_up(shallow, rows), look_up(deep, rows), static_cast<double>(depth) / kDeep);
+}
+
+GuesserSeconds DraftCosts::guesser(uint32_t sequences) const {
+  return look_up(guessers, sequences);
 }
 
 }  // namespace shoal

@@ -13,7 +13,7 @@ struct StepSeconds {
   double last = 0;         // the last stage, if it is asked for no guesses
 };
 
-// What guesses add to the last stage's time, for one sequence.
+// What guesses add to the last stage's time. A step's sequences make theirs together.
 struct GuesserSeconds {
   double first = 0;     // a step's first new guess, without its logits
   double next = 0;      // each further one
@@ -28,17 +28,18 @@ struct GuesserSeconds {
 
 struct DraftCosts {
   static constexpr uint32_t kDeep = 32768;
-  // For steps of 1, 2, 4 and so on rows. A row's cost is not constant: in a MoE later rows find
+  // Tables are for 1, 2, 4 and so on rows. A row's cost is not constant: in a MoE later rows find
   // more of their experts read already, and in any model arithmetic at last outweighs the reading.
-  using BySize = std::array<StepSeconds, 10>;
+  static constexpr uint32_t kSizes = 10;
 
-  BySize shallow;  // at the start of a sequence
-  BySize deep;     // after `kDeep` tokens
+  std::array<StepSeconds, kSizes> shallow;  // at the start of a sequence
+  std::array<StepSeconds, kSizes> deep;     // after `kDeep` tokens
   // How much longer a step takes while all stages are at work, where workers share their memory.
   double crowding = 1;
-  GuesserSeconds guesser;
+  std::array<GuesserSeconds, kSizes> guessers;  // with a row for each sequence
 
   StepSeconds step(uint32_t rows, uint32_t depth) const;
+  GuesserSeconds guesser(uint32_t sequences) const;
   // What a second row adds to a step of one, as a part of it.
   double second_row() const { return shallow[1].latency / shallow[0].latency - 1; }
 };

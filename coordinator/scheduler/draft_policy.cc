@@ -32,15 +32,19 @@ bool DraftPolicy::should_run_ahead(const Sequence& sequence) const {
 GuessOrder DraftPolicy::guess_order(const Sequence& sequence, uint32_t end) const {
   const Capacity& capacity = pipeline_.capacity;
   if (!capacity.has_guesser() || !sequence.drafter || end < sequence.length()) return {};
-  const uint32_t interval = kTokensBetweenTrials * ceil_div(streams_, pipeline_.stages);
+  const uint32_t interval = kTokensBetweenTrials * pipeline_.streams_in_step(streams_);
   const bool is_trial = sequence.drafter->tokens_since_guesser() >= interval;
   // The segment's last row draws a token, and a sequence's last token is never sent. That leaves
   // two tokens fewer to guess than there are from `end` on.
   const uint32_t final_length = sequence.final_length(pipeline_.context_tokens);
   const uint32_t left = final_length - std::min(end + 2, final_length);
-  const uint32_t wanted = std::max(shape_for_guesser(sequence).guesses(), is_trial ? 1U : 0U);
-  return {std::min({wanted, left, capacity.draft_tokens}),
-          sequence.drafter->vocabulary_use().worth_guessing(pipeline_.draft_costs)};
+  const DraftShape shape = shape_for_guesser(sequence);
+  const uint32_t wanted = std::max(shape.guesses(), is_trial ? 1U : 0U);
+  GuessOrder order{std::min({wanted, left, capacity.draft_tokens}),
+                   sequence.drafter->vocabulary_use().worth_guessing(pipeline_.draft_costs)};
+  // Masks are made for a token and its guesses at once, so those must come together.
+  if (shape.pieces > 1 && !sequence.request.constraint) order.urgent = shape.rows - 1;
+  return order;
 }
 
 // Masks take work, so they are made only for the guesses that it would send while the first is on
@@ -58,9 +62,14 @@ DraftShape DraftPolicy::shape_for_guesser(const Sequence& sequence) const {
   const Capacity& capacity = pipeline_.capacity;
   if (!capacity.has_guesser()) return {};
   const Drafter& drafter = *sequence.drafter;
-  const std::vector<double> own_chances = drafter.chances_of_guesser(capacity.draft_tokens);
-  DraftSetting guessing = setting_of(sequence, own_chances);
-  guessing.making = drafter.vocabulary_use().guesser_seconds(pipeline_.draft_costs);
+  // In a full pipeline every step goes at the pace of the longest. So streams go by the odds that
+  // they share, and their drafts come out alike.
+  const bool is_full = pipeline_.stages > 1 && streams_ >= pipeline_.stages;
+  const Odds& odds = is_full ? drafter.shared_odds() : drafter.own_odds();
+  const std::vector<double> chances = odds.first(capacity.draft_tokens);
+  DraftSetting guessing = setting_of(sequence, chances);
+  guessing.making = drafter.vocabulary_use().guesser_seconds(pipeline_.draft_costs,
+                                                             pipeline_.streams_in_step(streams_));
   const uint32_t least = pipeline_.draft_rules.least_tokens;
   const DraftShape shape = best_shape(guessing, least);
   if (least != 0 || shape.guesses() == 0) return shape;
@@ -82,6 +91,7 @@ DraftShape DraftPolicy::shape_to_send(const Sequence& sequence) const {
 
 DraftSetting DraftPolicy::setting_of(const Sequence& sequence,
                                      std::span<const double> chances) const {
+  chances = chances.first(std::min<size_t>(chances.size(), pipeline_.most_guesses(streams_)));
   const auto too_unlikely = std::ranges::find_if(
       chances, [&](double chance) { return chance < pipeline_.draft_rules.least_chance; });
   return {.costs = pipeline_.draft_costs,
@@ -96,9 +106,8 @@ uint32_t DraftPolicy::usable_guesses(const Sequence& sequence) const {
   if (!sequence.drafter || sequence.has_outgrown(pipeline_.context_tokens)) return 0;
   const std::span<const Token> guesses = sequence.drafter->guesses();
   const size_t likely = setting_of(sequence, sequence.drafter->chances()).chances.size();
-  uint32_t most =
-      std::min({static_cast<uint32_t>(likely), pipeline_.capacity.draft_tokens,
-                sequence.final_length(pipeline_.context_tokens) - 1 - sequence.length()});
+  uint32_t most = std::min(static_cast<uint32_t>(likely),
+                           sequence.final_length(pipeline_.context_tokens) - 1 - sequence.length());
   if (!sequence.masks.empty()) {
     most = std::min(most, static_cast<uint32_t>(sequence.masks.size() - 1));
   }

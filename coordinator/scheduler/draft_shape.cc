@@ -9,8 +9,6 @@ namespace {
 
 // Chances and costs are estimates, so a draft must promise to be this many times as quick as none.
 constexpr double kMargin = 1.04;
-// Drafts make steps uneven, and in a full pipeline the short ones then wait behind the long.
-constexpr double kMarginInFullPipeline = 1.12;
 // Keeps a run of guesses finite.
 constexpr double kMostChance = 0.999;
 
@@ -49,19 +47,18 @@ double tokens_per_second(const DraftSetting& setting, DraftShape shape) {
   const uint32_t in_step = ceil_div(setting.streams, setting.stages);
   const uint32_t steps = std::min(setting.streams, setting.stages);  // that take turns
   const StepSeconds step = costs.step(in_step * shape.rows, setting.depth);
-  // A guesser's weights are shared by a step's streams as the model's are.
-  const double together = costs.step(in_step, 0).latency / costs.shallow[0].latency;
-  // From the answer to one of the stream's pieces to the next, with so many of them in flight.
-  const auto gap = [&](uint32_t pieces, uint32_t standing) {
-    const double guessing = together * setting.making.of(standing, shape.guesses() - standing);
+  // From one of the stream's answers to the next, with so many of its pieces in flight. An answer
+  // waits for the first `awaited` of the guesses that are made after it.
+  const auto gap = [&](uint32_t pieces, uint32_t standing, uint32_t awaited) {
+    const double guessing = setting.making.of(standing, shape.guesses() - standing);
     const double period = std::max(step.before_last, step.last + guessing);
-    return std::max((step.latency + guessing) / pieces, steps * period);
+    return std::max((step.latency + setting.making.of(standing, awaited)) / pieces, steps * period);
   };
 
   const Run run = expected_run(setting.chances, shape);
-  double seconds = gap(1, 0);
+  double seconds = gap(1, 0, shape.rows - 1);
   if (shape.pieces > 1) {
-    seconds += run.later_pieces * gap(shape.pieces, shape.guesses() - shape.rows);
+    seconds += run.later_pieces * gap(shape.pieces, shape.guesses() - shape.rows, shape.rows);
   }
   return run.tokens / (steps * shape.pieces > 1 ? costs.crowding * seconds : seconds);
 }
@@ -71,9 +68,7 @@ DraftShape best_shape(const DraftSetting& setting, uint32_t least_guesses) {
   const uint32_t least_rows = std::min(least_guesses + 1, most_rows);
   const uint32_t most_pieces = std::max(1U, setting.stages / setting.streams);
   DraftShape best{.rows = least_rows};
-  const bool is_full = setting.stages > 1 && setting.streams >= setting.stages;
-  const double margin = is_full ? kMarginInFullPipeline : kMargin;
-  double best_rate = tokens_per_second(setting, best) * (least_rows == 1 ? margin : 1);
+  double best_rate = tokens_per_second(setting, best) * (least_rows == 1 ? kMargin : 1);
   for (uint32_t pieces = 1; pieces <= most_pieces; ++pieces) {
     // Long pieces of nearly the same length have nearly the same rate, so only some are tried.
     for (uint32_t rows = ceil_div(least_rows, pieces); pieces * rows <= most_rows;

@@ -28,7 +28,7 @@ struct DraftSetting {
   uint32_t depth = 0;
   // Of each guess that there can be, that it is right if those before it are.
   std::span<const double> chances;
-  // What it takes to make them. Copies from the context take nothing.
+  // What it takes to make them, for all of a step's streams. Copies from the context take nothing.
   GuesserSeconds making;
 };
 

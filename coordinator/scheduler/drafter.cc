@@ -16,11 +16,14 @@ uint32_t class_of_match(uint32_t matched) { return std::bit_width(matched) - 1; 
 Drafter::Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds& inherited)
     : most_guesses_(pipeline.capacity.draft_tokens),
       odds_{inherited.copies.as_prior(), inherited.guesser.as_prior(),
-            inherited.tokens_since_guesser},
+            inherited.tokens_since_guesser, /*sequences=*/1},
       inherited_(inherited),
       vocabulary_use_(vocabulary) {
   if (pipeline.draft_rules.copies) copier_.emplace(pipeline.draft_rules.least_match);
+  ++inherited_.sequences;
 }
+
+Drafter::~Drafter() { --inherited_.sequences; }
 
 Drafter::Outcome Drafter::observe(std::span<const Token> tokens,
                                   std::span<const Token> from_guesser, uint32_t in_flight) {
@@ -35,11 +38,14 @@ Drafter::Outcome Drafter::observe(std::span<const Token> tokens,
     guesses_.erase(guesses_.begin());
     chances_.erase(chances_.begin());
   }
-  const uint32_t sent = guessed && in_flight != 0 ? in_flight - 1 : 0;
-  guesses_.resize(sent);
-  chances_.resize(sent);
-  extend(tokens);
+  revise(tokens, guessed && in_flight != 0 ? in_flight - 1 : 0);
   return {guessed, common_length(before, guesses_)};
+}
+
+void Drafter::add_late_guesses(std::span<const Token> tokens, std::span<const Token> from_guesser,
+                               uint32_t in_flight) {
+  adopt(from_guesser);
+  revise(tokens, in_flight);
 }
 
 std::vector<double> Drafter::chances_of_copies(uint32_t most) const {
@@ -49,20 +55,14 @@ std::vector<double> Drafter::chances_of_copies(uint32_t most) const {
   return chances;
 }
 
-std::vector<double> Drafter::chances_of_guesser(uint32_t most) const {
-  std::vector<double> chances;
-  for (uint32_t place = 0; place < most; ++place) chances.push_back(odds_.guesser.of(place));
-  return chances;
-}
-
 void Drafter::judge_sources(std::span<const Token> tokens) {
   const uint32_t matched = copier_ ? copier_->matched() : 0;
   const bool copied = copier_ && copier_->observe(tokens);
   const bool foreseen = !made_.empty() && made_.front().token == tokens.back();
   for (DraftOdds* odds : {&odds_, &inherited_}) {
     ++odds->tokens_since_guesser;
-    odds->copies.fade();
-    odds->guesser.fade();
+    odds->copies.fade(odds->sequences);
+    odds->guesser.fade(odds->sequences);
     if (matched != 0) odds->copies.record(class_of_match(matched), copied);
     if (!made_.empty()) odds->guesser.record(made_.front().place, foreseen);
   }
@@ -79,8 +79,11 @@ void Drafter::adopt(std::span<const Token> from_guesser) {
   }
 }
 
-// A source has something to add only while it agrees with all the guesses so far.
-void Drafter::extend(std::span<const Token> tokens) {
+// Makes anew all but the guesses in flight. A source has something to add only while it agrees with
+// all the guesses so far.
+void Drafter::revise(std::span<const Token> tokens, uint32_t in_flight) {
+  guesses_.resize(in_flight);
+  chances_.resize(in_flight);
   bool guesser_agrees = true;
   bool copy_agrees = copier_ && copier_->matched() != 0;
   for (uint32_t index = 0; index < most_guesses_; ++index) {

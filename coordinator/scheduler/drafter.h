@@ -28,19 +28,27 @@ class Drafter {
 
   // It starts from the `inherited` odds and adds its trials to them, so they must outlive it.
   Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds& inherited);
+  Drafter(const Drafter&) = delete;
+  Drafter& operator=(const Drafter&) = delete;
+  ~Drafter();
 
   // `tokens` are all of the sequence's, of which the last is new. `from_guesser` follow it, if the
   // last stage gave any. The first `in_flight` guesses have been sent, and so are not revised.
   Outcome observe(std::span<const Token> tokens, std::span<const Token> from_guesser,
                   uint32_t in_flight);
+  // The same with no new token, when the guesser has gone on since the last one came.
+  void add_late_guesses(std::span<const Token> tokens, std::span<const Token> from_guesser,
+                        uint32_t in_flight);
 
   // The first follows the last token.
   std::span<const Token> guesses() const { return guesses_; }
   // Each is the chance that a guess is right if those before it are: for the guesses above, and for
-  // up to `most` that would be copied, or that the guesser would make.
+  // up to `most` that would be copied.
   std::span<const double> chances() const { return chances_; }
   std::vector<double> chances_of_copies(uint32_t most) const;
-  std::vector<double> chances_of_guesser(uint32_t most) const;
+  // The guesser's, in this sequence and in all that share its inherited odds.
+  const Odds& own_odds() const { return odds_.guesser; }
+  const Odds& shared_odds() const { return inherited_.guesser; }
 
   uint32_t tokens_since_guesser() const { return odds_.tokens_since_guesser; }
   const VocabularyUse& vocabulary_use() const { return vocabulary_use_; }
@@ -53,7 +61,7 @@ class Drafter {
 
   void judge_sources(std::span<const Token> tokens);
   void adopt(std::span<const Token> from_guesser);
-  void extend(std::span<const Token> tokens);
+  void revise(std::span<const Token> tokens, uint32_t in_flight);
   double chance_of_copy(uint32_t index) const;
 
   uint32_t most_guesses_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <vector>
 
 namespace shoal {
 
@@ -20,6 +21,11 @@ class Odds {
 
   // The last class stands for all beyond it.
   double of(uint32_t which) const { return chances_.at(std::min(which, kClasses - 1)); }
+  std::vector<double> first(uint32_t classes) const {
+    std::vector<double> chances;
+    for (uint32_t which = 0; which < classes; ++which) chances.push_back(of(which));
+    return chances;
+  }
   // The same chances, open to new evidence.
   Odds as_prior() const { return {chances_, kinship_}; }
 
@@ -31,14 +37,16 @@ class Odds {
     }
   }
 
-  // Once for each token.
-  void fade() {
-    for (double& count : trials_) count = std::max(kLeastTrials, count * kFading);
+  // Once for each token of the sequences that add their trials. It remembers as far back in each,
+  // however many they are.
+  void fade(uint32_t sequences) {
+    const double kept = 1 - kForgotten / sequences;
+    for (double& count : trials_) count = std::max(kLeastTrials, count * kept);
   }
 
  private:
   static constexpr double kLeastTrials = 5;
-  static constexpr double kFading = 0.985;
+  static constexpr double kForgotten = 0.015;
 
   Chances chances_;
   double kinship_;
@@ -53,6 +61,7 @@ struct DraftOdds {
   // ones come to look good enough to be tried.
   Odds guesser{{0.85, 0.75, 0.7, 0.7, 0.7, 0.7, 0.7}, 0.1};
   uint32_t tokens_since_guesser = 0;  // last gave a guess
+  uint32_t sequences = 0;             // that add their trials to these
 };
 
 }  // namespace shoal

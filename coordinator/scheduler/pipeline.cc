@@ -38,6 +38,12 @@ double ChunkCosts::tokens_for(uint32_t first, double work) const {
   return 2 * work / (per_token + root);
 }
 
+uint32_t Pipeline::most_guesses(uint32_t streams) const {
+  const uint32_t pieces = std::max(1U, stages / streams);
+  const uint32_t rows = std::max(1U, capacity.step_outputs / streams_in_step(streams));
+  return std::min(capacity.draft_tokens, pieces * rows - 1);
+}
+
 // Chunks leave a pipeline after the sum of their times on one stage, plus the longest one's on each
 // of the others. So they should take equal times, which makes later ones shorter, and n of them end
 // at (n + stages - 1) * (total / n + overhead). This is its minimum.
@@ -48,13 +54,15 @@ double ChunkCosts::tokens_for(uint32_t first, double work) const {
 // overheads and (stages - 1) * last is least at the root of a quadratic.
 double Pipeline::step_work(double total_work, double work_left) const {
   if (!tapers(total_work)) return total_work / std::max(even_steps(*this, total_work), 1.0);
-  const double half = costs.taper * total_work / 2;
+  const double taper = costs.taper_for(total_work);
+  const double half = taper * total_work / 2;
   const double last = std::sqrt(half * half + costs.overhead * total_work / (stages - 1)) - half;
-  return last + costs.taper * work_left;
+  return last + taper * work_left;
 }
 
 bool Pipeline::tapers(double total_work) const {
-  return costs.taper >= kLeastTaper && even_steps(*this, total_work) >= kLeastTaperedSteps;
+  return costs.taper_for(total_work) >= kLeastTaper &&
+         even_steps(*this, total_work) >= kLeastTaperedSteps;
 }
 
 double Pipeline::step_work_beside_streams() const {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "coordinator/scheduler/draft_costs.h"
+#include "engine/base/numbers.h"
 #include "engine/ops/capacity.h"
 
 namespace shoal {
@@ -17,7 +18,11 @@ struct ChunkCosts {
   double doubling_depth = 16384;
   // The part of the work that is left which a chunk has beyond the last one's work.
   double taper = 0;
+  // What that loses with each unit of the prompts' work. Stages differ in their attention layers,
+  // so one that is quicker than the first early in a prompt need not stay so.
+  double taper_loss = 0;
 
+  double taper_for(double total_work) const { return taper - taper_loss * total_work; }
   // Of the tokens from `first` up to `end`, without the overhead.
   double work(uint32_t first, uint32_t end) const;
   // How many tokens from `first` on come to `work`.
@@ -42,6 +47,11 @@ struct Pipeline {
   bool has_slot_state = false;
   DraftCosts draft_costs;
   DraftRules draft_rules;
+
+  // Of so many streams, which are dealt evenly to the steps in flight.
+  uint32_t streams_in_step(uint32_t streams) const { return ceil_div(streams, stages); }
+  // The most guesses that each of them can have in flight, for the rows that steps have.
+  uint32_t most_guesses(uint32_t streams) const;
 
   // The work to put in a step while so much is left, so that prompts of `total_work` in all end
   // soonest.

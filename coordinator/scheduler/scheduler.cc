@@ -96,6 +96,7 @@ void Scheduler::set_costs(const ChunkCosts& chunks, const DraftCosts& drafts) {
 void Scheduler::end_epoch() {
   forget_workers_state();
   in_flight_ = {};
+  lone_draw_.reset();
   epoch_.reset();
 }
 
@@ -119,6 +120,7 @@ bool Scheduler::lose_epoch(const std::string& cause) {
 void Scheduler::step_done(uint64_t epoch, uint64_t number, std::vector<RowResult> rows,
                           SpoiledSegments spoiled) {
   if (epoch != epoch_) return;
+  if (lone_draw_ && lone_draw_->step == number) return take_late_guesses(*lone_draw_, rows);
   in_flight_.note_done(number, std::move(rows), std::move(spoiled));
   apply_answered_steps();
 }
@@ -223,7 +225,11 @@ void Scheduler::apply_answered_steps() {
       SegmentAnswer answer{.end = segment.end, .rows = rows.first(segment.outputs)};
       rows = rows.subspan(segment.outputs);
       if (step->spoiled.contains(index)) answer.spoiled = step->spoiled.at(index);
-      if (Sequence* sequence = find_awaiting(segment, step->number)) apply(*sequence, answer);
+      Sequence* sequence = find_awaiting(segment, step->number);
+      if (sequence == nullptr) continue;
+      const uint32_t length_before = sequence->length();
+      apply(*sequence, answer);
+      if (step->segments.size() == 1) note_lone_draw(step->number, segment.request, length_before);
     }
   }
 }
@@ -251,6 +257,25 @@ void Scheduler::apply(Sequence& sequence, const SegmentAnswer& answer) {
   } else if (sequence.length() > length_before) {
     if (sequence.has_outgrown(pipeline_.context_tokens)) admission_.suspend(sequence.id, cache_);
     ask_for_masks(sequence);
+  }
+}
+
+void Scheduler::note_lone_draw(uint64_t step, RequestId id, uint32_t length_before) {
+  const Sequence* sequence = admission_.find(id);
+  if (sequence == nullptr || sequence->length() == length_before) return;
+  lone_draw_ = LoneDraw{step, id, sequence->length()};
+}
+
+// They are of use only while that token is the sequence's last, and while no masks rest on the
+// guesses that they would replace.
+void Scheduler::take_late_guesses(const LoneDraw& draw, std::span<RowResult> rows) {
+  Sequence* sequence = admission_.find(draw.request);
+  if (sequence == nullptr || !sequence->drafter || sequence->request.constraint) return;
+  if (sequence->length() != draw.length || !is_sound({.rows = rows}, vocabulary_)) return;
+  for (const RowResult& row : rows) {
+    if (row.drafts.empty()) continue;
+    sequence->drafter->add_late_guesses(sequence->tokens, row.drafts,
+                                        sequence->guesses_in_flight());
   }
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,9 @@ struct SchedulerStats {
 class Scheduler {
  public:
   explicit Scheduler(uint32_t vocabulary) : vocabulary_(vocabulary) {}
+  // Its sequences refer to its odds.
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
 
   // Ids never repeat, and the lower goes first. Outside an epoch the request waits for one. If it
   // throws std::bad_alloc, the scheduler is as it was, and the request will have no events.
@@ -77,7 +81,8 @@ class Scheduler {
   bool lose_epoch(const std::string& cause);
 
   // Every step must be answered by one of these, or by the end of its epoch. Answers take effect
-  // in the steps' order however they arrive, and stale or repeated ones are dropped.
+  // in the steps' order however they arrive, and stale or repeated ones are dropped. But a step
+  // with `urgent_guesses` may be answered again with the rest of its guesses.
   void step_done(uint64_t epoch, uint64_t number, std::vector<RowResult> rows,
                  SpoiledSegments spoiled = {});
   // Fails the requests that had tokens in the step. Only some stages may have carried out its
@@ -92,6 +97,13 @@ class Scheduler {
   SchedulerStats stats() const;
 
  private:
+  // The token that the latest step of one segment has given its sequence.
+  struct LoneDraw {
+    uint64_t step = 0;
+    RequestId request = 0;
+    uint32_t length = 0;  // of the sequence, with that token
+  };
+
   void enqueue(Sequences::node_type node);
   void finish(RequestId id, GenerationEvent last);
   void allot();
@@ -101,6 +113,8 @@ class Scheduler {
   void apply_answered_steps();
   Sequence* find_awaiting(const SentSegment& segment, uint64_t step);
   void apply(Sequence& sequence, const SegmentAnswer& answer);
+  void note_lone_draw(uint64_t step, RequestId id, uint32_t length_before);
+  void take_late_guesses(const LoneDraw& draw, std::span<RowResult> rows);
   void update_cache(Sequence& sequence, uint32_t end, bool sound);
 
   uint32_t vocabulary_;
@@ -115,6 +129,7 @@ class Scheduler {
   CacheManager cache_;       // their slots, pages and snapshots
   Batcher batcher_;          // what goes into a step
   StepsInFlight in_flight_;  // the steps that have yet to take effect
+  std::optional<LoneDraw> lone_draw_;
 
   std::vector<RequestEvent> events_;
   std::vector<MaskRequest> mask_requests_;

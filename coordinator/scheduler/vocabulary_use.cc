@@ -33,10 +33,11 @@ void VocabularyUse::observe(Token token) {
 uint32_t VocabularyUse::worth_guessing(const DraftCosts& costs) const {
   const double seconds_per_count = kStepsLostByMiss * costs.shallow[0].latency /
                                    std::accumulate(counts_.begin(), counts_.end(), 0.0);
+  const double seconds_per_band = costs.guesser(1).logits / kBands;
   uint32_t bands = 1;
   double gain = 0;  // from the bands after those, up to this one
   for (uint32_t band = 1; band < kBands; ++band) {
-    gain += counts_.at(band) * seconds_per_count - costs.guesser.logits / kBands;
+    gain += counts_.at(band) * seconds_per_count - seconds_per_band;
     if (gain < 0) continue;
     bands = band + 1;
     gain = 0;
@@ -44,8 +45,8 @@ uint32_t VocabularyUse::worth_guessing(const DraftCosts& costs) const {
   return std::min(std::max(bands * band_tokens_, kLeastGuessedTokens), vocabulary_);
 }
 
-GuesserSeconds VocabularyUse::guesser_seconds(const DraftCosts& costs) const {
-  GuesserSeconds seconds = costs.guesser;
+GuesserSeconds VocabularyUse::guesser_seconds(const DraftCosts& costs, uint32_t sequences) const {
+  GuesserSeconds seconds = costs.guesser(sequences);
   seconds.logits *= static_cast<double>(worth_guessing(costs)) / vocabulary_;
   return seconds;
 }

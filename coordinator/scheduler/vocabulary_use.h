@@ -20,8 +20,8 @@ class VocabularyUse {
 
   // How many of the first tokens are worth a guess's logits.
   uint32_t worth_guessing(const DraftCosts& costs) const;
-  // What a guess from those takes.
-  GuesserSeconds guesser_seconds(const DraftCosts& costs) const;
+  // What a guess from those takes, for so many sequences at once.
+  GuesserSeconds guesser_seconds(const DraftCosts& costs, uint32_t sequences) const;
 
  private:
   static constexpr uint32_t kBands = 16;

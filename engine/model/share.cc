@@ -209,8 +209,7 @@ Footprint footprint(const ModelLayout& layout, const Share& share, const Capacit
   if (share.has_draft_model(layout.config, capacity)) {
     if (!layout.draft_model) fail("the plan counts on a draft model, and there is none");
     const ModelConfig& small = layout.draft_model->config;
-    add_footprint(*layout.draft_model, share_of_layers(small, 0, small.layers()),
-                  capacity_of_draft_model(capacity), sum);
+    add_footprint(*layout.draft_model, whole_share(small), capacity_of_draft_model(capacity), sum);
   }
   return sum;
 }

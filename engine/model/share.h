@@ -56,7 +56,11 @@ struct Share {
 // A range of layers with all their experts.
 Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t end_layer);
 
-// The same for a partner in a tensor split.
+inline Share whole_share(const ModelConfig& config) {
+  return share_of_layers(config, 0, config.layers());
+}
+
+// A range of layers for a partner in a tensor split.
 Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t end_layer,
                       const Portion& portion);
 

@@ -73,9 +73,14 @@ struct Batch {
   std::vector<Segment> segments;       // no two with the same slot, or with the same snapshot
   std::vector<CacheCommand> commands;  // carried out in order, before the segments
   uint32_t draft_vocabulary = 0;       // guesses are of the first so many tokens; zero for all
+  // For a batch of one segment. If its draw is not the guess that stood, the stream is waiting for
+  // that token and for only so many of the new guesses.
+  uint32_t urgent_guesses = UINT32_MAX;
 
   uint32_t rows() const { return static_cast<uint32_t>(tokens.size()); }
   uint32_t outputs() const;
+  // As against a step of streams, where every row yields logits.
+  bool is_mostly_prompts() const { return 2 * outputs() <= rows(); }
   bool operator==(const Batch&) const = default;
 };
 

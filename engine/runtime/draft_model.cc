@@ -27,10 +27,12 @@ Batch later_step(std::span<Chain* const> chains) {
 
 }  // namespace
 
-void DraftModel::draft(const Batch& batch, std::span<Chain> chains, uint32_t vocabulary) {
+void DraftModel::draft(const Batch& batch, std::span<Chain> chains, uint32_t vocabulary,
+                       const std::function<void()>& before_pass) {
   std::vector<Chain*> drawing;
   for (Batch step = first_step(batch, chains, drawing); step.rows() != 0;
        step = later_step(drawing)) {
+    before_pass();
     run(step, drawing, vocabulary);
     std::erase_if(drawing, [](const Chain* chain) { return chain->is_complete(); });
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
@@ -22,8 +23,9 @@ class DraftModel {
   explicit DraftModel(std::unique_ptr<Shard> shard) : shard_(std::move(shard)) {}
 
   // Follows a step that the large model has run, and completes its chains with guesses from the
-  // first `vocabulary` tokens.
-  void draft(const Batch& batch, std::span<Chain> chains, uint32_t vocabulary);
+  // first `vocabulary` tokens. Calls `before_pass` whenever it is about to run the small model.
+  void draft(const Batch& batch, std::span<Chain> chains, uint32_t vocabulary,
+             const std::function<void()>& before_pass);
   // The same for a step that the large model has passed over.
   void pass_over(const Batch& batch);
 

@@ -55,8 +55,9 @@ std::vector<Chain> Lookahead::note_draws(const Batch& batch,
 
     size_t output = std::exchange(end_output, end_output + segment.outputs);
     uint32_t position = segment.end() - segment.outputs;
+    bool was_guessed = false;
     for (; output < end_output && !draws[output].skipped; ++output) {
-      expected.pass(++position, draws[output].sample.token);
+      was_guessed = expected.pass(++position, draws[output].sample.token);
     }
     Draw& last = draws[--output];
     expected.tokens.resize(std::min<size_t>(expected.tokens.size(), 1 + segment.drafts));
@@ -64,7 +65,7 @@ std::vector<Chain> Lookahead::note_draws(const Batch& batch,
     for (const Token guess : std::span(expected.tokens).subspan(1)) {
       last.drafts.push_back({.token = guess});
     }
-    chains.push_back({&segment, &requests[output], &last, position});
+    chains.push_back({&segment, &requests[output], &last, position, /*begins_run=*/!was_guessed});
   }
   std::ranges::stable_sort(chains, std::greater(),
                            [](const Chain& chain) { return chain.segment->drafts; });
@@ -79,13 +80,15 @@ void Lookahead::note_guesses(std::span<const Chain> chains) {
   }
 }
 
-void Lookahead::Expected::pass(uint32_t at, Token token) {
-  if (tokens.size() > 1 && at == position + 1 && tokens[1] == token) {
+bool Lookahead::Expected::pass(uint32_t at, Token token) {
+  const bool was_guessed = tokens.size() > 1 && at == position + 1 && tokens[1] == token;
+  if (was_guessed) {
     tokens.erase(tokens.begin());
   } else {
     tokens = {token};
   }
   position = at;
+  return was_guessed;
 }
 
 }  // namespace shoal

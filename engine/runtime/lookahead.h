@@ -17,6 +17,7 @@ struct Chain {
   const SampleRequest* request;  // that `draw` answered
   Draw* draw;                    // whose drafts are the guesses so far
   uint32_t position;             // of the token that was drawn
+  bool begins_run = false;       // that token was not the guess that stood
   bool broken = false;           // the guesser could not draw
 
   uint32_t guesses() const { return static_cast<uint32_t>(draw->drafts.size()); }
@@ -51,7 +52,8 @@ class Lookahead {
     std::vector<Token> tokens;  // from there on: the one that was drawn, and then guesses
 
     // `token` has been drawn at `at`. The guesses after it stand if it was the first of them.
-    void pass(uint32_t at, Token token);
+    // Returns whether it was.
+    bool pass(uint32_t at, Token token);
   };
 
   std::vector<Expected> slots_;

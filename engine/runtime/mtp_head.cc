@@ -66,10 +66,12 @@ void MtpHead::follow(Forward& forward, const Batch& batch) {
   forward.only_cache(layer());
 }
 
-void MtpHead::draft(Forward& forward, HeadSampler& sampler, std::span<Chain> chains) {
+void MtpHead::draft(Forward& forward, HeadSampler& sampler, std::span<Chain> chains,
+                    const std::function<void()>& before_pass) {
   const MtpWeights& head = *model_.mtp;
   const Buffer& output_norm = head.output_norm ? *head.output_norm : *model_.output_norm;
   for (uint32_t index = 0; !std::ranges::all_of(chains, &Chain::is_complete); ++index) {
+    before_pass();
     // The longest are first, so those still at work keep their rows.
     while (chains.back().segment->drafts == index) chains = chains.first(chains.size() - 1);
     const Batch step = step_of(chains, index);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -27,7 +28,9 @@ class MtpHead {
   void follow(Forward& forward, const Batch& batch);
 
   // After `follow`, completes the chains, with guesses from `forward.vocabulary`.
-  void draft(Forward& forward, HeadSampler& sampler, std::span<Chain> chains);
+  // Calls `before_pass` whenever it is about to run its layer.
+  void draft(Forward& forward, HeadSampler& sampler, std::span<Chain> chains,
+             const std::function<void()>& before_pass);
 
  private:
   // Fetches the normalised embeddings of the step's tokens, and `states` rows of the residual.

@@ -71,7 +71,8 @@ class Shard::Impl {
   }
 
   std::vector<Draw> sample(const Batch& batch, std::span<const float> input,
-                           std::span<const SampleRequest> requests, Peers peers) {
+                           std::span<const SampleRequest> requests, Peers peers,
+                           const EarlyAnswer& answer_early) {
     invariant(share_.has_head(config_) && requests.size() == batch.outputs(),
               "only the last stage samples, with a request for each output");
     check(batch);
@@ -84,7 +85,13 @@ class Shard::Impl {
     std::vector<Draw> draws = sampler_.sample(forward, requests, guesses_in(batch));
 
     std::vector<Chain> chains = lookahead_.note_draws(batch, requests, draws);
-    if (mtp_ || draft_model_) guesser_work_ = extend(chains, forward, batch);
+    bool is_awaited = answer_early && chains.size() == 1 && chains[0].begins_run;
+    const auto answer_when_due = [&] {
+      if (!is_awaited || chains[0].guesses() < batch.urgent_guesses) return;
+      is_awaited = false;
+      answer_early(draws);
+    };
+    if (mtp_ || draft_model_) guesser_work_ = extend(chains, forward, batch, answer_when_due);
     lookahead_.note_guesses(chains);
     return draws;
   }
@@ -147,7 +154,8 @@ class Shard::Impl {
   }
 
  private:
-  GuesserWork extend(std::span<Chain> chains, Forward& forward, const Batch& batch) {
+  GuesserWork extend(std::span<Chain> chains, Forward& forward, const Batch& batch,
+                     const std::function<void()>& before_pass) {
     GuesserWork work;
     for (const Chain& chain : chains) {
       if (chain.is_complete()) continue;
@@ -155,8 +163,8 @@ class Shard::Impl {
     }
     const auto start = std::chrono::steady_clock::now();
     forward.vocabulary = draft_vocabulary(batch);
-    if (mtp_) mtp_->draft(forward, sampler_, chains);
-    if (draft_model_) draft_model_->draft(batch, chains, forward.vocabulary);
+    if (mtp_) mtp_->draft(forward, sampler_, chains, before_pass);
+    if (draft_model_) draft_model_->draft(batch, chains, forward.vocabulary, before_pass);
     work.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return work;
   }
@@ -228,7 +236,7 @@ class Shard::Impl {
   // Those rows' keys and values are made twice, which pays while they are few.
   bool needs_only_outputs(uint32_t layer, const Batch& batch) const {
     return layer + 1 == config_.layers() && can_only_cache(config_.trunk[layer]) && !mtp_ &&
-           2 * batch.outputs() <= batch.rows();
+           batch.is_mostly_prompts();
   }
 
   HeldLayer held_layer(uint32_t index) const {
@@ -294,8 +302,9 @@ std::span<const float> Shard::run(const Batch& batch, std::span<const float> inp
 }
 
 std::vector<Draw> Shard::sample(const Batch& batch, std::span<const float> input,
-                                std::span<const SampleRequest> requests, Peers peers) {
-  return impl_->sample(batch, input, requests, peers);
+                                std::span<const SampleRequest> requests, Peers peers,
+                                const EarlyAnswer& answer_early) {
+  return impl_->sample(batch, input, requests, peers, answer_early);
 }
 
 GuesserWork Shard::guesser_work() const { return impl_->guesser_work(); }

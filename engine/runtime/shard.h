@@ -64,6 +64,9 @@ class Shard {
   // Told the bytes loaded so far and in all; may throw to stop the load.
   using Progress = std::function<void(uint64_t loaded, uint64_t total)>;
 
+  // Told a step's draws while the guesser has more to add to them.
+  using EarlyAnswer = std::function<void(std::span<const Draw>)>;
+
   // Fills `bytes` from that place in a part of the model's file; may throw to stop the load.
   using Read = std::function<void(uint32_t part, uint64_t offset, std::span<std::byte> bytes)>;
 
@@ -99,9 +102,11 @@ class Shard {
   std::span<const float> run(const Batch& batch, std::span<const float> input, Peers peers = {});
 
   // The same for the last stage, but draws a token for each output, of which each has a request.
-  // Only this makes the drafts that segments ask for.
+  // Only this makes the drafts that segments ask for. Calls `answer_early` once the batch's
+  // `urgent_guesses` are made, if they are awaited and others are to follow.
   std::vector<Draw> sample(const Batch& batch, std::span<const float> input,
-                           std::span<const SampleRequest> requests, Peers peers = {});
+                           std::span<const SampleRequest> requests, Peers peers = {},
+                           const EarlyAnswer& answer_early = {});
   // Of the last `sample`.
   GuesserWork guesser_work() const;
 

@@ -265,6 +265,7 @@ v1::Step to_wire(uint64_t number, const Batch& batch, std::span<const SampleRequ
   v1::Step wire;
   wire.set_number(number);
   wire.set_draft_vocabulary(batch.draft_vocabulary);
+  if (batch.urgent_guesses != UINT32_MAX) wire.set_urgent_guesses(batch.urgent_guesses);
   append<Token>(*wire.mutable_tokens(), batch.tokens);
   for (const Segment& segment : batch.segments) to_wire(segment, *wire.add_segments());
   for (const CacheCommand& command : batch.commands) {
@@ -280,6 +281,7 @@ v1::Step to_wire(uint64_t number, const Batch& batch, std::span<const SampleRequ
 
 Batch from_wire(const v1::Step& step) {
   Batch batch{.tokens = vector_of(step.tokens()), .draft_vocabulary = step.draft_vocabulary()};
+  if (step.has_urgent_guesses()) batch.urgent_guesses = step.urgent_guesses();
   for (const v1::Segment& segment : step.segments()) batch.segments.push_back(from_wire(segment));
   for (const v1::CacheCommand& command : step.commands()) {
     batch.commands.push_back(

@@ -33,7 +33,7 @@ void check_tensors(const gguf::Header& header) {
 }
 
 void check_layout(const ModelLayout& layout, std::span<const gguf::TensorInfo> tensors) {
-  const Share whole = share_of_layers(layout.config, 0, layout.config.layers());
+  const Share whole = whole_share(layout.config);
   const Capacity capacity{.pages = 1, .slots = 1, .step_tokens = 1, .step_outputs = 1};
   validate(layout.config, whole, capacity);
   uint64_t bytes = 0;

@@ -31,8 +31,7 @@ std::vector<float> logits_of(const std::filesystem::path& model, Backend& backen
                           .step_outputs = step_tokens,
                           .key_type = cache,
                           .value_type = cache};
-  Shard shard(backend, file, layout, share_of_layers(layout.config, 0, layout.config.layers()),
-              capacity);
+  Shard shard(backend, file, layout, whole_share(layout.config), capacity);
 
   std::vector<float> logits;
   for (uint32_t position = 0; position < count; position += step_tokens) {

@@ -116,8 +116,8 @@ TEST(Learning, KeepsTheGuessersTimeApart) {
     room.run(batch_of(1, 1, false, 2),
              {.stages = {0.07, 0.08}, .guessing = 0.05, .new_guesses = 2});
   }
-  EXPECT_NEAR(room.costs().guesser.next, 0.005, 0.0005);
-  EXPECT_NEAR(room.costs().guesser.logits, 0.020, 0.001);
+  EXPECT_NEAR(room.costs().guesser(1).next, 0.005, 0.0005);
+  EXPECT_NEAR(room.costs().guesser(1).logits, 0.020, 0.001);
   EXPECT_NEAR(room.costs().step(1, 0).last, 0.085, 0.002);
 }
 

@@ -136,7 +136,7 @@ ModelLayout glm_layout(uint32_t layers, uint32_t dense_layers) {
 
 uint64_t file_bytes(const ModelLayout& layout) {
   uint64_t bytes = 0;
-  const Share whole = share_of_layers(layout.config, 0, layout.config.layers());
+  const Share whole = whole_share(layout.config);
   for (const TensorSlice& slice : slices_of(layout, whole)) bytes += slice.bytes();
   return bytes;
 }

@@ -104,6 +104,63 @@ TEST(Drafts, GoByAKeysOwnAnswersAndAreTakenUpAgain) {
   EXPECT_GT(answer(1, 40, 0).guessed, 20);
 }
 
+Pipeline with_head(uint32_t stages, uint32_t step_outputs, const ChunkCosts& costs, double guess) {
+  Pipeline pipeline = roomy(stages, costs);
+  pipeline.capacity.step_outputs = step_outputs;
+  pipeline.capacity.draft_tokens = 8;
+  pipeline.capacity.mtp = true;
+  pipeline.draft_costs = draft_costs_of(stages, 1 / (costs.overhead + 1), {guess, guess});
+  return pipeline;
+}
+
+void run_repeating_streams(Simulation& simulation, uint32_t streams, uint32_t tokens) {
+  for (uint32_t seed = 0; seed < streams; ++seed) {
+    GenerationRequest request = request_of(10, tokens, seed);
+    request.sampling.temperature = 0;
+    simulation.submit(request);
+  }
+  simulation.run();
+  expect_right_answers(simulation, UINT32_MAX);
+}
+
+// After each wrong guess, the token would otherwise wait for three guesses that its piece lacks.
+TEST(Drafts, BeginAgainWhileTheGuesserIsStillAtWork) {
+  constexpr double kGuess = 0.02;
+  const auto run = [](bool answers_early) {
+    Simulation simulation(with_head(4, 512, {.overhead = 0, .doubling_depth = 1e9}, kGuess));
+    simulation.guess_time = kGuess;
+    simulation.answers_early = answers_early;
+    run_repeating_streams(simulation, 1, 2000);
+    return std::pair(simulation.now, static_cast<double>(simulation.early_answers));
+  };
+  const auto [time, early_answers] = run(true);
+  EXPECT_GT(early_answers, 2000 / 16);
+  EXPECT_GT(run(false).first - time, 2 * kGuess * early_answers);
+}
+
+TEST(Drafts, AreEvenInAFullPipelineAndNoLongerThanAStepHasRowsFor) {
+  Simulation simulation(with_head(4, 24, {.overhead = 100, .doubling_depth = 1e9}, 0.001));
+  run_repeating_streams(simulation, 32, 200);
+  const auto middle = std::span(simulation.batches).subspan(simulation.batches.size() / 4, 40);
+  for (const Batch& batch : middle) {
+    EXPECT_EQ(batch.rows(), 24);
+    for (const Segment& segment : batch.segments) EXPECT_EQ(segment.drafts, 2);
+  }
+}
+
+TEST(DraftOdds, RememberAsFarBackInEachOfManySequences) {
+  const auto after_turning_wrong = [](uint32_t sequences) {
+    Odds odds = DraftOdds().guesser;
+    for (uint32_t token = 0; token < 1050 * sequences; ++token) {
+      odds.fade(sequences);
+      odds.record(0, token < 1000 * sequences);
+    }
+    return odds.of(0);
+  };
+  EXPECT_NEAR(after_turning_wrong(1), 0.47, 0.02);
+  EXPECT_NEAR(after_turning_wrong(64), 0.47, 0.02);
+}
+
 // Plays a shape out token by token, with guesses that are right by lot.
 double played_rate(const DraftSetting& setting, DraftShape shape) {
   std::mt19937 random(shape.guesses());
@@ -144,8 +201,8 @@ TEST(DraftShape, CountsTheGuesserTheOtherStreamsAndSharedMemory) {
     return tokens_per_second({costs, 4, streams, 0, sure, making}, shape);
   };
   EXPECT_NEAR(rate(1, {4, 2}), 2 / (1.5 / 4 + 5 * 0.01 + 0.04 + 0.02 + 2 * 0.03), 0.03);
-  // Two streams in each of four steps, whose guesses take as much longer as a second row does.
-  EXPECT_NEAR(rate(8, {1, 2}), 2 / (4 * (2.5 / 4 + 1.5 * (0.04 + 0.03))), 0.001);
+  // Two streams in each of four steps.
+  EXPECT_NEAR(rate(8, {1, 2}), 2 / (4 * (2.5 / 4 + 0.04 + 0.03)), 0.001);
   const double alone = rate(1, {1, 2});
   const double pipelined = rate(1, {2, 1});
   costs.crowding = 1.25;
@@ -206,13 +263,21 @@ TEST_F(Chained, GuessesInFlightStandWhateverTheGuesserSays) {
   EXPECT_THAT(drafter.guesses(), ElementsAre(60));
 }
 
+TEST_F(Chained, LateGuessesGoOnFromThoseInFlight) {
+  observe(50, {60});
+  drafter.add_late_guesses(tokens, std::vector<Token>{60, 61, 62}, 1);
+  EXPECT_THAT(drafter.guesses(), ElementsAre(60, 61, 62));
+  drafter.add_late_guesses(tokens, std::vector<Token>{70, 71}, 1);
+  EXPECT_THAT(drafter.guesses(), ElementsAre(60));
+}
+
 TEST(VocabularyUse, FollowsAnAnswerIntoAnotherScriptAndBack) {
   const DraftCosts costs = draft_costs_of(2, 0.3, {.logits = 0.1});
   VocabularyUse use(160'000);
   EXPECT_LE(use.worth_guessing(costs), 40'000);
   for (int count = 0; count < 20; ++count) use.observe(115'000);
   EXPECT_EQ(use.worth_guessing(costs), 120'000);
-  EXPECT_DOUBLE_EQ(use.guesser_seconds(costs).logits, 0.075);
+  EXPECT_DOUBLE_EQ(use.guesser_seconds(costs, 1).logits, 0.075);
   for (int count = 0; count < 200; ++count) use.observe(5);
   EXPECT_LE(use.worth_guessing(costs), 20'000);
   // Logits that cost nothing are never trimmed.

@@ -59,6 +59,12 @@ TEST(Prefill, EndsSoonerWithChunksThatTaperWhereTheLastStageIsQuicker) {
   EXPECT_LT(time_with(0.2), 1185);
 }
 
+TEST(Prefill, DoesNotTaperInAPromptSoLongThatLaterStagesAreNoQuicker) {
+  const Pipeline pipeline = roomy(2, {.overhead = 20, .taper = 0.2, .taper_loss = 0.2 / 8000});
+  EXPECT_GT(pipeline.step_work(2000, 2000), 2 * pipeline.step_work(2000, 100));
+  EXPECT_EQ(pipeline.step_work(8000, 8000), pipeline.step_work(8000, 100));
+}
+
 TEST(Prefill, OfSeveralPromptsTakesAboutAsLongAsOfOneWithAllTheirTokens) {
   constexpr ChunkCosts kCosts{.overhead = 70, .doubling_depth = 1e9};
   Simulation simulation(roomy(2, kCosts));

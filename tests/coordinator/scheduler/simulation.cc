@@ -27,6 +27,15 @@ Token choose(uint64_t digest, const SampleRequest& request, Token echo) {
                                              : static_cast<Token>((choice >> 20) % kVocabulary);
 }
 
+std::vector<RowResult> rows_of(std::span<const Draw> draws) {
+  std::vector<RowResult> rows;
+  for (const Draw& each : draws) {
+    rows.push_back({.sample = each.sample, .skipped = each.skipped});
+    for (const Sample& draft : each.drafts) rows.back().drafts.push_back(draft.token);
+  }
+  return rows;
+}
+
 }  // namespace
 
 std::vector<Token> expected_answer(const GenerationRequest& request, uint32_t context_tokens) {
@@ -66,11 +75,12 @@ Pipeline pipeline_of(uint32_t stages, uint32_t pages, uint32_t slots) {
 }
 
 DraftCosts draft_costs_of(uint32_t stages, double row, GuesserSeconds guesser) {
-  DraftCosts costs{.guesser = guesser};
-  for (uint32_t rows = 1; StepSeconds & step : costs.shallow) {
-    const double latency = 1 + (rows - 1) * row;
-    step = {latency, stages > 1 ? latency / stages : 0, latency / stages};
-    rows *= 2;
+  DraftCosts costs;
+  for (uint32_t size = 0; size < DraftCosts::kSizes; ++size) {
+    const double latency = 1 + ((1 << size) - 1) * row;
+    costs.shallow.at(size) = {latency, stages > 1 ? latency / stages : 0, latency / stages};
+    costs.guessers.at(size) = {latency * guesser.first, latency * guesser.next,
+                               latency * guesser.standing, latency * guesser.logits};
   }
   costs.deep = costs.shallow;
   return costs;
@@ -92,6 +102,7 @@ FakeWorker::FakeWorker(const Pipeline& pipeline)
       lookahead_(pipeline.capacity.slots) {}
 
 std::vector<RowResult> FakeWorker::run(const Step& step, const SpoiledSegments& spoiled) {
+  guessing_ = {};
   std::vector<SampleRequest> requests;
   try {
     requests = whole_requests(step);
@@ -116,14 +127,15 @@ std::vector<RowResult> FakeWorker::run(const Step& step, const SpoiledSegments& 
     row += segment.outputs;
   }
   std::vector<Chain> chains = lookahead_.note_draws(step.batch, requests, draws);
-  for (Chain& chain : chains) guess(chain);
-  lookahead_.note_guesses(chains);
-  for (size_t row = 0; const Draw& each : draws) {
-    rows[row] = {.sample = each.sample, .skipped = each.skipped};
-    for (const Sample& draft : each.drafts) rows[row].drafts.push_back(draft.token);
-    ++row;
+  for (Chain& chain : chains) {
+    guess(chain, [&] {
+      if (!chain.begins_run || chain.guesses() != step.batch.urgent_guesses) return;
+      guessing_.early = rows_of(draws);
+      guessing_.before_early = guessing_.made;
+    });
   }
-  return rows;
+  lookahead_.note_guesses(chains);
+  return rows_of(draws);
 }
 
 std::vector<SampleRequest> FakeWorker::whole_requests(const Step& step) {
@@ -210,10 +222,12 @@ void FakeWorker::draw(const Segment& segment, std::span<const uint64_t> states,
 }
 
 // The guesser writes its own rows, and guesses that the model will repeat itself.
-void FakeWorker::guess(Chain& chain) {
+void FakeWorker::guess(Chain& chain, const std::function<void()>& before_each) {
   for (uint32_t index = 0; !chain.is_complete(); ++index) {
     cell(*chain.segment, chain.position + index) = {.token = chain.token(index)};
     if (index < chain.guesses()) continue;
+    before_each();
+    ++guessing_.made;
     chain.add({.sample = {.token = echo(*chain.segment, chain.position + index + 1)}});
   }
 }
@@ -298,6 +312,15 @@ void Simulation::dispatch(const Step& step) {
     if (crashed_ || epoch != epoch_) ++stale_answers;
     scheduler.step_done(epoch, number, results, spoiled);
   };
+  const FakeWorker::Guessing& guessing = worker_->last_guessing();
+  if (!guessing.early.empty() && answers_early) {
+    ++early_answers;
+    at(time + guessing.before_early * guess_time + answer_delay(),
+       [this, epoch = epoch_, number = step.number, spoiled, early = guessing.early] {
+         scheduler.step_done(epoch, number, early, spoiled);
+       });
+  }
+  time = free_at_.back() += guessing.made * guess_time;
   at(time + answer_delay(), deliver);
   if (const double again = answer_delay(); again > 0) {
     ++repeated_answers;
@@ -311,7 +334,7 @@ void Simulation::check(const Step& step) const {
     EXPECT_LE(segment.end() + segment.drafts, pipeline_.context_tokens);
   }
   EXPECT_EQ(step.samples.size(), step.batch.outputs());
-  EXPECT_LE(scheduler.stats().steps_in_flight, pipeline_.stages + 1);
+  EXPECT_LE(scheduler.stats().steps_in_flight, 2 * pipeline_.stages - 1);
 }
 
 // Now and then the constraint forbids a guess.

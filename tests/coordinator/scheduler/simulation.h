@@ -43,6 +43,13 @@ class FakeWorker {
   // they count on the rows of an earlier step that it was not given.
   std::vector<RowResult> run(const Step& step, const SpoiledSegments& spoiled = {});
 
+  struct Guessing {
+    uint32_t made = 0;
+    std::vector<RowResult> early;  // the answer with only the urgent guesses, if there is one
+    uint32_t before_early = 0;     // of those made
+  };
+  const Guessing& last_guessing() const { return guessing_; }
+
  private:
   struct Cell {
     uint64_t digest = 0xbad;  // of the tokens up to this one
@@ -64,7 +71,7 @@ class FakeWorker {
   std::vector<uint64_t> write(const Segment& segment, const Token* tokens, uint64_t noise);
   void draw(const Segment& segment, std::span<const uint64_t> states, const SampleRequest* requests,
             Draw* draws);
-  void guess(Chain& chain);
+  void guess(Chain& chain, const std::function<void()>& before_each);
   Token echo(const Segment& segment, uint32_t position);
 
   bool has_slot_state_;
@@ -73,6 +80,7 @@ class FakeWorker {
   std::vector<State> snapshots_;
   SamplingMemory sampling_memory_{kVocabulary};
   Lookahead lookahead_;
+  Guessing guessing_;
 };
 
 // What a client saw.
@@ -109,6 +117,8 @@ class Simulation {
   double now = 0;
   uint64_t rows = 0;      // in all the batches
   double last_stage = 1;  // its time, as a part of any other's
+  double guess_time = 0;  // that each new guess adds to it
+  bool answers_early = true;
   // Faults, asked about for each step.
   std::function<bool()> step_fails = [] { return false; };
   // If so, its epoch ends in a crash, and another begins.
@@ -119,6 +129,7 @@ class Simulation {
   uint64_t epochs_cut_short = 0;  // with steps in flight
   uint64_t stale_answers = 0;     // that came after their epoch
   uint64_t repeated_answers = 0;
+  uint64_t early_answers = 0;
   uint64_t doomed_steps = 0;  // that the last stage passed over
 
  private:

@@ -64,6 +64,19 @@ TEST(AllReduce, SumsEveryTermOnceHoweverItIsSent) {
   EXPECT_EQ(at_once.messages, 1U);
 }
 
+// From 2^24 on, floats are two apart, and a tie goes to the even one. So (2t + t) + 1 rounds
+// twice, and differs from the sums that begin with the third partner's term.
+TEST(AllReduce, AddsInTheOrderOfTheRanks) {
+  constexpr float kTerm = 5'592'407;  // three times this is 2^24 + 5
+  Flanked partners;
+  const auto backend = make_cpu_backend({1});
+  const auto buffer = backend->allocate(sizeof(float));
+  *buffer->as<float>() = kTerm;
+  Values room;
+  AllReduce(*backend, partners, {buffer.get(), 1, 1}, AllReduce::Sending::kAtOnce).finish(room);
+  EXPECT_EQ(*buffer->as<float>(), 16'777'220);  // and not 16,777,222
+}
+
 TEST(AllReduce, RefusesAShortMessage) {
   Flanked partners;
   partners.missing = 1;

@@ -109,6 +109,34 @@ TEST(MtpHead, GoesOnFromGuessesThatStandAsIfItHadMadeThemAgain) {
   EXPECT_EQ(going_on.at(2), afresh.at(2));
 }
 
+TEST(Guessers, AnswerEarlyWithTheUrgentGuessesOnlyWhenARunBegins) {
+  const Model model("tiny-qwen35moe");
+  const auto backend = make_cpu_backend({2});
+  const SampleRequest request{.params = {.temperature = 0, .logit_bias = {{7, 1e4}}}};
+  for (const bool mtp : {true, false}) {
+    Shard shard = model.load(*backend, model.whole(),
+                             mtp ? capacity_for_drafts(true) : capacity_with_draft_model());
+    if (!mtp) add_draft_model(shard, *backend, model);
+    // How many guesses each early answer has.
+    const auto early_answers = [&](Batch batch, uint32_t urgent) {
+      batch.segments[0].drafts = 3;
+      batch.urgent_guesses = urgent;
+      std::vector<size_t> sizes;
+      const auto note = [&](std::span<const Draw> draws) {
+        EXPECT_EQ(draws[0].sample.token, 7);
+        sizes.push_back(draws[0].drafts.size());
+      };
+      EXPECT_THAT(tokens_of(shard.sample(batch, {}, {&request, 1}, {}, note).at(0).drafts),
+                  ElementsAre(7, 7, 7));
+      return sizes;
+    };
+    EXPECT_THAT(early_answers(with({}, 0, 0, 30), 0), ElementsAre(0));
+    EXPECT_THAT(early_answers(with({}, 0, 0, 30), 3), ElementsAre());
+    EXPECT_THAT(early_answers(with({}, 0, 0, 30), 2), ElementsAre(2));
+    EXPECT_THAT(early_answers(piece(7, 30, 30, 31, 3), 0), ElementsAre());
+  }
+}
+
 TEST(MtpHead, KnowsNothingOfASlotsLastSequence) {
   const Model model("tiny-glm4moe-mtp");
   const auto backend = make_cpu_backend({2});

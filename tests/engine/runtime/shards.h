@@ -14,7 +14,7 @@ inline constexpr Capacity kCapacity{.pages = 64, .slots = 3, .step_tokens = 640,
 struct Model {
   explicit Model(const std::string& name) : file(test_model(name)), layout(read_layout(file)) {}
 
-  Share whole() const { return share_of_layers(layout.config, 0, layout.config.layers()); }
+  Share whole() const { return whole_share(layout.config); }
   Shard load(Backend& backend, const Share& share, const Capacity& capacity = kCapacity) const {
     return {backend, file, layout, share, capacity};
   }

@@ -41,7 +41,7 @@ class ScriptedSession {
     const ModelConfig& config = source_.layout.config;
     v1::Command command;
     v1::Prepare& prepare = *command.mutable_prepare();
-    *prepare.mutable_share() = to_wire(share_of_layers(config, 0, config.layers()));
+    *prepare.mutable_share() = to_wire(whole_share(config));
     *prepare.mutable_capacity() =
         to_wire(Capacity{.pages = 1, .slots = 1, .step_tokens = 8, .step_outputs = 1});
     return ask(command);
