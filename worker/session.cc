@@ -341,13 +341,20 @@ void Session::run_step(v1::Step& step) {
   last_step_ = std::max(last_step_, step.number());
   const Clock::time_point arrival = Clock::now();
   const Clock::time_point start = waiter_.work_time();
-  std::optional<v1::StepResult> result =
-      stage_->run(std::move(step), [this](v1::StepResult early) { answer(std::move(early)); });
+  bool has_answered = false;
+  std::optional<v1::StepResult> result = stage_->run(std::move(step), [&](v1::StepResult early) {
+    has_answered = true;
+    answer(std::move(early));
+  });
   busy_ += waiter_.work_time() - start;
   step_seconds_.push_back(std::chrono::duration<float>(Clock::now() - arrival).count());
   awake_until_ = Clock::now() + kStayAwake;
   if (!result) return;
-  if (!result->error().empty()) fault_if_device_failed();
+  if (!result->error().empty()) {
+    // The coordinator has its tokens, and will not look at a second answer's error.
+    if (has_answered) log_warning("guesses were lost: " + result->error());
+    fault_if_device_failed();
+  }
   answer(std::move(*result));
 }
 

@@ -105,7 +105,7 @@ ChunkCosts CostModel::chunk_costs(std::span<const Stage> stages) const {
   costs.taper = taper_of(step_times(stages, chunk));
   chunk.depth = kDeep;
   const double deep_taper = taper_of(step_times(stages, chunk));
-  costs.taper_loss = std::max(0.0, costs.taper - deep_taper) / costs.work(0, kDeep);
+  costs.taper_loss = std::max(0.0, costs.taper - deep_taper) / kDeep;
   return costs;
 }
 
@@ -113,9 +113,9 @@ Schedule CostModel::schedule(const Workload& workload) const {
   const double streams = std::min(workload.streams, pipeline_.capacity.slots);
   const double tokens = streams * workload.prompt_tokens;
   const double work = streams * pipeline_.costs.work(0, workload.prompt_tokens);
-  const double chunks =
-      std::min(tokens, std::max(std::round(work / pipeline_.step_work(work, work)),
-                                std::ceil(tokens / pipeline_.capacity.step_tokens)));
+  const double chunks = std::min(
+      tokens, std::max(std::round(work / pipeline_.step_work(work, work, workload.prompt_tokens)),
+                       std::ceil(tokens / pipeline_.capacity.step_tokens)));
   const double groups = std::min<double>(streams, pipeline_.stages);
   return {.chunk = {.tokens = tokens / chunks,
                     .sequences = std::max(1.0, streams / chunks),
@@ -135,13 +135,13 @@ Schedule CostModel::schedule(const Workload& workload) const {
 // The first stage works through them all without a pause, and then the last goes through the rest.
 // `chunk` is one of so many even `chunks`.
 double CostModel::seconds_tapered(std::span<const Stage> stages, const StepTimes& chunk,
-                                  double chunks, double work) const {
+                                  double chunks, double work, uint32_t depth) const {
   Pipeline tapering = pipeline_;
   tapering.costs = chunk_costs(stages);
-  if (!tapering.tapers(work)) return INFINITY;
-  const double taper = tapering.costs.taper_for(work);
+  if (!tapering.tapers(work, depth)) return INFINITY;
+  const double taper = tapering.costs.taper_at(depth);
   const double most = pipeline_.capacity.step_tokens;
-  const double last = std::min(most, tapering.step_work(work, 0));
+  const double last = std::min(most, tapering.step_work(work, 0, depth));
   const double tapered_work = std::min(work, (most - last) / taper);
   const double count =
       (work - tapered_work) / most - std::log1p(taper * tapered_work / last) / std::log1p(-taper);
@@ -159,7 +159,8 @@ Prediction CostModel::predict(std::span<const Stage> stages, const Workload& wor
   double prefill = chunk.latency + (steps.chunks - 1) * chunk.period;
   if (chunks == Chunks::kTapered) {
     const double work = streams * pipeline_.costs.work(0, workload.prompt_tokens);
-    prefill = std::min(prefill, seconds_tapered(stages, chunk, steps.chunks, work));
+    prefill = std::min(prefill,
+                       seconds_tapered(stages, chunk, steps.chunks, work, workload.prompt_tokens));
   }
   prefill += device_of(stages.back().owner, false).head(streams);
   const StepTimes decode = step_times(stages, steps.decode);

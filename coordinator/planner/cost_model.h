@@ -91,7 +91,7 @@ class CostModel {
 
  private:
   double seconds_tapered(std::span<const Stage> stages, const StepTimes& chunk, double chunks,
-                         double work) const;
+                         double work, uint32_t depth) const;
   double seconds_of_cuts(const Stage& stage, const StepShape& step) const;
   double seconds_following(const Stage& last, const StepShape& step) const;
   void add_hindrance(std::span<const Stage> stages, const StepShape& step,

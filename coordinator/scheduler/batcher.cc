@@ -111,14 +111,16 @@ void Batcher::add_prompts(StepBuilder& step, std::vector<Sequence*> prompts, boo
   const Capacity& capacity = pipeline_.capacity;
   double backlog = 0;
   double left = 0;
+  uint32_t depth = 0;
   for (const Sequence* prompt : prompts) {
+    depth = std::max(depth, prompt->length());
     backlog += pipeline_.costs.work(prompt->reused, prompt->length());
     left += pipeline_.costs.work(prompt->sent(), prompt->length());
   }
   // The longest chunk sets the pipeline's delay, so shorter ones for the last of several prompts
   // would only read the weights more often.
   most_backlog_ = std::max(most_backlog_, backlog);
-  double work = pipeline_.step_work(most_backlog_, left);
+  double work = pipeline_.step_work(most_backlog_, left, depth);
   if (beside_streams) work = std::min(work, pipeline_.step_work_beside_streams());
   uint32_t tokens = capacity.step_tokens - step.rows();
 

@@ -42,8 +42,7 @@ GuessOrder DraftPolicy::guess_order(const Sequence& sequence, uint32_t end) cons
   const uint32_t wanted = std::max(shape.guesses(), is_trial ? 1U : 0U);
   GuessOrder order{std::min({wanted, left, capacity.draft_tokens}),
                    sequence.drafter->vocabulary_use().worth_guessing(pipeline_.draft_costs)};
-  // Masks are made for a token and its guesses at once, so those must come together.
-  if (shape.pieces > 1 && !sequence.request.constraint) order.urgent = shape.rows - 1;
+  if (shape.pieces > 1 && sequence.takes_late_guesses()) order.urgent = shape.rows - 1;
   return order;
 }
 
@@ -98,7 +97,8 @@ DraftSetting DraftPolicy::setting_of(const Sequence& sequence,
           .stages = pipeline_.stages,
           .streams = streams_,
           .depth = sequence.length(),
-          .chances = {chances.begin(), too_unlikely}};
+          .chances = {chances.begin(), too_unlikely},
+          .answers_early = sequence.takes_late_guesses()};
 }
 
 // The last token of a sequence is never sent, and so neither is one that would end it.

@@ -56,7 +56,7 @@ double tokens_per_second(const DraftSetting& setting, DraftShape shape) {
   };
 
   const Run run = expected_run(setting.chances, shape);
-  double seconds = gap(1, 0, shape.rows - 1);
+  double seconds = gap(1, 0, setting.answers_early ? shape.rows - 1 : shape.guesses());
   if (shape.pieces > 1) {
     seconds += run.later_pieces * gap(shape.pieces, shape.guesses() - shape.rows, shape.rows);
   }

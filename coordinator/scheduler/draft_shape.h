@@ -30,6 +30,8 @@ struct DraftSetting {
   std::span<const double> chances;
   // What it takes to make them, for all of a step's streams. Copies from the context take nothing.
   GuesserSeconds making;
+  // Whether a run's first piece can leave before the guesses for the others are made.
+  bool answers_early = true;
 };
 
 // Of one stream, in the long run. The shape must have no more guesses than there are chances.

@@ -52,16 +52,16 @@ uint32_t Pipeline::most_guesses(uint32_t streams) const {
 // last chunk's time in them is added. Then a chunk has the last one's work, `last`, and `taper` of
 // all that is left. That makes log(1 + taper * total / last) / taper chunks, and the sum of their
 // overheads and (stages - 1) * last is least at the root of a quadratic.
-double Pipeline::step_work(double total_work, double work_left) const {
-  if (!tapers(total_work)) return total_work / std::max(even_steps(*this, total_work), 1.0);
-  const double taper = costs.taper_for(total_work);
+double Pipeline::step_work(double total_work, double work_left, uint32_t depth) const {
+  if (!tapers(total_work, depth)) return total_work / std::max(even_steps(*this, total_work), 1.0);
+  const double taper = costs.taper_at(depth);
   const double half = taper * total_work / 2;
   const double last = std::sqrt(half * half + costs.overhead * total_work / (stages - 1)) - half;
   return last + taper * work_left;
 }
 
-bool Pipeline::tapers(double total_work) const {
-  return costs.taper_for(total_work) >= kLeastTaper &&
+bool Pipeline::tapers(double total_work, uint32_t depth) const {
+  return costs.taper_at(depth) >= kLeastTaper &&
          even_steps(*this, total_work) >= kLeastTaperedSteps;
 }
 

@@ -18,11 +18,11 @@ struct ChunkCosts {
   double doubling_depth = 16384;
   // The part of the work that is left which a chunk has beyond the last one's work.
   double taper = 0;
-  // What that loses with each unit of the prompts' work. Stages differ in their attention layers,
-  // so one that is quicker than the first early in a prompt need not stay so.
+  // What that loses with each token of depth. Stages differ in their attention layers, so one that
+  // is quicker than the first early in a prompt need not stay so.
   double taper_loss = 0;
 
-  double taper_for(double total_work) const { return taper - taper_loss * total_work; }
+  double taper_at(uint32_t depth) const { return taper - taper_loss * depth; }
   // Of the tokens from `first` up to `end`, without the overhead.
   double work(uint32_t first, uint32_t end) const;
   // How many tokens from `first` on come to `work`.
@@ -54,10 +54,10 @@ struct Pipeline {
   uint32_t most_guesses(uint32_t streams) const;
 
   // The work to put in a step while so much is left, so that prompts of `total_work` in all end
-  // soonest.
-  double step_work(double total_work, double work_left) const;
+  // soonest. The deepest of them ends at `depth`.
+  double step_work(double total_work, double work_left, uint32_t depth) const;
   // Whether that falls as they near their end.
-  bool tapers(double total_work) const;
+  bool tapers(double total_work, uint32_t depth) const;
   // The most prompt work in a step while streams are decoding, since they all wait for it.
   double step_work_beside_streams() const;
   // The length of the next chunk of the tokens from `first` up to `end`: the first of as few

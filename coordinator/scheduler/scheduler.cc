@@ -266,11 +266,10 @@ void Scheduler::note_lone_draw(uint64_t step, RequestId id, uint32_t length_befo
   lone_draw_ = LoneDraw{step, id, sequence->length()};
 }
 
-// They are of use only while that token is the sequence's last, and while no masks rest on the
-// guesses that they would replace.
+// They are of use only while that token is the sequence's last.
 void Scheduler::take_late_guesses(const LoneDraw& draw, std::span<RowResult> rows) {
   Sequence* sequence = admission_.find(draw.request);
-  if (sequence == nullptr || !sequence->drafter || sequence->request.constraint) return;
+  if (sequence == nullptr || !sequence->takes_late_guesses()) return;
   if (sequence->length() != draw.length || !is_sound({.rows = rows}, vocabulary_)) return;
   for (const RowResult& row : rows) {
     if (row.drafts.empty()) continue;

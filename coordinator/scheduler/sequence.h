@@ -69,6 +69,8 @@ struct Sequence {
   uint32_t room() const { return static_cast<uint32_t>(lease.pages.size()) * kPageTokens; }
   bool lacks_page() const { return room() < length(); }
   bool lacks_mask() const { return request.constraint && masks.empty(); }
+  // Masks are made for a token and its guesses at once, so with a constraint those come together.
+  bool takes_late_guesses() const { return drafter && !request.constraint; }
   // The first unsent token whose logits are wanted. `score_from` advances as they are reported.
   uint32_t first_output() const {
     return std::max(sent(), std::min(request.score_from, length() - 1));

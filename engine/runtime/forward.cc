@@ -95,6 +95,13 @@ void Forward::only_cache(const HeldLayer& held) const {
   cache(std::get<Attention>(block.body), *this, block, normed());
 }
 
+void Forward::only_settle(const HeldLayer& held) const {
+  for (size_t index = 0; index < held.size(); ++index) {
+    const HeldBlock block = held[index];
+    std::visit([&](const auto& body) { settle(body, *this, block); }, block.body);
+  }
+}
+
 void Forward::head(const Buffer& norm, const Matrix& output, uint32_t outputs) const {
   const Rows last{scratch.normed.get(), outputs, config.width};
   const Rows logits{scratch.logits.get(), outputs, own_tokens().size()};

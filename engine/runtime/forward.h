@@ -91,6 +91,8 @@ struct Forward {
   void close_block();
   // Caches all that later tokens need of a layer that `can_only_cache`. The residual stays.
   void only_cache(const HeldLayer& held) const;
+  // All that later steps need of a layer, in a step whose rows will all be undone.
+  void only_settle(const HeldLayer& held) const;
   // Makes the outputs' logits. The residual stays.
   void head(const Buffer& norm, const Matrix& output, uint32_t outputs) const;
 

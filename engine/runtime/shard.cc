@@ -78,7 +78,7 @@ class Shard::Impl {
     check(batch);
     guesser_work_ = {};
     if (lookahead_.dooms(batch)) {
-      pass_over(batch, input, peers);
+      pass_over(batch);
       return std::vector<Draw>(requests.size(), {.skipped = true});
     }
     Forward forward = start(batch, input, peers, config_.vocabulary);
@@ -104,15 +104,12 @@ class Shard::Impl {
   }
 
   // Even a doomed segment settles the tokens before it, which a recurrent state must take in.
-  void pass_over(Batch batch, std::span<const float> input, Peers peers) {
+  void pass_over(Batch batch) {
     for (Segment& segment : batch.segments) segment.outputs = segment.drafts = 0;
     check(batch);
-    const auto own_layers =
-        std::span(config_.trunk).first(share_.end_layer).subspan(share_.first_layer);
-    if (!batch.commands.empty() || !std::ranges::all_of(own_layers, can_only_cache)) {
-      start(batch, input, peers, config_.vocabulary);
-      backend_.finish();
-    }
+    const Forward forward = begin(batch, {});
+    for (const auto& [index, state] : states_) forward.only_settle(held_layer(index));
+    backend_.finish();
     if (draft_model_) draft_model_->pass_over(batch);
   }
 
@@ -173,6 +170,17 @@ class Shard::Impl {
     return batch.draft_vocabulary != 0 ? batch.draft_vocabulary : config_.vocabulary;
   }
 
+  // Names a checked batch to the device, and carries out its commands.
+  Forward begin(const Batch& batch, Peers peers) {
+    Forward forward{backend_, config_, rotary_, scratch_, peers, host_buffers_};
+    forward.begin(batch);
+    for (const CacheCommand& command : batch.commands) {
+      for (const auto& [index, state] : states_) carry_out(backend_, command, state);
+      if (mtp_) mtp_->carry_out(command);
+    }
+    return forward;
+  }
+
   // Gives the device the whole of a checked step, which it may not yet have begun. Logits are made
   // for the first `vocabulary` tokens.
   Forward start(const Batch& batch, std::span<const float> input, Peers peers,
@@ -186,13 +194,8 @@ class Shard::Impl {
            share_.first_layer);
     }
 
-    Forward forward{backend_, config_, rotary_, scratch_, peers, host_buffers_};
+    Forward forward = begin(batch, peers);
     forward.vocabulary = vocabulary;
-    forward.begin(batch);
-    for (const CacheCommand& command : batch.commands) {
-      for (const auto& [index, state] : states_) carry_out(backend_, command, state);
-      if (mtp_) mtp_->carry_out(command);
-    }
     if (share_.embeds()) {
       forward.embed(weights_.embedding, forward.residual());
     } else {
@@ -313,9 +316,7 @@ std::vector<Draw> Shard::guess(const Batch& batch, std::span<const SampleRequest
   return impl_->guess(batch, requests);
 }
 
-void Shard::pass_over(Batch batch, std::span<const float> input, Peers peers) {
-  impl_->pass_over(std::move(batch), input, peers);
-}
+void Shard::pass_over(Batch batch) { impl_->pass_over(std::move(batch)); }
 
 std::span<const float> Shard::run_experts(uint32_t layer, std::span<const float> inputs,
                                           std::span<const ExpertChoice> choices) {

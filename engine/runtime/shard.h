@@ -114,8 +114,8 @@ class Shard {
   std::vector<Draw> guess(const Batch& batch, std::span<const SampleRequest> requests);
 
   // For a last stage, and a step that goes on from wrong guesses. Does only what later steps count
-  // on, which in a model with no recurrent state may be nothing.
-  void pass_over(Batch batch, std::span<const float> input = {}, Peers peers = {});
+  // on, which takes no activations, no other worker, and no reading of weights.
+  void pass_over(Batch batch);
 
   // Stateless. For each row, the weighted sum of those of its `experts_used` choices that this
   // shard holds, valid until the next `run_experts`. Throws an Error for what does not fit.

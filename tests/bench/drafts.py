@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import statistics
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -53,21 +54,25 @@ def answers(server: Served, fields: dict[str, Any], seeds: range) -> list[dict[s
 
 
 def compare(servers: dict[str, Served], fields: dict[str, Any], streams: int, rounds: int) -> None:
-    """After one round that is not counted, in which the servers learn their odds and costs."""
+    """After one round that is not counted, in which the servers learn their odds and costs.
+
+    A rate is all of a turn's tokens over the client's time for it.
+    """
     timings: dict[str, list[list[dict[str, float]]]] = {name: [] for name in servers}
+    rates: dict[str, list[float]] = {name: [] for name in servers}
     for turn in range(rounds + 1):
         texts = set()
         for name in list(servers)[:: 1 if turn % 2 else -1]:
+            start = time.monotonic()
             replies = answers(servers[name], fields, range(turn * streams, (turn + 1) * streams))
+            seconds = time.monotonic() - start
             texts.add(tuple(reply["choices"][0]["text"] for reply in replies))
-            timings[name] += [[reply["timings"] for reply in replies]] if turn else []
+            if turn:
+                timings[name].append([reply["timings"] for reply in replies])
+                rates[name].append(streams * fields["max_tokens"] / seconds)
         if len(texts) != 1:
             raise SystemExit("the servers gave different texts")
 
-    rates = {
-        name: [sum(each["predicted_per_second"] for each in turn) for turn in turns]
-        for name, turns in timings.items()
-    }
     first = next(iter(servers))
     for name, own in rates.items():
         ratios = [ours / base for ours, base in zip(own, rates[first])]
@@ -126,7 +131,7 @@ def main() -> None:
     if "misses" in tests:
         with contextlib.ExitStack() as stack:
             servers = start_all(stack, MISSES)
-            for streams, tokens in ((1, 64), (16, 24)):
+            for streams, tokens in ((1, 64), (16, 32)):
                 print(f"{streams} at once, with every guess wrong")
                 compare(servers, {"max_tokens": tokens}, streams, args.rounds)
 

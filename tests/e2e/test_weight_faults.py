@@ -18,6 +18,7 @@ from .harness import SANITIZED, wait_for
 
 PRESET = "tiny-qwen35moe"
 FLAGS = (*EXACT, "-c", 512, "-np", 1, "--split", "layers", "--grace-period", 0)
+FLAGS += ("--spec-type", "none")  # or a share would depend on how each survey judges the MTP head
 REQUEST = {"prompt": list(range(300, 320)), "max_tokens": 8, "temperature": 0, "logprobs": 2}
 MATRIX = "blk.0.ssm_out.weight"
 

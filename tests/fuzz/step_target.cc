@@ -136,7 +136,7 @@ bool check_step(Machine& machine, uint32_t first_layer, const v1::Step& step) {
   const std::vector<float> before = run_one_token(shard, share, machine.config);
   worker::Stage stage({.waiter = machine.waiter}, shard, machine.layout, share, {},
                       /*waits_for_device=*/false);
-  const v1::StepResult result = stage.run(step).value();
+  const v1::StepResult result = stage.run(step, [](const v1::StepResult&) {}).value();
   expect(result.number() == step.number(), "every step is answered");
   expect(run_one_token(shard, share, machine.config) == before, "no step spoils the next sequence");
   if (!result.error().empty()) return false;

@@ -140,7 +140,7 @@ def parse_options(arguments):
     add = parser.add_argument
     add("--nodes", type=numbers, default=[1, 2, 4, 8], metavar="N,...")
     add("--tests", type=lambda text: text.split(","), default=[*TESTS], metavar=",".join(TESTS))
-    add("--rounds", type=int, default=1)
+    add("--rounds", type=int, default=7)
     add("--hit-rates", default="0.85,0.75,0.65", help="of a chain's first guess, its second...")
     add("--bandwidth", type=float, default=Machine.bandwidth, help="in bytes a second")
     add("--compute", type=float, default=Machine.compute, help="in multiply-adds a second")

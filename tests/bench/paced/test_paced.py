@@ -73,7 +73,7 @@ def test_guesses_are_right_as_often_as_asked_and_change_no_text(serve, hit_rate)
 
 
 def test_the_benchmark_reports_every_test(capsys):
-    main(["--loopback", "--nodes", "1,2"], SMALL)
+    main(["--loopback", "--nodes", "1,2", "--rounds", "1"], SMALL)
     report = capsys.readouterr().out
     assert report.count("(simulated)") == 4
     assert report.count("drafts: draft-mtp") == 6

@@ -19,10 +19,14 @@ def bench(shoal, *flags):
 
 def test_predictions_learn_from_a_warm_up(shoal):
     flags = ("--local-workers", 2, "--split", "layers", "--json", "-p", 0, "-n", 4, "-r", 1)
-    result = bench(shoal, *flags, "--warm-up", 2)
-    assert result.returncode == 0, result.stderr
-    report = json.loads(result.stdout)
-    [test] = report["tests"]
+    # Lessons come after so much work, of which a busy machine does little in a second.
+    for seconds in (2, 8, 32):
+        result = bench(shoal, *flags, "--warm-up", seconds)
+        assert result.returncode == 0, result.stderr
+        report = json.loads(result.stdout)
+        [test] = report["tests"]
+        if test["predicted_tokens_per_second"] != test["surveyed_tokens_per_second"]:
+            break
     assert 0 < test["predicted_tokens_per_second"] != test["surveyed_tokens_per_second"]
     assert all(worker["corrections"]["step"] != 1 for worker in report["plan"]["workers"])
 

@@ -85,6 +85,7 @@ def test_it_says_what_one_request_can_use_of_a_larger_pool(shoal, asked):
 def test_live_workers_are_measured_and_get_what_was_planned(shoal):
     addresses = [shoal.worker("--memory", "1G").address for _ in range(2)]
     flags = ("--workers", ",".join(addresses), "--split", "layers", "-c", 512, "-ub", 64)
+    flags += ("--spec-type", "draft-mtp")  # or each survey would judge the head for itself
     planned = plan(shoal, *flags)["workers"]
     assert [worker["address"] for worker in planned] == addresses
     for worker in planned:

@@ -71,8 +71,10 @@ v1::Step step_of(uint64_t number) {
 // Plays the coordinator, with a plan made by hand.
 class Driver {
  public:
-  Driver(size_t count, const std::vector<Cut>& cuts) : rig(test_model("tiny-qwen35moe"), count) {
+  Driver(size_t count, const std::vector<Cut>& cuts, const Capacity& capacity = kCapacity)
+      : rig(test_model("tiny-qwen35moe"), count) {
     auto placement = std::make_shared<Placement>(Placement{.plan = plan_of(count, cuts)});
+    placement->plan.pipeline.capacity = capacity;
     for (const std::string& address : rig.options.workers) {
       placement->workers.push_back({.name = address});
       workers_[address] = std::make_shared<cluster::RemoteWorker>(
@@ -296,6 +298,26 @@ TEST(Protocol, APartnersBadSumsFailOnlyTheirStep) {
     EXPECT_EQ(driver.next_logits(), expected);
     number += 2;
   }
+}
+
+TEST(Protocol, AnEarlyAnswerHasTheUrgentGuessesAndTheWholeOneFollows) {
+  Capacity capacity = kCapacity;
+  capacity.draft_tokens = 3;
+  capacity.mtp = true;
+  Driver driver(2, {{0, 4, {0}}, {4, 8, {1}}}, capacity);
+  v1::Step step = step_of(1);
+  step.mutable_segments(0)->set_drafts(3);
+  step.set_urgent_guesses(1);
+  driver.send(step);
+  const v1::StepResult early = driver.next_report().step_result();
+  const v1::StepResult whole = driver.next_report().step_result();
+  EXPECT_TRUE(early.is_early());
+  EXPECT_FALSE(whole.is_early());
+  EXPECT_EQ(early.number(), 1U);
+  EXPECT_EQ(whole.stage_seconds_size(), 2);
+  ASSERT_EQ(whole.samples().at(0).drafts_size(), 3);
+  EXPECT_EQ(early.samples().at(0).token(), whole.samples(0).token());
+  EXPECT_THAT(early.samples(0).drafts(), ::testing::ElementsAre(whole.samples(0).drafts(0)));
 }
 
 TEST(Protocol, ALoadThatCannotWorkIsAFault) {

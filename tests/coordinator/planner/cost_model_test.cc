@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "coordinator/planner/cost_model.h"
 #include "coordinator/planner/slowest_host.h"
 #include "tests/coordinator/planner/shapes.h"
 #include "tests/support/support.h"
@@ -102,6 +103,22 @@ TEST(Prediction, AThinLinkBoundsPrefill) {
   const double rate =
       predicted(k2B, Workers(2, gpu(8 * kGiB, 1e12, {1e-4, 8192e2})), {}).prefill_tokens_per_second;
   EXPECT_NEAR(rate, 100, 1);
+}
+
+// The first stage has five layers and the second three, and each has one attention layer.
+TEST(Taper, FadesWithDepthAsAttentionComesToOutweighTheOtherLayers) {
+  const ModelLayout layout = layout_of(kBenchMoe);
+  const planning::ModelSums sums(layout);
+  const Workers workers(2, cpu(8 * kGiB));
+  const std::vector<size_t> both = {0, 1};
+  const std::vector<Stage> stages = {{0, 0, 5}, {1, 5, 8}};
+  // With a head to follow, a prompt runs all of the last layer.
+  const Capacity capacity{.slots = 1, .step_tokens = 512, .mtp = true};
+  const ChunkCosts costs =
+      planning::CostModel(sums, workers, both, capacity, 2).chunk_costs(stages);
+  EXPECT_NEAR(costs.taper_at(0), 1 - 3.0 / 5, 0.1);
+  EXPECT_GT(costs.taper_at(32768), 0);
+  EXPECT_LT(costs.taper_at(32768), 0.7 * costs.taper_at(0));
 }
 
 TEST(Prediction, AnExpertSplitPaysARoundTripInEveryLayer) {

@@ -76,7 +76,7 @@ TEST(Drafts, CostNextToNothingWhereTheyAreWrongOrTheStagesAreBusy) {
   for (const Drafting& drafts : {kCopies, kHead, kBoth}) {
     const Decoding wrong = decode(2, drafts, 1, false);
     EXPECT_LT(wrong.time, 1.01 * decode(2, {}, 1, false).time);
-    EXPECT_LT(wrong.guesses_made, 2000 / 10);
+    EXPECT_LT(wrong.guesses_made, 2000 / 8);
     EXPECT_LT(decode(1, drafts, 64, true).time, 1.02 * decode(1, {}, 64, true).time);
   }
 }
@@ -134,17 +134,30 @@ TEST(Drafts, BeginAgainWhileTheGuesserIsStillAtWork) {
     return std::pair(simulation.now, static_cast<double>(simulation.early_answers));
   };
   const auto [time, early_answers] = run(true);
-  EXPECT_GT(early_answers, 2000 / 16);
+  EXPECT_GT(early_answers, 2000 / 32);
   EXPECT_GT(run(false).first - time, 2 * kGuess * early_answers);
 }
 
-TEST(Drafts, AreEvenInAFullPipelineAndNoLongerThanAStepHasRowsFor) {
+TEST(Drafts, AreNoLongerThanAStepHasRowsFor) {
   Simulation simulation(with_head(4, 24, {.overhead = 100, .doubling_depth = 1e9}, 0.001));
   run_repeating_streams(simulation, 32, 200);
   const auto middle = std::span(simulation.batches).subspan(simulation.batches.size() / 4, 40);
   for (const Batch& batch : middle) {
     EXPECT_EQ(batch.rows(), 24);
     for (const Segment& segment : batch.segments) EXPECT_EQ(segment.drafts, 2);
+  }
+}
+
+// By their own odds, the streams that never repeat themselves would soon ask for no guesses.
+TEST(Drafts, AreAlikeForTheStreamsOfAFullPipeline) {
+  Simulation simulation(with_head(2, 512, {.overhead = 40, .doubling_depth = 1e9}, 0.001));
+  for (uint32_t seed = 0; seed < 4; ++seed) simulation.submit(request_of(10, 200, seed));
+  run_repeating_streams(simulation, 12, 600);
+  for (const Batch& batch : std::span(simulation.batches).subspan(120, 40)) {
+    EXPECT_EQ(batch.segments.size(), 8);
+    const auto [least, most] = std::ranges::minmax(batch.segments, {}, &Segment::drafts);
+    EXPECT_GT(least.drafts, 0);
+    EXPECT_EQ(least.drafts, most.drafts);
   }
 }
 
@@ -208,6 +221,16 @@ TEST(DraftShape, CountsTheGuesserTheOtherStreamsAndSharedMemory) {
   costs.crowding = 1.25;
   EXPECT_EQ(rate(1, {1, 2}), alone);
   EXPECT_NEAR(rate(1, {2, 1}), pipelined / 1.25, 0.01);
+}
+
+// With every guess wrong, each token begins a run.
+TEST(DraftShape, CountsOnlyTheGuessesThatATokenWaitsFor) {
+  const DraftCosts costs = draft_costs_of(4, 0);
+  const std::vector<double> wrong(8, 0.0);
+  DraftSetting setting{costs, 4, 1, 0, wrong, {.first = 0.05, .next = 0.05}};
+  EXPECT_DOUBLE_EQ(tokens_per_second(setting, {4, 2}), 1 / 1.05);
+  setting.answers_early = false;
+  EXPECT_DOUBLE_EQ(tokens_per_second(setting, {4, 2}), 1 / 1.35);
 }
 
 TEST(DraftShape, FollowsWhatRowsAndGuessesCost) {

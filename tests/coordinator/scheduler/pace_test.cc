@@ -59,10 +59,16 @@ TEST(Prefill, EndsSoonerWithChunksThatTaperWhereTheLastStageIsQuicker) {
   EXPECT_LT(time_with(0.2), 1185);
 }
 
-TEST(Prefill, DoesNotTaperInAPromptSoLongThatLaterStagesAreNoQuicker) {
-  const Pipeline pipeline = roomy(2, {.overhead = 20, .taper = 0.2, .taper_loss = 0.2 / 8000});
-  EXPECT_GT(pipeline.step_work(2000, 2000), 2 * pipeline.step_work(2000, 100));
-  EXPECT_EQ(pipeline.step_work(8000, 8000), pipeline.step_work(8000, 100));
+TEST(Prefill, DoesNotTaperAtADepthWhereLaterStagesAreNoQuicker) {
+  const auto first_over_late_chunk = [](double taper_loss) {
+    Simulation simulation(
+        roomy(2, {.overhead = 20, .doubling_depth = 1e9, .taper = 0.2, .taper_loss = taper_loss}));
+    simulation.submit(request_of(2048, 1));
+    simulation.run();
+    return 1.0 * simulation.batches.front().rows() / simulation.batches.end()[-2].rows();
+  };
+  EXPECT_GT(first_over_late_chunk(0.2 / 32768), 2);
+  EXPECT_NEAR(first_over_late_chunk(0.2 / 2048), 1, 0.05);
 }
 
 TEST(Prefill, OfSeveralPromptsTakesAboutAsLongAsOfOneWithAllTheirTokens) {

@@ -290,9 +290,11 @@ void Simulation::dispatch(const Step& step) {
   }
 
   double time = now;
+  double last_start = now;
   for (double& free_at : free_at_) {
     const double part = &free_at == &free_at_.back() ? last_stage : 1;
-    time = free_at = std::max(time, free_at) + part * work / pipeline_.stages;
+    last_start = std::max(time, free_at);
+    time = free_at = last_start + part * work / pipeline_.stages;
   }
   if (step_kills(step)) {
     at(time, [this, epoch = epoch_] {
@@ -307,7 +309,10 @@ void Simulation::dispatch(const Step& step) {
     if (segment_spoils()) spoiled[index] = "a stage failed";
   }
   const std::vector<RowResult> results = worker_->run(step, spoiled);
-  if (!results.empty() && results.front().skipped) ++doomed_steps;
+  if (!results.empty() && results.front().skipped) {
+    ++doomed_steps;
+    time = free_at_.back() = last_start;
+  }
   const auto deliver = [this, epoch = epoch_, number = step.number, spoiled, results] {
     if (crashed_ || epoch != epoch_) ++stale_answers;
     scheduler.step_done(epoch, number, results, spoiled);
@@ -334,7 +339,7 @@ void Simulation::check(const Step& step) const {
     EXPECT_LE(segment.end() + segment.drafts, pipeline_.context_tokens);
   }
   EXPECT_EQ(step.samples.size(), step.batch.outputs());
-  EXPECT_LE(scheduler.stats().steps_in_flight, 2 * pipeline_.stages - 1);
+  EXPECT_LE(scheduler.stats().steps_in_flight, pipeline_.stages + (pipeline_.stages + 1) / 3);
 }
 
 // Now and then the constraint forbids a guess.
