@@ -100,6 +100,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--tests", nargs="+", choices=("rate", "hits", "misses"))
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--streams", type=int, nargs="+", default=[1, 16], help="for `misses`")
     parser.add_argument("--temperature", type=float, default=17, help="higher for more hits")
     parser.add_argument("--spread", type=float, default=0.2, help="of the eight tokens")
     args = parser.parse_args(sys.argv[1:cut])
@@ -131,9 +132,9 @@ def main() -> None:
     if "misses" in tests:
         with contextlib.ExitStack() as stack:
             servers = start_all(stack, MISSES)
-            for streams, tokens in ((1, 64), (16, 32)):
+            for streams in args.streams:
                 print(f"{streams} at once, with every guess wrong")
-                compare(servers, {"max_tokens": tokens}, streams, args.rounds)
+                compare(servers, {"max_tokens": 32}, streams, args.rounds)
 
 
 if __name__ == "__main__":
