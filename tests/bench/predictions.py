@@ -32,12 +32,14 @@ def misses(test: dict[str, Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("setups", nargs="*", choices=SETUPS, metavar="SETUP")
+    parser.add_argument("setups", nargs="*", default=EVERY_SPLIT, metavar="SETUP")
     parser.add_argument("--serve", type=int, default=60, help="seconds before the predictions")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--corrections", action="store_true", help="print what was learned")
     args = parser.parse_args()
-    for setup in args.setups or EVERY_SPLIT:
+    if unknown := set(args.setups) - set(SETUPS):
+        parser.error(f"there is no set-up called {', '.join(unknown)}")
+    for setup in args.setups:
         with contextlib.ExitStack() as stack:
             command = bench_command(stack, setup, args.model)
             report = run_json(*command, *TESTS, "--warm-up", args.serve, "-r", args.rounds)
