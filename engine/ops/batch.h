@@ -35,7 +35,8 @@ struct Segment {
   uint32_t logged = 0;
   // How many of the tokens before `end()` stay unsettled, logged ones included. Once an output
   // draws another token than the undoable one that follows it, the segment's later outputs are
-  // not drawn. Neither are those of a step that only goes on from such a wrong guess.
+  // not drawn. Neither are those of a step that only goes on from such a wrong guess. That step's
+  // rows are not computed, so the next segment must undo them all.
   uint32_t undoable = 0;
   // How many guesses the last stage should give, to follow the last output that is drawn.
   uint32_t drafts = 0;

@@ -105,7 +105,12 @@ class Shard::Impl {
 
   // Even a doomed segment settles the tokens before it, which a recurrent state must take in.
   void pass_over(Batch batch) {
-    for (Segment& segment : batch.segments) segment.outputs = segment.drafts = 0;
+    for (Segment& segment : batch.segments) {
+      if (segment.undoable < segment.length || !segment.snapshots.empty()) {
+        fail("a step that follows a wrong guess cannot keep the state of its own tokens");
+      }
+      segment.outputs = segment.drafts = 0;
+    }
     check(batch);
     const Forward forward = begin(batch, {});
     for (const auto& [index, state] : states_) forward.only_settle(held_layer(index));

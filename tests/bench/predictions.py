@@ -3,7 +3,7 @@
 python -m tests.bench.predictions MODEL.gguf [SETUP...] [--serve 60] [--rounds 7]
 
 Each cluster serves a mix of requests, and then predicts the rates of tests that were not in the
-mix. Only after that are they run. In brackets is the miss of the survey alone.
+mix. Only after that are they run, in turns. In brackets is the miss of the survey alone.
 """
 
 import argparse
@@ -18,15 +18,19 @@ from tests.bench.two_workers import bench_command
 EVERY_SPLIT = [
     split + kind for kind in ("", "-unequal") for split in ("layers", "experts", "tensor")
 ]
-TESTS = ("-p", 256, "-n", 16, "--concurrency", "1,8")
 
 
-def misses(test: dict[str, Any]) -> str:
-    measured = statistics.median(test["samples"])
+def turns_of_tests(rounds: int) -> tuple[object, ...]:
+    """Each combination is run once, so a list that repeats itself makes the tests take turns."""
+    return ("-p", 256, "-n", 16, "--concurrency", ",".join(["1,8"] * rounds), "-r", 1)
+
+
+def misses(turns: list[dict[str, Any]]) -> str:
+    measured = statistics.median(turn["tokens_per_second"] for turn in turns)
     learned, surveyed = (
-        test[f"{kind}_tokens_per_second"] / measured - 1 for kind in ("predicted", "surveyed")
+        turns[0][f"{kind}_tokens_per_second"] / measured - 1 for kind in ("predicted", "surveyed")
     )
-    return f"{test['name']} {measured:5.1f} {learned:+4.0%} ({surveyed:+4.0%})"
+    return f"{turns[0]['name']} {measured:5.1f} {learned:+4.0%} ({surveyed:+4.0%})"
 
 
 def main() -> None:
@@ -42,8 +46,11 @@ def main() -> None:
     for setup in args.setups:
         with contextlib.ExitStack() as stack:
             command = bench_command(stack, setup, args.model)
-            report = run_json(*command, *TESTS, "--warm-up", args.serve, "-r", args.rounds)
-        print(f"{setup:16}", "; ".join(map(misses, report["tests"])), flush=True)
+            report = run_json(*command, *turns_of_tests(args.rounds), "--warm-up", args.serve)
+        by_name: dict[str, list[dict[str, Any]]] = {}
+        for turn in report["tests"]:
+            by_name.setdefault(turn["name"], []).append(turn)
+        print(f"{setup:16}", "; ".join(map(misses, by_name.values())), flush=True)
         for worker in report["plan"]["workers"] if args.corrections else []:
             print(" ", *(f"{name} {value:.2f}" for name, value in worker["corrections"].items()))
 

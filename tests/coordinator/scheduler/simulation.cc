@@ -117,7 +117,8 @@ std::vector<RowResult> FakeWorker::run(const Step& step, const SpoiledSegments& 
   std::vector<std::vector<uint64_t>> states;
   const Token* tokens = step.batch.tokens.data();
   for (const Segment& segment : step.batch.segments) {
-    states.push_back(write(segment, tokens, spoiled.count(static_cast<uint32_t>(states.size()))));
+    const bool is_rubbish = doomed || spoiled.contains(static_cast<uint32_t>(states.size()));
+    states.push_back(write(segment, tokens, is_rubbish ? 1 : 0));
     tokens += segment.length;
   }
   if (doomed) return rows;

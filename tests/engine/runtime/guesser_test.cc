@@ -137,6 +137,21 @@ TEST(Guessers, AnswerEarlyWithTheUrgentGuessesOnlyWhenARunBegins) {
   }
 }
 
+TEST(Guessers, HaveAPieceAfterAWrongGuessPassedOverWithNoLayerRun) {
+  const Model model("tiny-qwen35moe");
+  const auto backend = make_cpu_backend({1});
+  const SampleRequest request{.params = {.temperature = 0, .logit_bias = {{7, 1e4}}}};
+  Shard shard = model.load(*backend, model.whole(), capacity_for_drafts(true));
+  shard.sample(with({}, 0, 0, 30), {}, {&request, 1});
+  const std::vector<uint64_t> picks = shard.expert_picks(0);
+  Batch doomed = piece(8, 30, 30, 30, 0);
+  EXPECT_TRUE(shard.sample(doomed, {}, {&request, 1}).at(0).skipped);
+  EXPECT_EQ(shard.expert_picks(0), picks);
+
+  doomed.segments[0].snapshots = {{31, 0}};
+  EXPECT_THAT([&] { shard.sample(doomed, {}, {&request, 1}); }, fails_with("cannot keep"));
+}
+
 TEST(MtpHead, KnowsNothingOfASlotsLastSequence) {
   const Model model("tiny-glm4moe-mtp");
   const auto backend = make_cpu_backend({2});
