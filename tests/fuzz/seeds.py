@@ -146,13 +146,15 @@ def step_seeds() -> Iterator[bytes]:
             {greedy} {masked % "words: 2 bits: [6, 1]"}
             {masked % "words: 5 exceptions: [3, 200] mostly_allowed: true"}""",
         2: f'segments {{length: 2 outputs: 1 pages: 2}} {greedy} spoiled {{key: 0 value: "NaN"}}',
-        3: f"""segments {{position: 31 length: 3 outputs: 3 pages: [1, 2] logged: 2 undoable: 4
+        3: f"""segments {{position: 31 length: 3 outputs: 3 pages: [1, 2] logged: 2 undoable: 2
                 drafts: 3 snapshots {{position: 32 snapshot: 1}}}} {drawn} {greedy} {drawn}
             commands {{kind: KIND_COPY_PAGE from: 0 to: 1}} commands {{kind: KIND_SAVE position: 1}}
             commands {{kind: KIND_RESTORE from: 1 to: 2 position: 29}}""",
         34: "segments {position: 60 length: 34 pages: [0, 1, 2]}",
     }
-    for rows, text in steps.items():
+    # All its rows are guesses that the stage has not made, so it is passed over.
+    doomed = "segments {position: 31 length: 3 outputs: 1 pages: [1, 2] logged: 2 undoable: 4}"
+    for rows, text in (*steps.items(), (3, f"{doomed} {greedy}")):
         step = f"number: 1 tokens: {list(range(rows))} {text}"
         yield encode("w", "Step", step)
         yield encode("t", "Step", f"{step} activations: {[0.5] * rows * MICRO.hidden}")
