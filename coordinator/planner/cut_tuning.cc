@@ -81,15 +81,16 @@ std::vector<Stage> tune_cuts(const CostModel& costs, const MemoryModel& memory,
   const auto seconds = [&](Stages cuts, const Workload& workload) {
     return costs.predict(cuts, workload, Chunks::kTapered).seconds;
   };
-  const auto score = [&](Stages cuts, double usual, double many_streams) {
-    return usual * std::pow(seconds(cuts, kLongPrompt) * many_streams, kWeightOfOtherWork);
+  const auto score = [](double usual, double long_prompt, double many_streams) {
+    return usual * std::pow(long_prompt * many_streams, kWeightOfOtherWork);
   };
 
   const double most_seconds = kMostLossForOtherWork * seconds(stages, {});
   stages = descend(config, stages, [&](Stages cuts) {
     const double usual = seconds(cuts, {});
     const bool allowed = usual <= most_seconds && memory.fits(cuts, limits);
-    return allowed ? score(cuts, usual, seconds(cuts, kManyStreams)) : INFINITY;
+    return allowed ? score(usual, seconds(cuts, kLongPrompt), seconds(cuts, kManyStreams))
+                   : INFINITY;
   });
   if (!costs.capacity().has_guesser()) return stages;
 
@@ -100,10 +101,12 @@ std::vector<Stage> tune_cuts(const CostModel& costs, const MemoryModel& memory,
   const double most_for_many = kMostLossForDrafts * seconds(stages, kManyStreams);
   const double most_for_prompt = kMostPromptLossForDrafts * seconds(stages, kLongPrompt);
   return descend(config, stages, [&](Stages cuts) {
+    const double long_prompt = seconds(cuts, kLongPrompt);
     const bool allowed = memory.fits(cuts, limits) && seconds(cuts, kOneStream) <= most_for_one &&
                          seconds(cuts, kManyStreams) <= most_for_many &&
-                         seconds(cuts, kLongPrompt) <= most_for_prompt;
-    return allowed ? score(cuts, with_drafts(cuts, {}), with_drafts(cuts, kManyStreams)) : INFINITY;
+                         long_prompt <= most_for_prompt;
+    return allowed ? score(with_drafts(cuts, {}), long_prompt, with_drafts(cuts, kManyStreams))
+                   : INFINITY;
   });
 }
 
