@@ -13,9 +13,10 @@ enum class Purpose : uint8_t { kText, kHit, kMiss };
 // In [0, 1), and always the same for the same arguments.
 double lot(Purpose purpose, Token first, uint32_t position) {
   std::seed_seq seeds{static_cast<uint32_t>(purpose), static_cast<uint32_t>(first), position};
-  uint32_t bits[1] = {};
+  // A single word is so little mixed that one text's guesses may all be right, and another's 75%.
+  uint32_t bits[4] = {};
   seeds.generate(std::begin(bits), std::end(bits));
-  return bits[0] * 0x1p-32;
+  return bits[3] * 0x1p-32;
 }
 
 // Zipf's law within each of three bands of ids, which have English's shares of a text in Qwen's
