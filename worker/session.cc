@@ -378,7 +378,8 @@ void Session::report_usage() {
   usage.set_stalled_seconds(std::chrono::duration<double>(waiter_.loop().take_stalls()).count());
   usage.set_peak_resident_bytes(peak_resident_memory());
   if (stage_ && stage_->is_owner()) {
-    for (uint32_t layer = share_.first_layer; layer < share_.end_layer; ++layer) {
+    const uint32_t end = share_.end_layer + (share_.end_division ? 1 : 0);
+    for (uint32_t layer = share_.first_layer; layer < end; ++layer) {
       const std::vector<uint64_t> totals = held_->shard->expert_picks(layer);
       if (totals.empty()) continue;
       std::vector<uint64_t> before = std::exchange(held_->reported_picks[layer], totals);

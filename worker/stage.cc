@@ -113,6 +113,7 @@ v1::StepResult Stage::sample(const v1::Step& step, const Batch& batch, const Ans
   result.add_stage_seconds(static_cast<float>(seconds_so_far() - guessing.seconds));
   result.set_guessing_seconds(static_cast<float>(guessing.seconds));
   result.set_new_guesses(guessing.new_guesses);
+  result.set_guessed_ahead(guessing.guessed_ahead);
   return result;
 }
 

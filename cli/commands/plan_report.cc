@@ -96,7 +96,13 @@ void print_memory(std::ostream& out, const PlanReport& report) {
     if (stage.end_block == 0) continue;
     out << report.workers[stage.owner].name << " also runs the first "
         << (stage.end_block == 1 ? "block" : concat(stage.end_block, " blocks")) << " of layer "
-        << stage.end_layer << ".\n";
+        << stage.end_layer;
+    if (const RowDivision& division = stage.end_division) {
+      out << ", and its experts for " << division.of_streams << '/' << RowDivision::kWhole
+          << " of streams' rows and " << division.of_prompts << '/' << RowDivision::kWhole
+          << " of prompts'";
+    }
+    out << ".\n";
   }
 }
 

@@ -178,9 +178,11 @@ void Deployment::count(Member& member, const v1::Usage& usage) {
     totals.resize(counts.size());
     std::ranges::transform(totals, counts, totals.begin(), std::plus());
     for (const Member& host : members_) {
-      const auto& experts = plan().shares[host.index].experts;
-      const auto held = experts.find(picks.layer());
-      if (held == experts.end()) continue;
+      const Share& share = plan().shares[host.index];
+      const auto held = share.experts.find(picks.layer());
+      // Each of the two stages that divide a block reports its own picks.
+      const bool reports_its_own = !share.portion && share.layers_run().contains(picks.layer());
+      if (held == share.experts.end() || (reports_its_own && &host != &member)) continue;
       for (const uint32_t expert : held->second) host.worker->status.expert_picks += counts[expert];
     }
   }

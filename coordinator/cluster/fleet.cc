@@ -23,6 +23,7 @@ StepTiming timing_of(const v1::StepResult& result, std::chrono::duration<double>
   return {.stages = {result.stage_seconds().begin(), result.stage_seconds().end()},
           .guessing = result.guessing_seconds(),
           .new_guesses = result.new_guesses(),
+          .guessed_ahead = result.guessed_ahead(),
           .passed_over = !result.samples().empty() &&
                          std::ranges::all_of(result.samples(), &v1::Sample::skipped),
           .latency = latency.count()};

@@ -64,6 +64,13 @@ bool CostLearner::note_answer(uint64_t number, const StepTiming& timing) {
   if (node.empty() || !makes_sense(timing, stages_.size())) return false;
   Sent sent = node.mapped();
   sent.guessing.fresh = std::min<double>(timing.new_guesses, sent.guessing.guesses);
+  if (timing.guessed_ahead) {
+    // That guess took a pass of the guesser, but its logits were the stage's.
+    planning::Guessing& guessing = sent.guessing;
+    guessing.vocabulary *= guessing.fresh / (guessing.fresh + 1);
+    guessing.guesses = ++guessing.fresh;
+    ++sent.shape.outputs;
+  }
 
   std::vector<double> parts = timing.stages;
   const double work = std::reduce(parts.begin(), parts.end(), timing.guessing);

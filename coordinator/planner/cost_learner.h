@@ -19,9 +19,10 @@ namespace shoal {
 struct StepTiming {
   std::vector<double> stages;  // each one's, without the guesser's; none if the step failed
   double guessing = 0;
-  uint32_t new_guesses = 0;  // the most that the guesser made for one sequence
-  bool passed_over = false;  // by the last stage, since it followed a wrong guess
-  double latency = 0;        // since the latest step was sent
+  uint32_t new_guesses = 0;    // the most that the guesser made for one sequence
+  bool guessed_ahead = false;  // beside those, as in a GuesserWork
+  bool passed_over = false;    // by the last stage, since it followed a wrong guess
+  double latency = 0;          // since the latest step was sent
 };
 
 // What has been learned of a plan so far.

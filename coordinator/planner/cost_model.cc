@@ -99,7 +99,7 @@ ChunkCosts CostModel::chunk_costs() const {
 }
 
 ChunkCosts CostModel::chunk_costs(std::span<const Stage> stages) const {
-  constexpr uint32_t kDeep = 32768;
+  constexpr uint32_t kDeep = DraftCosts::kDeep;
   ChunkCosts costs = chunk_costs();
   StepShape chunk = schedule({}).chunk;
   costs.taper = taper_of(step_times(stages, chunk));
@@ -334,11 +334,28 @@ double CostModel::seconds_alone(size_t worker, uint32_t first_layer, uint32_t en
 
 // What the blocks at a stage's ends add to the time of its layers, or take from it.
 double CostModel::seconds_of_cuts(const Stage& stage, const StepShape& step) const {
+  const DeviceTimes device = device_of(stage.owner, step.overlapped);
   const auto leading = [&](uint32_t layer, uint32_t blocks) {
-    if (blocks == 0) return 0.0;
-    return device_of(stage.owner, step.overlapped).whole(sums_.leading(layer, blocks), step);
+    return blocks == 0 ? 0 : device.whole(sums_.leading(layer, blocks), step);
   };
-  return leading(stage.end_layer, stage.end_block) - leading(stage.first_layer, stage.first_block);
+  // A divided block is all that follows the leading ones.
+  const auto divided = [&](uint32_t layer, uint32_t block, double rows) {
+    if (rows <= 0) return 0.0;
+    const StepShape some{.tokens = rows};
+    return device.whole(sums_.of(layer, layer + 1), some) -
+           device.whole(sums_.leading(layer, block), some);
+  };
+  double seconds = leading(stage.end_layer, stage.end_block) -
+                   leading(stage.first_layer, stage.first_block) +
+                   divided(stage.end_layer, stage.end_block,
+                           stage.end_division.earlier_rows(step.tokens, step.is_prompt));
+  if (stage.first_division) {
+    const double left =
+        step.tokens - stage.first_division.earlier_rows(step.tokens, step.is_prompt);
+    seconds += divided(stage.first_layer, stage.first_block, left) -
+               divided(stage.first_layer, stage.first_block, step.tokens);
+  }
+  return seconds;
 }
 
 // All that no host of experts can help with.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "coordinator/planner/cut_levelling.h"
 #include "coordinator/planner/draft_forecast.h"
 
 namespace shoal::planning {
@@ -21,6 +22,8 @@ constexpr double kMostLossForOtherWork = 1.02;
 constexpr double kMostLossForDrafts = 1.01;
 // It also takes layers from the last stage, which a long prompt then leaves idle.
 constexpr double kMostPromptLossForDrafts = 1.05;
+// A divided block is stored, sent and held twice, so such blocks must gain this much together.
+constexpr double kLeastDividingGain = 1.02;
 
 constexpr Workload kLongPrompt{.prompt_tokens = 32768, .answer_tokens = 0};
 constexpr Workload kOneStream{.prompt_tokens = 1};
@@ -72,6 +75,42 @@ std::vector<Stage> descend(const ModelConfig& config, std::vector<Stage> stages,
   return stages;
 }
 
+// Levelling gives each stage all that it has time for, which may divide a block to no purpose.
+std::vector<Stage> without_idle_divisions(const ModelConfig& config, std::vector<Stage> stages,
+                                          const auto& score_of) {
+  double best = score_of(stages);
+  for (size_t cut = 0; cut + 1 < stages.size(); ++cut) {
+    if (!stages[cut].end_division) continue;
+    std::vector<Stage> whole = stages;
+    whole[cut].end_division = whole[cut + 1].first_division = {};
+    const auto try_whole = [&] {
+      const double score = score_of(whole);
+      if (score > best) return;
+      best = score;
+      stages = whole;
+    };
+    try_whole();
+    if (move_cut(config, /*later=*/true, whole[cut], whole[cut + 1])) try_whole();
+  }
+  return stages;
+}
+
+// No single cut's move shortens the slowest of several stages that are nearly level, so all are
+// levelled at once. That changes which drafts pay, and so it is done twice.
+std::vector<Stage> divide_blocks(const CostModel& costs, const MemoryModel& memory,
+                                 const std::vector<Stage>& stages, std::span<const Space> limits,
+                                 const auto& score_of) {
+  const ModelConfig& config = costs.sums().config();
+  if (config.moe.experts == 0) return stages;
+  const auto levelled = [&](const std::vector<Stage>& from) {
+    return level_cuts(costs, memory, from, limits, drafted_step(costs, from, kManyStreams),
+                      costs.schedule(kLongPrompt).chunk);
+  };
+  const std::vector<Stage> level =
+      without_idle_divisions(config, levelled(levelled(stages)), score_of);
+  return score_of(level) * kLeastDividingGain < score_of(stages) ? level : stages;
+}
+
 }  // namespace
 
 std::vector<Stage> tune_cuts(const CostModel& costs, const MemoryModel& memory,
@@ -86,13 +125,15 @@ std::vector<Stage> tune_cuts(const CostModel& costs, const MemoryModel& memory,
   };
 
   const double most_seconds = kMostLossForOtherWork * seconds(stages, {});
-  stages = descend(config, stages, [&](Stages cuts) {
+  const auto plain_score = [&](Stages cuts) {
     const double usual = seconds(cuts, {});
     const bool allowed = usual <= most_seconds && memory.fits(cuts, limits);
     return allowed ? score(usual, seconds(cuts, kLongPrompt), seconds(cuts, kManyStreams))
                    : INFINITY;
-  });
-  if (!costs.capacity().has_guesser()) return stages;
+  };
+  stages = descend(config, stages, plain_score);
+  if (!costs.capacity().has_guesser())
+    return divide_blocks(costs, memory, stages, limits, plain_score);
 
   const auto with_drafts = [&](Stages cuts, const Workload& workload) {
     return predict_with_drafts(costs, cuts, workload).seconds_with_drafts;
@@ -100,14 +141,16 @@ std::vector<Stage> tune_cuts(const CostModel& costs, const MemoryModel& memory,
   const double most_for_one = kMostLossForDrafts * seconds(stages, kOneStream);
   const double most_for_many = kMostLossForDrafts * seconds(stages, kManyStreams);
   const double most_for_prompt = kMostPromptLossForDrafts * seconds(stages, kLongPrompt);
-  return descend(config, stages, [&](Stages cuts) {
+  const auto score_with_drafts = [&](Stages cuts) {
     const double long_prompt = seconds(cuts, kLongPrompt);
     const bool allowed = memory.fits(cuts, limits) && seconds(cuts, kOneStream) <= most_for_one &&
                          seconds(cuts, kManyStreams) <= most_for_many &&
                          long_prompt <= most_for_prompt;
     return allowed ? score(with_drafts(cuts, {}), long_prompt, with_drafts(cuts, kManyStreams))
                    : INFINITY;
-  });
+  };
+  stages = descend(config, stages, score_with_drafts);
+  return divide_blocks(costs, memory, stages, limits, score_with_drafts);
 }
 
 }  // namespace shoal::planning

@@ -80,7 +80,7 @@ bool MemoryModel::fits(std::span<const Stage> stages, std::span<const Space> lim
     taken[stage.owner] = stage.holdings.empty()
                              ? with_experts(stage.first_layer, stage.end_layer)
                              : without_experts(stage.first_layer, stage.end_layer);
-    taken[stage.owner] = taken[stage.owner] + of_leading(stage.end_layer, stage.end_block) -
+    taken[stage.owner] = taken[stage.owner] + beyond_layers(stage) -
                          of_leading(stage.first_layer, stage.first_block);
   }
   for (const Stage& stage : stages) {
@@ -98,6 +98,13 @@ Space MemoryModel::of_layers(uint32_t first_layer, uint32_t end_layer) const {
   return {.memory = layers.held_without_experts + remembered_before_[end_layer] -
                     remembered_before_[first_layer],
           .disk = layers.stored_without_experts};
+}
+
+// A divided block ends its layer, so the stage before the cut holds all of that.
+Space MemoryModel::beyond_layers(const Stage& stage) const {
+  const uint32_t layer = stage.end_layer;
+  if (!stage.end_division) return of_leading(layer, stage.end_block);
+  return of_layers(layer, layer + 1) + of_expert(layer, layer + 1) * sums_.config().moe.experts;
 }
 
 Space MemoryModel::of_leading(uint32_t layer, uint32_t blocks) const {

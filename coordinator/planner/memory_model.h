@@ -43,6 +43,7 @@ class MemoryModel {
   }
 
  private:
+  Space beyond_layers(const Stage& stage) const;
   Space of_leading(uint32_t layer, uint32_t blocks) const;
   static size_t role(bool embeds, bool has_head) { return (embeds ? 1 : 0) + (has_head ? 2 : 0); }
 

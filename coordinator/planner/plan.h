@@ -101,6 +101,8 @@ struct Stage {
   // As in a Share. Only a plan with no holdings or partners has any.
   uint32_t first_block = 0;
   uint32_t end_block = 0;
+  RowDivision first_division;
+  RowDivision end_division;
 
   uint32_t layers() const { return end_layer - first_layer; }
   // For a layer with routed experts: whether the holdings are of it.

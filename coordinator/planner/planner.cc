@@ -81,6 +81,11 @@ void add_to_shares(const ModelSums& sums, std::span<const std::vector<double>> p
   owner.end_layer = stage.end_layer;
   owner.first_block = stage.first_block;
   owner.end_block = stage.end_block;
+  owner.first_division = stage.first_division;
+  owner.end_division = stage.end_division;
+  if (stage.end_division) {
+    owner.experts.merge(share_of_layers(config, stage.end_layer, stage.end_layer + 1).experts);
+  }
   const std::vector<Holding> asked = stage.holdings;
   for (Holding& holding : stage.holdings) holding.load = 0;
   const uint32_t routed = sums.routed_layers(stage.first_layer, stage.end_layer);

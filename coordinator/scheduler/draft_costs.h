@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 namespace shoal {
 
@@ -37,6 +38,8 @@ struct DraftCosts {
   // How much longer a step takes while all stages are at work, where workers share their memory.
   double crowding = 1;
   std::array<GuesserSeconds, kSizes> guessers;  // with a row for each sequence
+  // What a guess's logits add to the model's own, if the guesser can guess ahead.
+  std::optional<double> shared_logits;
 
   StepSeconds step(uint32_t rows, uint32_t depth) const;
   GuesserSeconds guesser(uint32_t sequences) const;

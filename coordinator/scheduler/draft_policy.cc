@@ -43,6 +43,7 @@ GuessOrder DraftPolicy::guess_order(const Sequence& sequence, uint32_t end) cons
   GuessOrder order{std::min({wanted, left, capacity.draft_tokens}),
                    sequence.drafter->vocabulary_use().worth_guessing(pipeline_.draft_costs)};
   if (shape.pieces > 1 && sequence.takes_late_guesses()) order.urgent = shape.rows - 1;
+  order.ahead = shape.guesses_ahead;
   return order;
 }
 
@@ -64,7 +65,7 @@ DraftShape DraftPolicy::shape_for_guesser(const Sequence& sequence) const {
   // In a full pipeline every step goes at the pace of the longest. So streams go by the odds that
   // they share, and their drafts come out alike.
   const bool is_full = pipeline_.stages > 1 && streams_ >= pipeline_.stages;
-  const Odds& odds = is_full ? drafter.shared_odds() : drafter.own_odds();
+  const ChainOdds& odds = is_full ? drafter.shared_odds() : drafter.own_odds();
   const std::vector<double> chances = odds.first(capacity.draft_tokens);
   DraftSetting guessing = setting_of(sequence, chances);
   guessing.making = drafter.vocabulary_use().guesser_seconds(pipeline_.draft_costs,

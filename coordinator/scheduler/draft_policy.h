@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,8 +16,9 @@ namespace shoal {
 // What a segment asks of the last stage's guesser.
 struct GuessOrder {
   uint32_t guesses = 0;
-  uint32_t vocabulary = 0;       // they need come from only the first so many tokens
-  uint32_t urgent = UINT32_MAX;  // of those that begin a run, how many its first piece takes
+  uint32_t vocabulary = 0;         // they need come from only the first so many tokens
+  std::optional<uint32_t> urgent;  // of those that begin a run, how many its first piece takes
+  bool ahead = false;              // as a Batch's `guesses_ahead`
 };
 
 // Decides how many of a sequence's guesses are worth their time, in a pipeline that so many streams

@@ -46,19 +46,28 @@ double tokens_per_second(const DraftSetting& setting, DraftShape shape) {
   const DraftCosts& costs = setting.costs;
   const uint32_t in_step = ceil_div(setting.streams, setting.stages);
   const uint32_t steps = std::min(setting.streams, setting.stages);  // that take turns
-  const StepSeconds step = costs.step(in_step * shape.rows, setting.depth);
+  StepSeconds step = costs.step(in_step * shape.rows, setting.depth);
+  if (shape.guesses_ahead) {
+    const double ahead = setting.making.first + costs.shared_logits.value_or(0);
+    step.latency += ahead;
+    step.last += ahead;
+  }
   // From one of the stream's answers to the next, with so many of its pieces in flight. An answer
   // waits for the first `awaited` of the guesses that are made after it.
-  const auto gap = [&](uint32_t pieces, uint32_t standing, uint32_t awaited) {
-    const double guessing = setting.making.of(standing, shape.guesses() - standing);
+  const auto gap = [&](const GuesserSeconds& making, uint32_t pieces, uint32_t standing,
+                       uint32_t awaited) {
+    const double guessing = making.of(standing, shape.guesses() - standing);
     const double period = std::max(step.before_last, step.last + guessing);
-    return std::max((step.latency + setting.making.of(standing, awaited)) / pieces, steps * period);
+    return std::max((step.latency + making.of(standing, awaited)) / pieces, steps * period);
   };
 
   const Run run = expected_run(setting.chances, shape);
-  double seconds = gap(1, 0, setting.answers_early ? shape.rows - 1 : shape.guesses());
+  double seconds =
+      gap(setting.making, 1, 0, setting.answers_early ? shape.rows - 1 : shape.guesses());
   if (shape.pieces > 1) {
-    seconds += run.later_pieces * gap(shape.pieces, shape.guesses() - shape.rows, shape.rows);
+    const GuesserSeconds after_draw = shape.guesses_ahead ? GuesserSeconds{} : setting.making;
+    seconds +=
+        run.later_pieces * gap(after_draw, shape.pieces, shape.guesses() - shape.rows, shape.rows);
   }
   return run.tokens / (steps * shape.pieces > 1 ? costs.crowding * seconds : seconds);
 }
@@ -69,14 +78,19 @@ DraftShape best_shape(const DraftSetting& setting, uint32_t least_guesses) {
   const uint32_t most_pieces = std::max(1U, setting.stages / setting.streams);
   DraftShape best{.rows = least_rows};
   double best_rate = tokens_per_second(setting, best) * (least_rows == 1 ? kMargin : 1);
+  const auto consider = [&](DraftShape shape) {
+    const double rate = tokens_per_second(setting, shape);
+    if (!(rate > best_rate)) return;
+    best = shape;
+    best_rate = rate;
+  };
   for (uint32_t pieces = 1; pieces <= most_pieces; ++pieces) {
     // Long pieces of nearly the same length have nearly the same rate, so only some are tried.
     for (uint32_t rows = ceil_div(least_rows, pieces); pieces * rows <= most_rows;
          rows += std::max(1U, rows / 4)) {
-      const double rate = tokens_per_second(setting, {pieces, rows});
-      if (!(rate > best_rate)) continue;
-      best = {pieces, rows};
-      best_rate = rate;
+      consider({pieces, rows});
+      if (pieces == 2 && rows == 1 && setting.costs.shared_logits)
+        consider({pieces, rows, /*guesses_ahead=*/true});
     }
   }
   return best;

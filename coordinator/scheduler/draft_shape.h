@@ -15,6 +15,9 @@ namespace shoal {
 struct DraftShape {
   uint32_t pieces = 1;
   uint32_t rows = 1;
+  // As a Batch's `guesses_ahead`, for two pieces of one row and costs with `shared_logits`. A right
+  // guess's token then comes sooner, and a wrong one's waits for the guesser's layer.
+  bool guesses_ahead = false;
 
   uint32_t guesses() const { return pieces * rows - 1; }
   bool operator==(const DraftShape&) const = default;

@@ -1,25 +1,20 @@
 #include "coordinator/scheduler/drafter.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "coordinator/scheduler/prefix_cache.h"
 
 namespace shoal {
-namespace {
-
-// A longer match is likelier to go on.
-uint32_t class_of_match(uint32_t matched) { return std::bit_width(matched) - 1; }
-
-}  // namespace
 
 Drafter::Drafter(const Pipeline& pipeline, uint32_t vocabulary, DraftOdds& inherited)
     : most_guesses_(pipeline.capacity.draft_tokens),
-      odds_{inherited.copies.as_prior(), inherited.guesser.as_prior(),
-            inherited.tokens_since_guesser, /*sequences=*/1},
+      odds_(inherited),
       inherited_(inherited),
       vocabulary_use_(vocabulary) {
   if (pipeline.draft_rules.copies) copier_.emplace(pipeline.draft_rules.least_match);
+  odds_.copies.reopen();
+  odds_.guesser.reopen();
+  odds_.sequences = 1;
   ++inherited_.sequences;
 }
 
@@ -63,7 +58,7 @@ void Drafter::judge_sources(std::span<const Token> tokens) {
     ++odds->tokens_since_guesser;
     odds->copies.fade(odds->sequences);
     odds->guesser.fade(odds->sequences);
-    if (matched != 0) odds->copies.record(class_of_match(matched), copied);
+    if (matched != 0) odds->copies.record(matched, copied);
     if (!made_.empty()) odds->guesser.record(made_.front().place, foreseen);
   }
   made_.erase(made_.begin(), foreseen ? made_.begin() + 1 : made_.end());
@@ -102,7 +97,7 @@ void Drafter::revise(std::span<const Token> tokens, uint32_t in_flight) {
 }
 
 double Drafter::chance_of_copy(uint32_t index) const {
-  return odds_.copies.of(class_of_match(copier_->matched() + index));
+  return odds_.copies.of(copier_->matched() + index);
 }
 
 }  // namespace shoal

@@ -47,8 +47,8 @@ class Drafter {
   std::span<const double> chances() const { return chances_; }
   std::vector<double> chances_of_copies(uint32_t most) const;
   // The guesser's, in this sequence and in all that share its inherited odds.
-  const Odds& own_odds() const { return odds_.guesser; }
-  const Odds& shared_odds() const { return inherited_.guesser; }
+  const ChainOdds& own_odds() const { return odds_.guesser; }
+  const ChainOdds& shared_odds() const { return inherited_.guesser; }
 
   uint32_t tokens_since_guesser() const { return odds_.tokens_since_guesser; }
   const VocabularyUse& vocabulary_use() const { return vocabulary_use_; }

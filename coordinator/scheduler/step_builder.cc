@@ -20,7 +20,8 @@ void StepBuilder::add_segment(Sequence& sequence, uint32_t end, GuessOrder order
   if (written_end > end) {
     step_.batch.draft_vocabulary = std::max(step_.batch.draft_vocabulary, order.vocabulary);
   }
-  step_.batch.urgent_guesses = segments_.empty() ? order.urgent : UINT32_MAX;
+  step_.batch.urgent_guesses = segments_.empty() ? order.urgent : std::nullopt;
+  step_.batch.guesses_ahead = segments_.empty() && order.ahead;
   const auto pages = sequence.lease.pages.begin();
   step_.batch.segments.push_back({.slot = sequence.slot,
                                   .position = first,

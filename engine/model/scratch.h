@@ -22,12 +22,13 @@ struct ScratchOf {
   std::array<Lane, 2> lanes;  // the second is for the second half of an overlapped step
   Buffer normed, angles;
   std::array<Buffer, kMostTemporaries> temporaries;  // of the block that is running
-  Buffer remote_sums;
+  Buffer spare_rows;  // the sums of expert hosts, or the rows that wait for a divided block
   // For other workers' calls, which may come while a step is under way.
   Buffer guest_inputs, guest_choices, guest_sums;
   Buffer logits, named_tokens, shortlists, shortlist_sums;
-  Buffer pairs;  // the MTP head's input
-  Buffer zeros;  // what a sum starts from
+  Buffer pairs;        // the MTP head's input
+  Buffer last_states;  // the model's and the head's, when that guesses ahead
+  Buffer zeros;        // what a sum starts from
 
   // Calls `visit(buffer, bytes)` for each.
   template <typename Visit>
@@ -50,7 +51,7 @@ struct ScratchOf {
     }
 
     const bool may_share_experts = config.moe.experts != 0 && !config.is_portion();
-    visit(remote_sums, activations_if(may_share_experts));
+    visit(spare_rows, activations_if(may_share_experts));
     visit(guest_inputs, activations_if(may_share_experts));
     visit(guest_sums, activations_if(may_share_experts));
     visit(guest_choices,
@@ -63,6 +64,7 @@ struct ScratchOf {
     visit(shortlists, outputs * 2 * kLongestShortlist * sizeof(TokenLogit));
     visit(shortlist_sums, outputs * sizeof(float));
     visit(pairs, has_head && capacity.mtp ? rows_of(uint64_t{2} * config.width) : 0);
+    visit(last_states, has_head && capacity.mtp ? sizeof(float) * 2 * config.width : 0);
   }
 };
 

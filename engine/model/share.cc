@@ -32,6 +32,22 @@ void check_quantizable_cache(const Layer& layer) {
   }
 }
 
+void check_cut(const ModelConfig& config, const Share& share, uint32_t layer, uint32_t block,
+               RowDivision division) {
+  if (block != 0 && !(share.owns_layers() && can_cut(config, layer, block))) {
+    fail("a share cannot begin or end at block ", block, " of layer ", layer);
+  }
+  if (!division) return;
+  if (!can_divide(config, layer, block))
+    fail("block ", block, " of layer ", layer, " cannot be divided");
+  if (std::max(division.of_streams, division.of_prompts) > RowDivision::kWhole) {
+    fail("a stage cannot run a block for more than all of its rows");
+  }
+  if (!share.experts.contains(layer) || share.experts.at(layer).size() != config.moe.experts) {
+    fail("a share that divides a block of layer ", layer, " must hold all of its experts");
+  }
+}
+
 uint64_t vector_bytes(const TensorSlice& vector) { return vector.values() * sizeof(float); }
 
 Share without_portion(const Share& share) {
@@ -94,6 +110,14 @@ void add_footprint(const ModelLayout& layout, const Share& share, const Capacity
 
 }  // namespace
 
+Range Share::rows_run(uint32_t layer, uint32_t block, const Batch& batch) const {
+  const auto earlier = [&](RowDivision division) {
+    return static_cast<uint32_t>(division.earlier_rows(batch.rows(), batch.is_mostly_prompts()));
+  };
+  return {layer == first_layer && block == first_block ? earlier(first_division) : 0,
+          layer == end_layer && block == end_block ? earlier(end_division) : batch.rows()};
+}
+
 Share share_of_layers(const ModelConfig& config, uint32_t first_layer, uint32_t end_layer) {
   Share share{first_layer, end_layer};
   std::vector<uint32_t> all(config.moe.experts);
@@ -121,11 +145,8 @@ void validate(const ModelConfig& config, const Share& share, const Capacity& cap
     fail("layers ", share.first_layer, " to ", share.end_layer, " are not among the model's ",
          config.layers());
   }
-  for (const auto& [layer, block] : {std::pair(share.first_layer, share.first_block),
-                                     std::pair(share.end_layer, share.end_block)}) {
-    if (block == 0 || (share.owns_layers() && can_cut(config, layer, block))) continue;
-    fail("a share cannot begin or end at block ", block, " of layer ", layer);
-  }
+  check_cut(config, share, share.first_layer, share.first_block, share.first_division);
+  check_cut(config, share, share.end_layer, share.end_block, share.end_division);
   for (const auto& [layer, experts] : share.experts) {
     if (layer >= config.layers()) fail("experts are asked of layer ", layer, ", past the last");
     if (std::ranges::adjacent_find(experts, std::greater_equal()) != experts.end()) {
@@ -177,6 +198,11 @@ bool can_cut(const ModelConfig& config, uint32_t layer, uint32_t block) {
     return false;
   return std::ranges::none_of(std::span(config.trunk[layer]).first(block),
                               [](const Block& each) { return each.needs().experts != 0; });
+}
+
+bool can_divide(const ModelConfig& config, uint32_t layer, uint32_t block) {
+  return block != 0 && can_cut(config, layer, block) && block + 1 == config.trunk[layer].size() &&
+         std::holds_alternative<Mixture>(config.trunk[layer][block].body);
 }
 
 bool can_only_cache(const Layer& layer) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,9 +12,27 @@
 
 #include "engine/model/layout.h"
 #include "engine/model/portion.h"
+#include "engine/ops/batch.h"
 #include "engine/ops/capacity.h"
 
 namespace shoal {
+
+// Both stages at a cut may hold the block that follows it, and divide its rows. This is how many
+// eighths of a step's rows the earlier one runs it for. Stages that are level for streams are not
+// so for a prompt, which has other costs, so each has its own.
+struct RowDivision {
+  static constexpr uint32_t kWhole = 8;
+
+  uint32_t of_streams = 0;
+  uint32_t of_prompts = 0;
+
+  explicit operator bool() const { return of_streams != 0 || of_prompts != 0; }
+  // They are the step's first rows. A planner's steps may have a fraction of a row.
+  double earlier_rows(double rows, bool is_prompt) const {
+    return std::min(rows, std::round(rows * (is_prompt ? of_prompts : of_streams) / kWhole));
+  }
+  bool operator==(const RowDivision&) const = default;
+};
 
 struct Share {
   // The layers that this worker owns: none, for one that only hosts experts. The owner of the
@@ -28,12 +47,16 @@ struct Share {
   // at the start of `first_layer` are left to the stage before, and of `end_layer` are run here.
   uint32_t first_block = 0;
   uint32_t end_block = 0;
+  // Of the blocks that follow those two cuts.
+  RowDivision first_division;
+  RowDivision end_division;
 
   // Those that it runs any blocks of.
   Range layers_run() const { return {first_layer, end_layer + (end_block != 0 ? 1 : 0)}; }
   // Of one of those. The end may lie beyond its last.
   Range blocks_run(uint32_t layer) const {
-    return {layer == first_layer ? first_block : 0, layer == end_layer ? end_block : UINT32_MAX};
+    const uint32_t end = end_block + (end_division ? 1 : 0);
+    return {layer == first_layer ? first_block : 0, layer == end_layer ? end : UINT32_MAX};
   }
   // The same, of something that has an entry for each of the layer's blocks.
   template <typename Entry>
@@ -41,6 +64,8 @@ struct Share {
     const Range run = blocks_run(layer);
     return std::span(all).first(std::min<size_t>(run.end, all.size())).subspan(run.first);
   }
+  // Which of a batch's rows it runs one of those for.
+  Range rows_run(uint32_t layer, uint32_t block, const Batch& batch) const;
   bool owns_layers() const { return first_layer < end_layer; }
   bool embeds() const { return owns_layers() && first_layer == 0; }
   bool has_head(const ModelConfig& config) const {
@@ -70,6 +95,10 @@ ModelLayout layout_for(const ModelLayout& layout, const Share& share);
 // Whether a stage can end before this block. Routed experts stay with their layer's owner, and the
 // last layer whole, since a prompt skips most of it.
 bool can_cut(const ModelConfig& config, uint32_t layer, uint32_t block);
+
+// Whether two stages can divide this block's rows. It must end its layer and have routed experts,
+// which remember nothing, and of which fewer rows read fewer.
+bool can_divide(const ModelConfig& config, uint32_t layer, uint32_t block);
 
 // Whether the layer's memory of a row can be made without the layer's result for it.
 bool can_only_cache(const Layer& layer);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "engine/base/numbers.h"
@@ -76,7 +77,11 @@ struct Batch {
   uint32_t draft_vocabulary = 0;       // guesses are of the first so many tokens; zero for all
   // For a batch of one segment. If its draw is not the guess that stood, the stream is waiting for
   // that token and for only so many of the new guesses.
-  uint32_t urgent_guesses = UINT32_MAX;
+  std::optional<uint32_t> urgent_guesses;
+  // For a batch of one row that asks for one guess. The MTP head may take the guess that stands
+  // after that row to be right, and make its next in the model's own reading of the output matrix.
+  // That guess is then of the whole vocabulary.
+  bool guesses_ahead = false;
 
   uint32_t rows() const { return static_cast<uint32_t>(tokens.size()); }
   uint32_t outputs() const;

@@ -58,10 +58,26 @@ void Forward::embed(const Matrix& table, Rows output) const {
 }
 
 void Forward::layer(const HeldLayer& held) {
-  for (size_t index = 0; index < held.size(); ++index) {
-    open_block(held[index]);
-    close_block();
+  for (size_t index = 0; index < held.size(); ++index) block_for(held[index], {0, rows});
+}
+
+// Operations take a buffer's first rows. So rows that begin later are moved there for the while.
+void Forward::block_for(const HeldBlock& block, Range some) {
+  if (some.empty()) return;
+  const uint64_t row = sizeof(float) * config.width;
+  const Buffer& front = *lane->residual;
+  const uint32_t all = std::exchange(rows, some.size());
+  if (some.first != 0) {
+    backend.copy(front, 0, *scratch.spare_rows, 0, all * row);
+    backend.copy(*scratch.spare_rows, some.first * row, front, 0, rows * row);
   }
+  open_block(block);
+  close_block();
+  if (some.first != 0) {
+    backend.copy(front, 0, *scratch.spare_rows, some.first * row, rows * row);
+    backend.copy(*scratch.spare_rows, 0, front, 0, all * row);
+  }
+  rows = all;
 }
 
 // Where a result is simply added to the residual, the body can add it there itself.
@@ -104,11 +120,15 @@ void Forward::only_settle(const HeldLayer& held) const {
 
 void Forward::head(const Buffer& norm, const Matrix& output, uint32_t outputs) const {
   const Rows last{scratch.normed.get(), outputs, config.width};
-  const Rows logits{scratch.logits.get(), outputs, own_tokens().size()};
-  if (logits.width == 0) return;
   backend.select_outputs(residual(), last);
   backend.norm(last, norm, config.epsilon, last);
-  backend.project(last, {{{&output, logits}}});
+  logits_of(last, output);
+}
+
+void Forward::logits_of(Rows states, const Matrix& output) const {
+  const Rows logits{scratch.logits.get(), states.count, own_tokens().size()};
+  if (logits.width == 0) return;
+  backend.project(states, {{{&output, logits}}});
   if (config.scales.logits != 1) backend.scale(logits, config.scales.logits);
 }
 

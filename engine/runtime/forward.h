@@ -85,6 +85,8 @@ struct Forward {
 
   void embed(const Matrix& table, Rows output) const;
   void layer(const HeldLayer& held);
+  // Runs a block for some of the step's rows. Unless that is all of them, it `can_divide`.
+  void block_for(const HeldBlock& block, Range some);
   // Reads from the residual, normalises, runs the body, and sends its terms to any partners.
   void open_block(const HeldBlock& block);
   // Waits for their sum, and writes it back. Does nothing if no block is open.
@@ -95,6 +97,8 @@ struct Forward {
   void only_settle(const HeldLayer& held) const;
   // Makes the outputs' logits. The residual stays.
   void head(const Buffer& norm, const Matrix& output, uint32_t outputs) const;
+  // Its second half, for rows that are already normalised.
+  void logits_of(Rows states, const Matrix& output) const;
 
   // For a body: rows of the widths that it has stated.
   template <size_t kCount>

@@ -44,6 +44,15 @@ bool Lookahead::dooms(const Batch& batch) const {
   return true;
 }
 
+std::optional<Token> Lookahead::lone_guess_after(const Batch& batch) const {
+  const Segment& segment = batch.segments.front();
+  const Expected& expected = slots_[segment.slot];
+  const bool stands = !segment.first_in_slot && expected.tokens.size() == 2 &&
+                      expected.position == segment.position &&
+                      expected.tokens.front() == batch.tokens.front();
+  return stands ? std::optional(expected.tokens.back()) : std::nullopt;
+}
+
 std::vector<Chain> Lookahead::note_draws(const Batch& batch,
                                          std::span<const SampleRequest> requests,
                                          std::span<Draw> draws) {

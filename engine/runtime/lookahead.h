@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,6 +39,9 @@ class Lookahead {
 
   // Whether all of the step goes on from guesses that have proved wrong.
   bool dooms(const Batch& batch) const;
+
+  // The guess that follows a batch of one row, if it is the only one that stands.
+  std::optional<Token> lone_guess_after(const Batch& batch) const;
 
   // Remembers a step's draws, and returns a chain for each segment that asks for guesses, with
   // those that ask for the most first. Earlier guesses that still stand may be on their way through

@@ -1,6 +1,7 @@
 #include "engine/runtime/mtp_head.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 namespace shoal {
@@ -69,27 +70,14 @@ void MtpHead::follow(Forward& forward, const Batch& batch) {
 void MtpHead::draft(Forward& forward, HeadSampler& sampler, std::span<Chain> chains,
                     const std::function<void()>& before_pass) {
   const MtpWeights& head = *model_.mtp;
-  const Buffer& output_norm = head.output_norm ? *head.output_norm : *model_.output_norm;
   for (uint32_t index = 0; !std::ranges::all_of(chains, &Chain::is_complete); ++index) {
     before_pass();
     // The longest are first, so those still at work keep their rows.
     while (chains.back().segment->drafts == index) chains = chains.first(chains.size() - 1);
     const Batch step = step_of(chains, index);
-    forward.begin(step);
-    // The first guess starts from the model's own state, and the others from the head's.
-    if (index != 0) {
-      backend_.norm(forward.residual(), output_norm, config_.epsilon, forward.normed());
-      backend_.norm(forward.normed(), *head.state_norm, config_.epsilon, forward.residual());
-    }
-    download(forward, index != 0 ? step.rows() : 0);
-    pair(forward, [&](size_t row) {
-      const Segment& segment = step.segments[row];
-      return index != 0 ? &states_[row * config_.width]
-                        : kept_state(places_.in_slot(segment.slot, segment.position - 1));
-    });
-    forward.layer(layer());
+    pass(forward, step, /*is_first=*/index == 0);
     if (step.outputs() == 0) continue;
-    forward.head(output_norm, head.output ? head.output : model_.head(), step.outputs());
+    forward.head(output_norm(), head.output ? head.output : model_.head(), step.outputs());
 
     std::vector<Chain*> drawing;
     std::vector<SampleRequest> requests;
@@ -102,6 +90,52 @@ void MtpHead::draft(Forward& forward, HeadSampler& sampler, std::span<Chain> cha
       drawing[row++]->add(std::move(guess));
     }
   }
+}
+
+MtpHead::DrawAndGuess MtpHead::guess_ahead(Forward& forward, HeadSampler& sampler,
+                                           const Batch& batch, const SampleRequest& request,
+                                           Token assumed) {
+  const Buffer& both = *forward.scratch.last_states;
+  backend_.norm(forward.residual(), *model_.output_norm, config_.epsilon,
+                {&both, 1, config_.width});
+  follow(forward, batch);
+
+  const auto start = std::chrono::steady_clock::now();
+  const Segment& segment = batch.segments.front();
+  Draw as_assumed{.sample = {.token = assumed}};
+  const Chain chain{&segment, &request, &as_assumed, segment.end()};
+  const Batch step = step_of({&chain, 1}, 0);
+  pass(forward, step, /*is_first=*/true);
+  backend_.norm(forward.residual(), output_norm(), config_.epsilon, forward.normed());
+  const uint64_t row_bytes = sizeof(float) * config_.width;
+  backend_.copy(*forward.normed().buffer, 0, both, row_bytes, row_bytes);
+  backend_.finish();
+  const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+
+  forward.logits_of({&both, 2, config_.width}, model_.head());
+  const SampleRequest requests[] = {request, chain.next_request(forward.vocabulary)};
+  const Token guesses[] = {HeadSampler::kNoGuess, assumed};
+  std::vector<Draw> draws = sampler.sample(forward, requests, guesses);
+  return {std::move(draws[0]), std::move(draws[1]), spent.count()};
+}
+
+void MtpHead::pass(Forward& forward, const Batch& step, bool is_first) {
+  forward.begin(step);
+  if (!is_first) {
+    backend_.norm(forward.residual(), output_norm(), config_.epsilon, forward.normed());
+    backend_.norm(forward.normed(), *model_.mtp->state_norm, config_.epsilon, forward.residual());
+  }
+  download(forward, is_first ? 0 : step.rows());
+  pair(forward, [&](size_t row) {
+    const Segment& segment = step.segments[row];
+    return is_first ? kept_state(places_.in_slot(segment.slot, segment.position - 1))
+                    : &states_[row * config_.width];
+  });
+  forward.layer(layer());
+}
+
+const Buffer& MtpHead::output_norm() const {
+  return model_.mtp->output_norm ? *model_.mtp->output_norm : *model_.output_norm;
 }
 
 HeldLayer MtpHead::layer() const {

@@ -32,7 +32,25 @@ class MtpHead {
   void draft(Forward& forward, HeadSampler& sampler, std::span<Chain> chains,
              const std::function<void()>& before_pass);
 
+  // Whether it uses the model's output matrix.
+  bool can_guess_ahead() const { return !model_.mtp->output; }
+
+  struct DrawAndGuess {
+    Draw draw;
+    Draw guess;      // skipped unless the assumed token was drawn
+    double seconds;  // of the head's layer
+  };
+  // In place of the model's own logits and of `follow`, for a batch of one row. Draws its token and
+  // guesses the one after, with one reading of the output matrix, by taking the first to be
+  // `assumed`.
+  DrawAndGuess guess_ahead(Forward& forward, HeadSampler& sampler, const Batch& batch,
+                           const SampleRequest& request, Token assumed);
+
  private:
+  // Takes a step of chains' tokens through the layer. Each goes on from the model's own state if it
+  // is its chain's first, and otherwise from the head's, which is in the residual.
+  void pass(Forward& forward, const Batch& step, bool is_first);
+  const Buffer& output_norm() const;
   // Fetches the normalised embeddings of the step's tokens, and `states` rows of the residual.
   void download(const Forward& forward, uint32_t states);
   // Makes the layer's input. `state_before(row)` is a row of the model's width, or null for zeros.

@@ -62,10 +62,11 @@ class Shard::Impl {
 
   std::span<const float> run(const Batch& batch, std::span<const float> input, Peers peers) {
     check(batch);
-    const Forward forward = start(batch, input, peers, config_.vocabulary);
+    Forward forward = run_layers(batch, input, peers);
     if (!share_.has_head(config_)) {
       return download(*forward.residual().buffer, size_t{batch.rows()} * config_.width, result_);
     }
+    make_logits(forward, batch);
     return download(*scratch_.logits, size_t{batch.outputs()} * weights_.head().shape.rows,
                     result_);
   }
@@ -81,17 +82,30 @@ class Shard::Impl {
       pass_over(batch);
       return std::vector<Draw>(requests.size(), {.skipped = true});
     }
-    Forward forward = start(batch, input, peers, config_.vocabulary);
-    std::vector<Draw> draws = sampler_.sample(forward, requests, guesses_in(batch));
+    Forward forward = run_layers(batch, input, peers);
+    std::vector<Draw> draws;
+    Draw guess{.skipped = true};
+    if (const std::optional<Token> assumed = token_to_guess_past(batch)) {
+      MtpHead::DrawAndGuess both =
+          mtp_->guess_ahead(forward, sampler_, batch, requests[0], *assumed);
+      draws.push_back(std::move(both.draw));
+      guess = std::move(both.guess);
+      guesser_work_ = {.seconds = both.seconds, .guessed_ahead = true};
+    } else {
+      make_logits(forward, batch);
+      draws = sampler_.sample(forward, requests, guesses_in(batch));
+    }
 
     std::vector<Chain> chains = lookahead_.note_draws(batch, requests, draws);
-    bool is_awaited = answer_early && chains.size() == 1 && chains[0].begins_run;
+    if (!guess.skipped) chains[0].add(std::move(guess));
+    bool is_awaited =
+        answer_early && batch.urgent_guesses && chains.size() == 1 && chains[0].begins_run;
     const auto answer_when_due = [&] {
       if (!is_awaited || chains[0].guesses() < batch.urgent_guesses) return;
       is_awaited = false;
       answer_early(draws);
     };
-    if (mtp_ || draft_model_) guesser_work_ = extend(chains, forward, batch, answer_when_due);
+    if (mtp_ || draft_model_) extend(chains, forward, batch, answer_when_due);
     lookahead_.note_guesses(chains);
     return draws;
   }
@@ -100,7 +114,10 @@ class Shard::Impl {
 
   std::vector<Draw> guess(const Batch& batch, std::span<const SampleRequest> requests) {
     check(batch);
-    return sampler_.sample(start(batch, {}, {}, draft_vocabulary(batch)), requests);
+    Forward forward = run_layers(batch, {}, {});
+    forward.vocabulary = draft_vocabulary(batch);
+    make_logits(forward, batch);
+    return sampler_.sample(forward, requests);
   }
 
   // Even a doomed segment settles the tokens before it, which a recurrent state must take in.
@@ -156,9 +173,17 @@ class Shard::Impl {
   }
 
  private:
-  GuesserWork extend(std::span<Chain> chains, Forward& forward, const Batch& batch,
-                     const std::function<void()>& before_pass) {
-    GuesserWork work;
+  // The guess that the MTP head may take to be right, if the batch lets it guess ahead.
+  std::optional<Token> token_to_guess_past(const Batch& batch) const {
+    const bool allowed = batch.guesses_ahead && batch.rows() == 1 && batch.outputs() == 1 &&
+                         batch.segments[0].drafts == 1;
+    const bool able = mtp_ && mtp_->can_guess_ahead() && capacity_.step_outputs > 1;
+    return allowed && able ? lookahead_.lone_guess_after(batch) : std::nullopt;
+  }
+
+  void extend(std::span<Chain> chains, Forward& forward, const Batch& batch,
+              const std::function<void()>& before_pass) {
+    GuesserWork& work = guesser_work_;
     for (const Chain& chain : chains) {
       if (chain.is_complete()) continue;
       work.new_guesses = std::max(work.new_guesses, chain.segment->drafts - chain.guesses());
@@ -167,8 +192,7 @@ class Shard::Impl {
     forward.vocabulary = draft_vocabulary(batch);
     if (mtp_) mtp_->draft(forward, sampler_, chains, before_pass);
     if (draft_model_) draft_model_->draft(batch, chains, forward.vocabulary, before_pass);
-    work.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    return work;
+    work.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
   uint32_t draft_vocabulary(const Batch& batch) const {
@@ -186,10 +210,8 @@ class Shard::Impl {
     return forward;
   }
 
-  // Gives the device the whole of a checked step, which it may not yet have begun. Logits are made
-  // for the first `vocabulary` tokens.
-  Forward start(const Batch& batch, std::span<const float> input, Peers peers,
-                uint32_t vocabulary) {
+  // Gives the device a checked step's layers, which it may not yet have begun.
+  Forward run_layers(const Batch& batch, std::span<const float> input, Peers peers) {
     if (!share_.owns_layers()) fail("a step reached a worker that only hosts experts");
     invariant(share_.portion.has_value() == (peers.partners != nullptr),
               "a portion, and nothing else, runs with partners");
@@ -200,7 +222,6 @@ class Shard::Impl {
     }
 
     Forward forward = begin(batch, peers);
-    forward.vocabulary = vocabulary;
     if (share_.embeds()) {
       forward.embed(weights_.embedding, forward.residual());
     } else {
@@ -214,15 +235,22 @@ class Shard::Impl {
         if (batch.outputs() == 0) break;
         outputs_ = outputs_of(batch);
         forward.narrow(outputs_);
+        forward.layer(layer);
+      } else {
+        const uint32_t first = share_.blocks_run(index).first;
+        for (uint32_t at = 0; at < layer.size(); ++at) {
+          forward.block_for(layer[at], share_.rows_run(index, first + at, batch));
+        }
       }
-      forward.layer(layer);
       if (peers.experts != nullptr) peers.experts->between_layers();
       if (between_layers_ && batch.rows() > capacity_.draft_tokens) between_layers_();
     }
-    if (!share_.has_head(config_)) return forward;
+    return forward;
+  }
+
+  void make_logits(Forward& forward, const Batch& batch) {
     if (batch.outputs() != 0) forward.head(*weights_.output_norm, weights_.head(), batch.outputs());
     if (mtp_) mtp_->follow(forward, batch);
-    return forward;
   }
 
   // Runs the layers whose exchanges are worth hiding, if any. Returns the first that is left.

@@ -55,6 +55,8 @@ struct Draw {
 struct GuesserWork {
   double seconds = 0;
   uint32_t new_guesses = 0;  // the most for one sequence
+  // Whether it also ran its layer before the step's logits, which then had one more row.
+  bool guessed_ahead = false;
 };
 
 // A share of a model, loaded on one device with its caches. Owns all its memory, and no longer
@@ -122,7 +124,8 @@ class Shard {
   std::span<const float> run_experts(uint32_t layer, std::span<const float> inputs,
                                      std::span<const ExpertChoice> choices);
 
-  // How often the router of an owned layer has picked each expert. Empty if it has no router.
+  // How often the router of a layer that it runs has picked each expert here. Empty if it has no
+  // router.
   std::vector<uint64_t> expert_picks(uint32_t layer) const;
 
  private:

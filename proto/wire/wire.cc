@@ -212,6 +212,12 @@ v1::Share to_wire(const Share& share) {
   wire.set_end_layer(share.end_layer);
   wire.set_first_block(share.first_block);
   wire.set_end_block(share.end_block);
+  const auto write = [](RowDivision division, v1::Share::RowDivision& to) {
+    to.set_of_streams(division.of_streams);
+    to.set_of_prompts(division.of_prompts);
+  };
+  write(share.first_division, *wire.mutable_first_division());
+  write(share.end_division, *wire.mutable_end_division());
   for (const auto& [layer, experts] : share.experts) {
     auto& entry = *wire.add_experts();
     entry.set_layer(layer);
@@ -222,10 +228,15 @@ v1::Share to_wire(const Share& share) {
 }
 
 Share from_wire(const v1::Share& share) {
+  const auto read = [](const v1::Share::RowDivision& division) {
+    return RowDivision{division.of_streams(), division.of_prompts()};
+  };
   Share result{.first_layer = share.first_layer(),
                .end_layer = share.end_layer(),
                .first_block = share.first_block(),
-               .end_block = share.end_block()};
+               .end_block = share.end_block(),
+               .first_division = read(share.first_division()),
+               .end_division = read(share.end_division())};
   for (const auto& entry : share.experts()) {
     result.experts[entry.layer()] = vector_of(entry.experts());
   }
@@ -265,7 +276,8 @@ v1::Step to_wire(uint64_t number, const Batch& batch, std::span<const SampleRequ
   v1::Step wire;
   wire.set_number(number);
   wire.set_draft_vocabulary(batch.draft_vocabulary);
-  if (batch.urgent_guesses != UINT32_MAX) wire.set_urgent_guesses(batch.urgent_guesses);
+  if (batch.urgent_guesses) wire.set_urgent_guesses(*batch.urgent_guesses);
+  wire.set_guesses_ahead(batch.guesses_ahead);
   append<Token>(*wire.mutable_tokens(), batch.tokens);
   for (const Segment& segment : batch.segments) to_wire(segment, *wire.add_segments());
   for (const CacheCommand& command : batch.commands) {
@@ -280,7 +292,9 @@ v1::Step to_wire(uint64_t number, const Batch& batch, std::span<const SampleRequ
 }
 
 Batch from_wire(const v1::Step& step) {
-  Batch batch{.tokens = vector_of(step.tokens()), .draft_vocabulary = step.draft_vocabulary()};
+  Batch batch{.tokens = vector_of(step.tokens()),
+              .draft_vocabulary = step.draft_vocabulary(),
+              .guesses_ahead = step.guesses_ahead()};
   if (step.has_urgent_guesses()) batch.urgent_guesses = step.urgent_guesses();
   for (const v1::Segment& segment : step.segments()) batch.segments.push_back(from_wire(segment));
   for (const v1::CacheCommand& command : step.commands()) {

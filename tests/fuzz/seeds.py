@@ -154,7 +154,8 @@ def step_seeds() -> Iterator[bytes]:
     }
     # All its rows are guesses that the stage has not made, so it is passed over.
     doomed = "segments {position: 31 length: 3 outputs: 1 pages: [1, 2] logged: 2 undoable: 4}"
-    for rows, text in (*steps.items(), (3, f"{doomed} {greedy}")):
+    ahead = "segments {position: 1 length: 1 outputs: 1 pages: 0 drafts: 1} guesses_ahead: true"
+    for rows, text in (*steps.items(), (3, f"{doomed} {greedy}"), (1, f"{ahead} {greedy}")):
         step = f"number: 1 tokens: {list(range(rows))} {text}"
         yield encode("w", "Step", step)
         yield encode("t", "Step", f"{step} activations: {[0.5] * rows * MICRO.hidden}")
@@ -170,6 +171,10 @@ def step_seeds() -> Iterator[bytes]:
             f"first_layer: {first} end_layer: {end} experts {{layer: {held} experts: [0, 1, 2]}}"
         )
         yield encode("p", "Prepare", f"share {{{share}}} {capacity}")
+    divided = """first_layer: 1 first_block: 1 first_division {of_streams: 3 of_prompts: 8}
+        end_layer: 2 end_block: 1 end_division {of_streams: 5}
+        experts {layer: 1 experts: [0, 1, 2]} experts {layer: 2 experts: [0, 1, 2]}"""
+    yield encode("p", "Prepare", f"share {{{divided}}} {capacity}")
     for layer in (0, 3):
         share = f"""first_layer: {layer} end_layer: {layer + 1}
             experts {{layer: {layer} experts: [0, 1, 2]}}

@@ -65,9 +65,15 @@ Json share_report(const Share& share) {
       portion[name] = {{"first", range.first}, {"end", range.end}};
     }
   }
-  return {{"first_layer", share.first_layer}, {"end_layer", share.end_layer},
-          {"first_block", share.first_block}, {"end_block", share.end_block},
-          {"portion", std::move(portion)},    {"experts", std::move(experts)}};
+  return {{"first_layer", share.first_layer},
+          {"end_layer", share.end_layer},
+          {"first_block", share.first_block},
+          {"end_block", share.end_block},
+          {"end_division",
+           {{"of_streams", share.end_division.of_streams},
+            {"of_prompts", share.end_division.of_prompts}}},
+          {"portion", std::move(portion)},
+          {"experts", std::move(experts)}};
 }
 
 std::array<std::pair<const char*, uint64_t>, 4> footprint_parts(const Footprint& footprint) {

@@ -24,7 +24,7 @@ void dispatch(const Forward& forward, uint32_t layer, Rows input, const Buffer& 
 
 void collect(const Forward& forward, Rows sum) {
   std::vector<float>& rows = forward.host.rows;
-  const Rows remote = forward.view(forward.scratch.remote_sums, sum.width);
+  const Rows remote = forward.view(forward.scratch.spare_rows, sum.width);
   std::ranges::fill(rows, 0.0F);
   forward.peers.experts->collect(rows);
   // The dispatch waited for the last layer's use of these sums.

@@ -82,6 +82,13 @@ std::vector<Token> MadeUpText::guesses(const Batch& batch, uint32_t candidates) 
   return tokens;
 }
 
+std::vector<Token> MadeUpText::token_and_guess(const Batch& batch) {
+  const Segment& segment = batch.segments.front();
+  Sequence& sequence = by_slot_[segment.slot];
+  sequence.last_true_row = segment.position - 1;
+  return {token_at(sequence, segment.position), guesses(batch, vocabulary_).front()};
+}
+
 Token MadeUpText::token_at(const Sequence& sequence, uint32_t position) const {
   return token_for(lot(Purpose::kText, sequence.first, position), vocabulary_);
 }

@@ -26,6 +26,9 @@ class MadeUpText {
   std::vector<Token> next_tokens(const Batch& batch);
   // Only the first `candidates` tokens of the vocabulary can be guessed.
   std::vector<Token> guesses(const Batch& batch, uint32_t candidates);
+  // For the head's batch of one row, when it guesses ahead: the model's own token in that row's
+  // place, and then the guess.
+  std::vector<Token> token_and_guess(const Batch& batch);
 
  private:
   struct Sequence {

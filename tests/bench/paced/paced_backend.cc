@@ -136,7 +136,13 @@ class PacedBackend final : public HostBackend {
       }
       if (shape.rows != text_.vocabulary()) continue;
       logits_ = each.output;
-      chosen_ = in_mtp_head_ ? text_.guesses(batch(), logits_.width) : text_.next_tokens(batch());
+      if (!in_mtp_head_) {
+        chosen_ = text_.next_tokens(batch());
+      } else if (input.count == batch().outputs()) {
+        chosen_ = text_.guesses(batch(), logits_.width);
+      } else {
+        chosen_ = text_.token_and_guess(batch());
+      }
     }
   }
 

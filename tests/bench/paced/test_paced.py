@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.bench.network import LOOPBACK
+from tests.e2e.harness import wait_for
 from tests.models.synthetic import write_hollow_model
 
 from .__main__ import THE_99B, main
@@ -70,6 +71,20 @@ def test_guesses_are_right_as_often_as_asked_and_change_no_text(serve, hit_rate)
     # Without top-k, the sampler is given whole rows of logits.
     assert complete(plain, 1500, top_k=0)[0] == text
     assert complete(plain, 20, prompt=[301])[0] not in text
+
+
+def test_eight_nodes_divide_blocks_and_count_each_pick_once(serve):
+    server, _ = serve(THE_99B, 8, "-c", 4096, "-np", 64)
+    complete(server, 1, prompt=list(range(300, 340)))
+    expected = [40 * THE_99B.experts_used] * THE_99B.layers
+
+    def counted():
+        cluster = server.get("/cluster").json
+        return [sum(layer) for layer in cluster["expert_picks"]] == expected and cluster
+
+    workers = wait_for(counted, "every pick to be counted")["workers"]
+    assert any(0 < worker["end_division"]["of_streams"] < 8 for worker in workers)
+    assert sum(worker["expert_picks"] for worker in workers) == sum(expected)
 
 
 def test_the_benchmark_reports_every_test(capsys):

@@ -320,6 +320,31 @@ TEST(Protocol, AnEarlyAnswerHasTheUrgentGuessesAndTheWholeOneFollows) {
   EXPECT_THAT(early.samples(0).drafts(), ::testing::ElementsAre(whole.samples(0).drafts(0)));
 }
 
+TEST(Protocol, TheHeadGuessesAheadOnlyWhereAStepAllowsIt) {
+  Capacity capacity = kCapacity;
+  capacity.draft_tokens = 1;
+  capacity.mtp = true;
+  Driver driver(2, {{0, 4, {0}}, {4, 8, {1}}}, capacity);
+  v1::Step prompt = step_of(1);
+  prompt.mutable_segments(0)->set_drafts(1);
+  driver.send(prompt);
+  v1::StepResult result = driver.next_report().step_result();
+  for (uint32_t position = 9; const bool allowed : {true, false}) {
+    const Batch batch{.tokens = {result.samples().at(0).token()},
+                      .segments = {{.slot = 1,
+                                    .position = position++,
+                                    .length = 1,
+                                    .outputs = 1,
+                                    .pages = {1},
+                                    .drafts = 1}},
+                      .guesses_ahead = allowed};
+    driver.send(to_wire(result.number() + 1, batch, std::vector<SampleRequest>(1)));
+    result = driver.next_report().step_result();
+    EXPECT_EQ(result.guessed_ahead(), allowed);
+    EXPECT_EQ(result.samples().at(0).drafts_size(), 1);
+  }
+}
+
 TEST(Protocol, ALoadThatCannotWorkIsAFault) {
   Driver driver(2, {{0, 4, {0, 1}}, {4, 8, {1}}});
   const auto fault_of_load = [&](const std::function<void(v1::Load&)>& fill) {

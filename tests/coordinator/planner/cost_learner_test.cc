@@ -121,6 +121,21 @@ TEST(Learning, KeepsTheGuessersTimeApart) {
   EXPECT_NEAR(room.costs().step(1, 0).last, 0.085, 0.002);
 }
 
+TEST(Learning, CountsAGuessAheadAsAPassOfTheGuesserAndARowOfTheStagesLogits) {
+  Classroom room(with_mtp_head(k35B),
+                 {.split = Split::kLayers, .drafts = {.sources = {.mtp = true}}});
+  // A pass takes 2 ms, and a guess's logits 20 by themselves or 8 beside the model's.
+  for (int turn = 0; turn < 200; ++turn) {
+    const Batch batch = batch_of(1, 1, false, 1);
+    room.run(batch, {.stages = {0.07, 0.08}, .guessing = 0.022, .new_guesses = 1});
+    room.run(batch, {.stages = {0.07, 0.088}, .guessing = 0.002, .guessed_ahead = true});
+  }
+  EXPECT_NEAR(room.costs().guesser(1).first, 0.002, 0.0012);
+  EXPECT_NEAR(room.costs().guesser(1).logits, 0.020, 0.002);
+  EXPECT_NEAR(room.costs().step(1, 0).last, 0.080, 0.001);
+  EXPECT_NEAR(room.costs().shared_logits.value_or(0), 0.008, 0.0015);
+}
+
 // The true times are the cost model's for other speeds than the survey's, with noise.
 TEST(Learning, MendsAWrongSurveyForEverySplit) {
   for (const Split split : {Split::kLayers, Split::kExperts, Split::kTensor}) {

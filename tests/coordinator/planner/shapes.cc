@@ -165,6 +165,7 @@ Plan checked_plan(const ModelLayout& layout, const std::vector<WorkerDescription
   Plan plan = make_plan(layout, workers, options);
   uint32_t next_layer = 0;
   uint32_t next_block = 0;
+  RowDivision next_division;
   std::vector<std::vector<int>> holders;
   for (uint32_t layer = 0; layer < config.layers(); ++layer) {
     holders.emplace_back(config.experts_in(layer));
@@ -174,6 +175,12 @@ Plan checked_plan(const ModelLayout& layout, const std::vector<WorkerDescription
     EXPECT_TRUE(share.owns_layers());
     EXPECT_EQ(share.first_layer, next_layer);
     EXPECT_EQ(share.first_block, next_block);
+    EXPECT_EQ(share.first_division, next_division);
+    next_division = share.end_division;
+    // Both stages hold a divided block's experts.
+    if (next_division) {
+      for (int& count : holders[share.end_layer]) --count;
+    }
     next_layer = share.end_layer;
     next_block = share.end_block;
     if (stage.partners.empty()) continue;

@@ -1,5 +1,6 @@
 // Set scenes for when drafts are sent.
 
+#include <cmath>
 #include <random>
 
 #include "coordinator/scheduler/draft_shape.h"
@@ -138,6 +139,20 @@ TEST(Drafts, BeginAgainWhileTheGuesserIsStillAtWork) {
   EXPECT_GT(run(false).first - time, 2 * kGuess * early_answers);
 }
 
+TEST(Drafts, AreGuessedAheadOnlyForAStreamThatHasTwoStagesToItself) {
+  const auto steps_ahead = [](uint32_t streams) {
+    Pipeline pipeline = with_head(2, 512, {.overhead = 0, .doubling_depth = 1e9}, 0.01);
+    for (GuesserSeconds& each : pipeline.draft_costs.guessers) each.logits = 0.05;
+    pipeline.draft_costs.shared_logits = 0;
+    Simulation simulation(pipeline);
+    run_repeating_streams(simulation, streams, 200);
+    const auto middle = std::span(simulation.batches).subspan(20, 100);
+    return std::ranges::count(middle, true, &Batch::guesses_ahead);
+  };
+  EXPECT_GT(steps_ahead(1), 90);
+  EXPECT_EQ(steps_ahead(4), 0);
+}
+
 TEST(Drafts, AreNoLongerThanAStepHasRowsFor) {
   Simulation simulation(with_head(4, 24, {.overhead = 100, .doubling_depth = 1e9}, 0.001));
   run_repeating_streams(simulation, 32, 200);
@@ -163,7 +178,7 @@ TEST(Drafts, AreAlikeForTheStreamsOfAFullPipeline) {
 
 TEST(DraftOdds, RememberAsFarBackInEachOfManySequences) {
   const auto after_turning_wrong = [](uint32_t sequences) {
-    Odds odds = DraftOdds().guesser;
+    ChainOdds odds;
     for (uint32_t token = 0; token < 1050 * sequences; ++token) {
       odds.fade(sequences);
       odds.record(0, token < 1000 * sequences);
@@ -172,6 +187,30 @@ TEST(DraftOdds, RememberAsFarBackInEachOfManySequences) {
   };
   EXPECT_NEAR(after_turning_wrong(1), 0.47, 0.02);
   EXPECT_NEAR(after_turning_wrong(64), 0.47, 0.02);
+}
+
+// A scheduler that took later places to do as well as the first would keep on trying them.
+TEST(DraftOdds, KeepWhatALaterPlaceLosesWhileOnlyTheFirstIsTriedAndTheTextChanges) {
+  ChainOdds odds;
+  const auto try_for = [&](uint32_t tokens, std::vector<double> chances) {
+    for (uint32_t token = 0; token < tokens; ++token) {
+      odds.fade(1);
+      const auto place = static_cast<uint32_t>(token % chances.size());
+      // Right at even intervals, so that the last few trials are typical.
+      const double trial = std::floor(1.0 * token / static_cast<double>(chances.size()));
+      odds.record(place,
+                  std::floor((trial + 1) * chances[place]) > std::floor(trial * chances[place]));
+    }
+  };
+  try_for(3000, {0.6, 0.3});
+  EXPECT_NEAR(odds.of(0), 0.6, 0.03);
+  EXPECT_NEAR(odds.of(1), 0.3, 0.03);
+  try_for(500, {0.9});
+  EXPECT_NEAR(odds.of(0), 0.9, 0.03);
+  EXPECT_NEAR(odds.of(1), 0.48, 0.04);
+  // But not for good, or it would never be tried again.
+  try_for(6000, {0.9});
+  EXPECT_GT(odds.of(1), 0.75);
 }
 
 // Plays a shape out token by token, with guesses that are right by lot.
@@ -231,6 +270,20 @@ TEST(DraftShape, CountsOnlyTheGuessesThatATokenWaitsFor) {
   EXPECT_DOUBLE_EQ(tokens_per_second(setting, {4, 2}), 1 / 1.05);
   setting.answers_early = false;
   EXPECT_DOUBLE_EQ(tokens_per_second(setting, {4, 2}), 1 / 1.35);
+}
+
+// Each stage takes 0.5. A wrong guess's token waits for both, and a right one's for the last.
+TEST(DraftShape, GuessesAheadWhereTheLogitsThatThatSparesOutweighTheWait) {
+  DraftCosts costs = draft_costs_of(2, 1);
+  std::vector<double> chances = {0.8};
+  const DraftSetting setting{costs, 2, 1, 0, chances, {.first = 0.02, .logits = 0.05}};
+  const DraftShape ahead{2, 1, true};
+  EXPECT_EQ(best_shape(setting), (DraftShape{2, 1}));
+  costs.shared_logits = 0.01;
+  EXPECT_EQ(best_shape(setting), ahead);
+  EXPECT_DOUBLE_EQ(tokens_per_second(setting, ahead), 1 / (0.8 * 0.53 + 0.2 * 1.03));
+  chances[0] = 0.3;
+  EXPECT_EQ(best_shape(setting), (DraftShape{2, 1}));
 }
 
 TEST(DraftShape, FollowsWhatRowsAndGuessesCost) {

@@ -79,6 +79,40 @@ TEST(GpuBackend, HasBitsThatDoNotDependOnDraftsOrSnapshots) {
   rehearsal.wander(1);
 }
 
+// The middle stage divides a block at each of its ends.
+TEST(GpuBackend, HasBitsThatDoNotDependOnDividedBlocksOrOnGuessingAhead) {
+  const Model model("micro");
+  const ModelConfig& config = model.layout.config;
+  const Capacity capacity = capacity_for_drafts(true);
+  const auto gpu = make_emulated_backend({Family::kRdna3, Order::kShuffled});
+  Share shares[] = {share_of_layers(config, 0, 2), share_of_layers(config, 1, 3),
+                    share_of_layers(config, 2, config.layers())};
+  for (uint32_t layer = 1; const RowDivision division : {RowDivision{7, 3}, {1, 5}}) {
+    Share& before = shares[layer - 1];
+    Share& after = shares[layer];
+    before.end_layer = layer++;
+    before.end_block = after.first_block = 1;
+    before.end_division = after.first_division = division;
+  }
+  Shard whole = model.load(*gpu, model.whole(), capacity);
+  Shard first = model.load(*gpu, shares[0], capacity);
+  Shard middle = model.load(*gpu, shares[1], capacity);
+  Shard last = model.load(*gpu, shares[2], capacity);
+  const std::vector<SampleRequest> request = {
+      {.params = {.temperature = 0, .logit_bias = {{7, 1e4}}}, .all_logits = true}};
+  for (const auto& [position, length] : {std::pair(0U, 7U), {7, 1}, {8, 1}}) {
+    Batch batch = step(position, length);
+    std::ranges::generate(batch.tokens, [token = 7]() mutable { return token++; });
+    batch.segments[0].drafts = 1;
+    const Draw expected = whole.sample(batch, {}, request).at(0);
+    batch.guesses_ahead = true;
+    const Draw actual = last.sample(batch, middle.run(batch, first.run(batch, {})), request).at(0);
+    EXPECT_EQ(last.guesser_work().guessed_ahead, position != 0);
+    EXPECT_EQ(actual.sample, expected.sample);
+    EXPECT_EQ(actual.drafts, expected.drafts);
+  }
+}
+
 TEST(GpuBackend, SharesTensorsWithACpu) {
   const Model model("tiny-qwen35moe");
   const std::vector<SampleRequest> request = {{.params = {.temperature = 0}, .all_logits = true}};

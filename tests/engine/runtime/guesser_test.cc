@@ -109,6 +109,51 @@ TEST(MtpHead, GoesOnFromGuessesThatStandAsIfItHadMadeThemAgain) {
   EXPECT_EQ(going_on.at(2), afresh.at(2));
 }
 
+// The guess that stands is 7. In the second trial the model draws 8 instead.
+TEST(MtpHead, GuessesAheadWithTheBitsThatItHasAfterTheDraw) {
+  const auto request_for = [](Token token) {
+    return SampleRequest{.params = {.temperature = 0, .logit_bias = {{token, 1e4}}},
+                         .all_logits = true};
+  };
+  const Model model("tiny-qwen35moe");
+  const Capacity capacity = capacity_for_drafts(true);
+  const auto backend = make_cpu_backend({2});
+  for (const Token drawn : {7, 8}) {
+    const auto three_steps = [&](const auto& sample, bool ahead) {
+      Batch prompt = with({}, 0, 0, 30);
+      prompt.segments[0].drafts = 1;
+      std::vector<Draw> draws = {sample(prompt, request_for(7))};
+      for (const auto& [token, position] : {std::pair(7, 30U), std::pair(drawn, 31U)}) {
+        Batch batch = piece(token, position, position, position + 1, 1);
+        batch.guesses_ahead = ahead;
+        draws.push_back(sample(batch, request_for(drawn)));
+      }
+      std::vector<Sample> samples;
+      for (const Draw& draw : draws)
+        samples.insert(samples.end(), {draw.sample, draw.drafts.at(0)});
+      return samples;
+    };
+    Shard shard = model.load(*backend, model.whole(), capacity);
+    std::vector<uint32_t> made_after_draws;
+    const auto alone = [&](const Batch& batch, const SampleRequest& request) {
+      Draw draw = shard.sample(batch, {}, {&request, 1}).at(0);
+      made_after_draws.push_back(shard.guesser_work().new_guesses);
+      return draw;
+    };
+    const std::vector<Sample> ahead = three_steps(alone, true);
+    EXPECT_THAT(made_after_draws, ElementsAre(1, drawn == 7 ? 0 : 1, 0));
+    EXPECT_EQ(ahead, three_steps(alone, false));
+
+    Team team(model, {1, 1}, capacity);
+    const auto together = [&](const Batch& batch, const SampleRequest& request) {
+      return team.sample(batch, {&request, 1}).at(0);
+    };
+    const std::vector<Sample> ahead_together = three_steps(together, true);
+    EXPECT_TRUE(team.guesser_work().guessed_ahead);
+    EXPECT_EQ(ahead_together, three_steps(together, false));
+  }
+}
+
 TEST(Guessers, AnswerEarlyWithTheUrgentGuessesOnlyWhenARunBegins) {
   const Model model("tiny-qwen35moe");
   const auto backend = make_cpu_backend({2});

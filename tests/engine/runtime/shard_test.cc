@@ -90,6 +90,53 @@ TEST_P(ShardBits, DoNotDependOnACutWithinALayer) {
   }
 }
 
+// The model's two shares, which both hold the experts of layer 1.
+std::array<Share, 2> divided_at(const ModelConfig& config, RowDivision division) {
+  std::array<Share, 2> shares = cut_within_a_layer(config);
+  shares[0].end_division = shares[1].first_division = division;
+  shares[0].experts[1] = shares[1].experts.at(1);
+  return shares;
+}
+
+// Granite scales a block's result before it is added.
+TEST(Shard, KeepsItsBitsAndPicksWhereABlocksRowsAreDivided) {
+  const auto backend = make_cpu_backend({2});
+  for (const char* name : {"tiny-qwen35moe", "tiny-granitemoe"}) {
+    const Model model(name);
+    const uint32_t used = model.layout.config.moe.experts_used;
+    // Of the prompts' 43 rows and the streams' two, so many are the first stage's.
+    for (const auto& [division, first_rows] : {std::pair(RowDivision{4, 1}, 5U + 1),
+                                               {{0, 7}, 38 + 0},
+                                               {{1, 8}, 43 + 0},
+                                               {{7, 0}, 0 + 2}}) {
+      const std::array<Share, 2> shares = divided_at(model.layout.config, division);
+      Shard whole = model.load(*backend, model.whole());
+      Shard first = model.load(*backend, shares[0]);
+      Shard last = model.load(*backend, shares[1]);
+      for (const Batch& batch :
+           {with(with({}, 0, 0, 40), 2, 0, 3), with(with({}, 2, 3, 1), 0, 40, 1)}) {
+        EXPECT_EQ(copy(last.run(batch, first.run(batch, {}))), copy(whole.run(batch, {})));
+      }
+      std::vector<uint64_t> picks = first.expert_picks(1);
+      EXPECT_EQ(std::reduce(picks.begin(), picks.end()), first_rows * used) << name;
+      std::ranges::transform(picks, last.expert_picks(1), picks.begin(), std::plus());
+      EXPECT_EQ(picks, whole.expert_picks(1)) << name;
+    }
+  }
+}
+
+TEST(Shard, RefusesToDivideWhatCannotBe) {
+  const ModelConfig config = Model("tiny-qwen35moe").layout.config;
+  const auto refuses = [](const ModelConfig& of, const Share& share, const char* words) {
+    EXPECT_THAT([&] { validate(of, share, kCapacity); }, fails_with(words));
+  };
+  refuses(config, divided_at(config, {1, 9})[0], "more than all");
+  refuses(config, {.end_layer = 1, .end_division = {1, 0}}, "cannot be divided");
+  refuses(config, {.end_layer = 1, .end_block = 1, .end_division = {1, 0}}, "must hold all");
+  refuses(Model("tiny-qwen35").layout.config,
+          {.end_layer = 1, .end_block = 1, .end_division = {1, 0}}, "cannot be divided");
+}
+
 TEST(Shard, RefusesACutThatCannotBeMade) {
   const Model model("tiny-qwen35moe");
   const uint32_t layers = model.layout.config.layers();

@@ -40,6 +40,7 @@ class Team {
     return draws;
   }
 
+  GuesserWork guesser_work() const { return members_[0].shard.guesser_work(); }
   size_t exchanges() const { return members_[0].sent.size(); }
   size_t last_message_values() const { return members_[0].sent.back().size(); }
 

@@ -15,8 +15,12 @@ function stagesOf({ layers, workers }) {
   return stages;
 }
 
-// Where a worker's part of each of its experts begins and ends, from 0 to 1.
-function partOfExpert({ portion }, workers) {
+// Where a worker's part of each of its experts in a layer begins and ends, from 0 to 1. Two stages
+// that divide a layer's rows get half each.
+function partOfExpert(worker, layer, workers) {
+  const { portion } = worker;
+  const divides = (each) => each.end_layer === layer && Object.values(each.end_division).some(Boolean);
+  if (workers.some(divides)) return divides(worker) ? [0, 0.5] : [0.5, 1];
   if (!portion) return [0, 1];
   const whole = Math.max(...workers.map((each) => each.portion?.expert.end ?? 0));
   return [portion.expert.first / whole, portion.expert.end / whole];
@@ -28,8 +32,8 @@ function expertMap({ layers, workers, experts_per_layer: rows, expert_picks: pic
   const height = rows <= 32 ? 0.85 : 1;
   const paths = workers.flatMap((worker) => {
     const cells = Array(SHADES).fill("");
-    const [left, right] = partOfExpert(worker, workers);
     for (const [layer, experts] of Object.entries(worker.experts)) {
+      const [left, right] = partOfExpert(worker, +layer, workers);
       for (const expert of experts) {
         const load = most[layer] > 0 ? picks[layer][expert] / most[layer] : 0;
         cells[Math.ceil(load * (SHADES - 1))] += `M${+layer + left} ${expert}h${right - left}v${height}h${left - right}z`;
