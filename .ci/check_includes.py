@@ -14,7 +14,7 @@ from pathlib import Path
 # Where the standard puts the names of std:: that we use. Each word is a regular expression.
 STANDARD_NAMES = {
     "algorithm": r"""(ranges::)?(adjacent_find|(all|any|none)_of|binary_search|clamp|equal(_range)?
-        |(copy|count|fill|find|remove|replace)(_if|_if_not|_n)?|for_each|is_sorted|mismatch
+        |(copy|count|fill|find|remove|replace)(_if|_if_not|_n)?|for_each|generate|is_sorted|mismatch
         |find_first_of|lexicographical_compare
         |(lower|upper)_bound|(min|max|minmax)(_element)?|next_permutation|nth_element|rotate
         |(stable_)?partition(_point)?|reverse(_copy)?|search|shuffle|(stable_)?sort|transform|unique)

@@ -77,7 +77,11 @@ bool CostLearner::note_answer(uint64_t number, const StepTiming& timing) {
   parts.insert(parts.end(), {timing.guessing, std::max(0.0, timing.latency - work)});
   const planning::StepShape& shape = sent.shape;
   const Kind kind{static_cast<uint32_t>(std::bit_width(static_cast<uint32_t>(shape.tokens))),
-                  shape.is_prompt, shape.overlapped, sent.guessing.fresh > 0, timing.passed_over};
+                  shape.is_prompt,
+                  shape.overlapped,
+                  timing.new_guesses != 0,
+                  timing.guessed_ahead,
+                  timing.passed_over};
   stretch_[kind].push_back({sent, std::move(parts), work});
 
   stretch_seconds_ += shape.overlapped ? std::ranges::max(timing.stages) : work;

@@ -59,7 +59,7 @@ class CostLearner {
   // Steps of one kind are so alike that their mean stands for them all.
   struct Kind {
     uint32_t size;
-    bool is_prompt, overlapped, guesses, passed_over;
+    bool is_prompt, overlapped, guesses, guessed_ahead, passed_over;
 
     auto operator<=>(const Kind&) const = default;
   };

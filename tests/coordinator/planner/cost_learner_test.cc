@@ -128,7 +128,11 @@ TEST(Learning, CountsAGuessAheadAsAPassOfTheGuesserAndARowOfTheStagesLogits) {
   for (int turn = 0; turn < 200; ++turn) {
     const Batch batch = batch_of(1, 1, false, 1);
     room.run(batch, {.stages = {0.07, 0.08}, .guessing = 0.022, .new_guesses = 1});
-    room.run(batch, {.stages = {0.07, 0.088}, .guessing = 0.002, .guessed_ahead = true});
+    for (int right = 0; right < 3; ++right) {
+      room.run(batch, {.stages = {0.07, 0.088}, .guessing = 0.002, .guessed_ahead = true});
+    }
+    room.run(batch,
+             {.stages = {0.07, 0.088}, .guessing = 0.024, .new_guesses = 1, .guessed_ahead = true});
   }
   EXPECT_NEAR(room.costs().guesser(1).first, 0.002, 0.0012);
   EXPECT_NEAR(room.costs().guesser(1).logits, 0.020, 0.002);

@@ -8,7 +8,7 @@ const COLOURS = 6;
 // The coordinator forgets a lost worker that had joined, or whose name no longer resolves.
 const MOURNING_SECONDS = 300;
 
-const NO_SHARE = { first_layer: 0, end_layer: 0, portion: null, experts: {} };
+const NO_SHARE = { first_layer: 0, end_layer: 0, end_division: {}, portion: null, experts: {} };
 
 export class Monitor {
   #samples = [];
