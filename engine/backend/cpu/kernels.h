@@ -20,6 +20,7 @@ inline constexpr uint32_t kMaxProductTokens = 96;
 // A core reads memory faster in several places at once than in one.
 inline constexpr uint32_t kStreams = 4;
 inline constexpr uint32_t kProductRows = kStreams * kTileRows;
+inline constexpr uint32_t kLineFloats = 16;  // in a line of the cache
 
 // Up to kProductRows rows of a matrix.
 struct Band {

@@ -100,13 +100,25 @@ std::span<const Party> find_parties(Context& context, std::span<const Visit> vis
   return parties.first(count);
 }
 
-// Adds `factor` times the band's part of one matrix's biases, if the stack has any.
-void add_bias(const Context& context, const Buffer* biases, const Matrix& stack, uint32_t place,
-              const Band& band, float factor, float* to) {
-  if (biases == nullptr) return;
-  const float* bias = biases->as<float>() + size_t{place} * stack.shape.rows + band.first_row;
-  context.kernels.add_scaled(bias, factor, band.rows, to);
-}
+// A band's part of one matrix's biases, if the stack has any. The weights drive them out of the
+// caches between tokens, so make this before the band's product, during which they are fetched.
+class BandBias {
+ public:
+  BandBias(const Buffer* biases, const Matrix& stack, uint32_t place, const Band& band)
+      : rows_(band.rows) {
+    if (biases == nullptr) return;
+    values_ = biases->as<float>() + size_t{place} * stack.shape.rows + band.first_row;
+    for (uint32_t row = 0; row < rows_; row += kLineFloats) __builtin_prefetch(values_ + row, 0, 2);
+  }
+
+  void add(const Context& context, float factor, float* to) const {
+    if (values_ != nullptr) context.kernels.add_scaled(values_, factor, rows_, to);
+  }
+
+ private:
+  const float* values_ = nullptr;
+  uint32_t rows_;
+};
 
 // A row of hidden values for each visit, times its weight.
 const float* expand(Context& context, const FeedForward& weights, Rows input,
@@ -125,6 +137,9 @@ const float* expand(Context& context, const FeedForward& weights, Rows input,
     const Band gate = band_for(weights.gate, task);
     const Band up = band_for(weights.up, task);
     const Band next = band_for(weights.gate, std::min(task + 1, tasks - 1));
+    const uint32_t place = visits[party.first].place;
+    const BandBias gate_bias(weights.gate_bias.get(), weights.gate, place, gate);
+    const BandBias up_bias(weights.up_bias.get(), weights.up, place, up);
     alignas(64) float gates[kMaxProductTokens][kProductRows];
     alignas(64) float ups[kMaxProductTokens][kProductRows];
     for (size_t first = party.first, end = first + party.count; first < end;
@@ -136,15 +151,25 @@ const float* expand(Context& context, const FeedForward& weights, Rows input,
           up, first + count == end ? next : gate, for_up, count, row,
           [&](uint32_t t) { return ups[t]; }, false);
       for (uint32_t t = 0; t < count; ++t) {
-        const Visit& visit = visits[first + t];
-        add_bias(context, weights.gate_bias.get(), weights.gate, visit.place, gate, 1, gates[t]);
-        add_bias(context, weights.up_bias.get(), weights.up, visit.place, up, 1, ups[t]);
-        context.kernels.activate(weights.activation, gates[t], ups[t], gate.rows, visit.weight,
+        gate_bias.add(context, 1, gates[t]);
+        up_bias.add(context, 1, ups[t]);
+        context.kernels.activate(weights.activation, gates[t], ups[t], gate.rows,
+                                 visits[first + t].weight,
                                  hidden + (first + t) * width + gate.first_row);
       }
     }
   });
   return hidden;
+}
+
+// How many rows of each network's last matrix a task takes. An expert's rows may be short, and then
+// it takes many of them to make a good stream. Any more would only leave a thread idle at the end.
+uint32_t rows_for_task(const MatrixShape& down, size_t networks, unsigned threads) {
+  constexpr size_t kStreamBytes = 96 << 10;
+  if (networks == 1) return kProductRows;
+  const auto for_stream =
+      static_cast<uint32_t>(kStreamBytes / encoded_size(down.type, down.columns));
+  return round_up(std::clamp(for_stream, 1U, ceil_div(down.rows, 2 * threads)), kProductRows);
 }
 
 // `visits` is sorted by place. A task owns some columns of `sum` and goes through the networks in
@@ -155,11 +180,7 @@ void run_networks(Context& context, const FeedForward& weights, Rows input,
   const float* hidden = expand(context, weights, input, visits, parties);
   const MatrixShape& shape = weights.down.shape;
   const Operand for_down = prepare(context, shape.type, hidden, visits.size(), shape.columns);
-  // An expert's rows are short, so it takes more of them to make a good stream.
-  const uint32_t band_rows =
-      parties.size() == 1
-          ? kProductRows
-          : round_up(ceil_div(shape.rows, 2 * context.pool.threads()), kProductRows);
+  const uint32_t band_rows = rows_for_task(shape, parties.size(), context.pool.threads());
   context.pool.run(ceil_div(shape.rows, band_rows), [&](size_t task) {
     const auto begin = static_cast<uint32_t>(task * band_rows);
     const uint32_t end = std::min(begin + band_rows, shape.rows);
@@ -167,6 +188,7 @@ void run_networks(Context& context, const FeedForward& weights, Rows input,
     Band band = band_of(weights.down, place(0), begin);
     for (size_t i = 0; i < parties.size();) {
       const Party party = parties[i];
+      const BandBias bias(weights.down_bias.get(), weights.down, place(i), band);
       // After these rows of the last network come the next task's rows of the first.
       uint32_t next_row = band.first_row + kProductRows;
       if (next_row >= end) next_row = ++i < parties.size() ? begin : end % shape.rows;
@@ -174,10 +196,9 @@ void run_networks(Context& context, const FeedForward& weights, Rows input,
       multiply(
           band, next, for_down, party.count, [&](uint32_t t) { return party.first + t; },
           [&](uint32_t t) { return sum.row(visits[party.first + t].row) + band.first_row; }, true);
-      for (uint32_t t = 0; weights.down_bias && t < party.count; ++t) {
+      for (uint32_t t = 0; t < party.count; ++t) {
         const Visit& visit = visits[party.first + t];
-        add_bias(context, weights.down_bias.get(), weights.down, visit.place, band, visit.weight,
-                 sum.row(visit.row) + band.first_row);
+        bias.add(context, visit.weight, sum.row(visit.row) + band.first_row);
       }
       band = next;
     }
@@ -213,12 +234,11 @@ void project(Context context, Rows input, std::span<const Projection> projection
   context.pool.run(tasks, [&](size_t task) {
     const Projection& projection = projections[owner(task)];
     const Band band = band_for(task);
+    const BandBias bias(projection.bias, *projection.matrix, 0, band);
     const auto output = [&](uint32_t t) { return projection.output.row(t) + band.first_row; };
     multiply(band, band_for(std::min(task + 1, tasks - 1)), operands[owner(task)], input.count,
              std::identity(), output, projection.accumulate);
-    for (uint32_t t = 0; projection.bias != nullptr && t < input.count; ++t) {
-      add_bias(context, projection.bias, *projection.matrix, 0, band, 1, output(t));
-    }
+    for (uint32_t t = 0; t < input.count; ++t) bias.add(context, 1, output(t));
   });
 }
 

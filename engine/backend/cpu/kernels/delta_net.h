@@ -49,8 +49,6 @@ class DeltaNetKernels {
   }
 
  private:
-  static constexpr int kLineFloats = 16;
-
   SHOAL_INLINE static void prefetch_to_second_level(const float* at) {
     __builtin_prefetch(at, 0, 2);
   }

@@ -74,7 +74,6 @@ struct Method {
 template <typename Isa, uint32_t kRows>
 SHOAL_INLINE inline void prefetch_outputs(float* const* outputs, uint32_t tokens,
                                           uint32_t first_row) {
-  constexpr uint32_t kLineFloats = 16;
   for (uint32_t t = 0; t < tokens; ++t) {
     for (uint32_t row = 0; row < kRows; row += kLineFloats) {
       __builtin_prefetch(outputs[t] + first_row + row, 0, 2);
