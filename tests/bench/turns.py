@@ -1,11 +1,12 @@
 """Runs several benchmarks at once, a repetition each in turn, so that noise hits all alike."""
 
 import contextlib
+import fcntl
 import json
+import os
 import signal
 import subprocess
 import tempfile
-import time
 
 
 def run_json(*command):
@@ -61,24 +62,36 @@ class Rival(contextlib.AbstractContextManager):
             cwd=self.folder.name,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            errors="replace",
+            bufsize=0,
         )
+        # The program starts its next timing as soon as it has printed one, so a signal from here
+        # would come too late. The pipe itself stops it, within each write.
+        pipe = self.process.stdout
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, self.process.pid)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGSTOP)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        self.lines = self.lines_printed()
 
     def __exit__(self, *_):
         self.process.kill()
         self.process.communicate()
         self.folder.cleanup()
 
+    def lines_printed(self):
+        """The program runs only while a line is awaited."""
+        begun = b""
+        while self.process.poll() is None:
+            self.process.send_signal(signal.SIGCONT)
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            *lines, begun = (begun + (self.process.stdout.read() or b"")).split(b"\n")
+            yield from (line.decode(errors="replace") + "\n" for line in lines)
+
     def take_turn(self):
-        """Tokens a second for each timing; None if the last stop came late, and fell inside one."""
-        start = time.monotonic()
-        self.process.send_signal(signal.SIGCONT)
+        """Tokens a second for each timing."""
         said = []
-        for line in self.process.stdout:
+        for line in self.lines:
             if timings := self.parse(line):
-                self.process.send_signal(signal.SIGSTOP)
-                sound = sum(seconds for _, seconds in timings) <= time.monotonic() - start
-                return [tokens / seconds if sound else None for tokens, seconds in timings]
+                return [tokens / seconds for tokens, seconds in timings]
             said.append(line)
         raise SystemExit("".join(said[-20:]) + f"{self.process.args[2]} ended early")
 
