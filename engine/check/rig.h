@@ -43,7 +43,7 @@ Block random_block(std::mt19937& engine, std::optional<uint8_t> fill) {
     } else if constexpr (requires { block.exponent; }) {
       block.exponent = static_cast<uint8_t>(116 + engine() % 4);
     } else {
-      block.scale = float_to_half(number / (Block::kValues == 32 ? 50 : 1000));
+      block.scale = float_to_half(number / (Block::kValues < 256 ? 50 : 1000));
     }
     if constexpr (requires { block.min_scale; }) block.min_scale = float_to_half(number / 700);
     if constexpr (requires { block.offset; }) block.offset = float_to_half(number / -5);

@@ -13,6 +13,7 @@
 #include "engine/quant/blocks/iq4_nl.h"
 #include "engine/quant/blocks/iq4_xs.h"
 #include "engine/quant/blocks/mxfp4.h"
+#include "engine/quant/blocks/q2_0.h"
 #include "engine/quant/blocks/q2_k.h"
 #include "engine/quant/blocks/q3_k.h"
 #include "engine/quant/blocks/q4_0.h"
@@ -41,6 +42,6 @@ using SupportedBlocks =
     BlockList<BlockF32, BlockF16, BlockBF16, BlockQ8_0, BlockQ4_0, BlockQ4_K, BlockQ5_K, BlockQ6_K,
               BlockQ4_1, BlockQ5_0, BlockQ5_1, BlockQ2_K, BlockQ3_K, BlockIQ4_NL, BlockIQ4_XS,
               BlockIQ3_S, BlockIQ3_XXS, BlockIQ2_S, BlockIQ2_XS, BlockIQ2_XXS, BlockIQ1_M,
-              BlockIQ1_S, BlockMXFP4>;
+              BlockIQ1_S, BlockMXFP4, BlockQ2_0>;
 
 }  // namespace shoal

@@ -35,6 +35,7 @@ enum class WeightType : uint32_t {
   kIQ1_M = 29,
   kBF16 = 30,
   kMXFP4 = 39,
+  kQ2_0 = 42,
 };
 
 struct TypeInfo {

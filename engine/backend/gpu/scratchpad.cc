@@ -15,7 +15,7 @@ void Scratchpad::reserve(uint64_t bytes) {
 InputGroup* Scratchpad::keep_copy_of(Rows rows) {
   drop_copy();
   const uint64_t groups = uint64_t{rows.count} * rows.width / InputGroup::kValues;
-  // The workspace has room for over five times the copy of any product's input. So rows whose copy
+  // The workspace has room for four times the copy of any product's input. So rows whose copy
   // would take more than a quarter are no product's input, and need none.
   const bool fits = groups * sizeof(InputGroup) <= whole_.room() / 4;
   if (rows.width % InputGroup::kValues != 0 || !fits) return nullptr;

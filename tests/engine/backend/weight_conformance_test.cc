@@ -23,7 +23,7 @@ class WeightConformance : public ::testing::TestWithParam<WeightType> {
   }
 
   static FeedForward network(Rig& rig, uint32_t width, uint32_t stacked) {
-    const uint32_t inner = type_info(GetParam()).block_values == 256 ? 256 : 96;
+    const uint32_t inner = round_up(96U, type_info(GetParam()).block_values);
     return {rig.matrix({GetParam(), inner, width, stacked}),
             rig.matrix({GetParam(), inner, width, stacked}),
             rig.matrix({GetParam(), width, inner, stacked})};

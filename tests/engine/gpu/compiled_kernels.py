@@ -24,7 +24,7 @@ BUILD = ROOT / ("build-rocm" if os.environ.get("SHOAL_TEST_GPUS") == "rocm" else
 OBJECTS = BUILD / "backend/gpu/CMakeFiles/shoal_gpu_runtime.dir"
 # Decode has kernels for each type, and prefill for each family of types. A float type is a family.
 FLOAT_TYPES = 3
-QUANTIZED_TYPES = 20
+QUANTIZED_TYPES = 21
 QUANTIZED_FAMILIES = 4
 ALL_TYPES = FLOAT_TYPES + QUANTIZED_TYPES
 ALL_FAMILIES = FLOAT_TYPES + QUANTIZED_FAMILIES

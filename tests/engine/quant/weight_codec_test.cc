@@ -1,5 +1,6 @@
 // `decode` and `encode` against the `gguf` Python package, bit for bit.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -50,7 +51,27 @@ TEST_P(Decode, EqualsTheGgufPackage) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Types, Decode, ::testing::ValuesIn(SupportedBlocks::kTypes), type_name);
+std::vector<WeightType> types_of_the_package() {
+  std::vector<WeightType> types(supported_types().begin(), supported_types().end());
+  std::erase(types, WeightType::kQ2_0);
+  return types;
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, Decode, ::testing::ValuesIn(types_of_the_package()), type_name);
+
+// The package lacks this type. The values are those of ggml's dequantize_row_q2_0.
+TEST(DecodeQ2, EqualsGgml) {
+  const auto block = std::to_array<uint8_t>({0x00, 0xb8, 0xe4, 0x1b, 0x00, 0xff, 0x55, 0xaa, 0x39,
+                                             0xc6, 0x72, 0x8d, 0x01, 0x40, 0x93, 0x6c, 0xb1, 0x2e});
+  std::vector<float> values(BlockQ2_0::kValues);
+  decode(WeightType::kQ2_0, std::as_bytes(std::span(block)), values);
+  EXPECT_EQ(values, std::vector<float>(
+                        {0.5,  0,   -0.5, -1,  -1,  -0.5, 0,    0.5,  0.5,  0.5,  0.5,  0.5, -1,
+                         -1,   -1,  -1,   0,   0,   0,    0,    -0.5, -0.5, -0.5, -0.5, 0,   -0.5,
+                         -1,   0.5, -0.5, 0,   0.5, -1,   -0.5, 0.5,  -1,   0,    0,    -1,  0.5,
+                         -0.5, 0,   0.5,  0.5, 0.5, 0.5,  0.5,  0.5,  0,    -1,   0.5,  0,   -0.5,
+                         0.5,  -1,  -0.5, 0,   0,   0.5,  -1,   -0.5, -0.5, -1,   -0.5, 0.5}));
+}
 
 class Encode : public ::testing::TestWithParam<WeightType> {};
 

@@ -87,6 +87,16 @@ template <typename Isa>
 struct Unpacker<Isa, BlockQ5_1> : NibblesUnpacker<Isa, BlockQ5_1, {.bits = 5, .popular = true}> {};
 
 template <typename Isa>
+struct Unpacker<Isa, BlockQ2_0>
+    : UnpackerOf<Isa, BlockQ2_0, {.bits = 2, .zero = 1, .group = 64, .period = 64}> {
+  template <int kWord>
+  SHOAL_INLINE auto codes(size_t /*period*/) const {
+    const auto bytes = this->strip.words(offsetof(BlockQ2_0, pairs) + kWord / 4 * 4);
+    return this->template spread<2>(bytes >> (kWord % 4 * 8));
+  }
+};
+
+template <typename Isa>
 struct Unpacker<Isa, BlockQ2_K> : UnpackerOf<Isa, BlockQ2_K, {.bits = 2, .group = 16}> {
   SHOAL_INLINE auto min_scale() const { return this->strip.halves(offsetof(BlockQ2_K, min_scale)); }
   SHOAL_INLINE auto four_scales(int quad) const { return this->bits(both(quad), 0, 4); }

@@ -105,6 +105,33 @@ struct Tile<BlockQ5_1> {
   }
 };
 
+// Its levels are -1 to 2, which two's complement of two bits does not have.
+template <>
+struct Tile<BlockQ2_0> {
+  static constexpr Terms kTerms = Terms::kScale;
+
+  Plane<2> pairs[2][kTileRows];
+  Half scales[kTileRows];
+
+  SHOAL_DEVICE void put(uint32_t row, const BlockQ2_0& block) {
+    for (uint32_t group = 0; group < 2; ++group) {
+      pairs[group][row] = plane_of<2>([&](uint32_t word) {
+        // Each of a byte's codes goes to the bottom of a byte of its own.
+        const uint32_t four = block.pairs[8 * group + word];
+        return four | four << 6 | four << 12 | four << 18;
+      });
+    }
+    scales[row] = block.scale;
+  }
+  SHOAL_DEVICE WeightGroup get(uint32_t row, uint32_t group) const {
+    WeightGroup weights{{}, widen_half(scales[row])};
+    merge<2>(pairs[group][row], 0, weights);
+    // Takes one from each byte, without a borrow from the next.
+    for (uint32_t& word : weights.codes.at) word = (word + 0x7f * kEachByte) ^ 0x80 * kEachByte;
+    return weights;
+  }
+};
+
 // A code times its half's scale fits in a byte.
 template <>
 struct Tile<BlockQ2_K> {
