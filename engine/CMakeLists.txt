@@ -18,9 +18,9 @@ shoal_library(shoal_gguf SOURCES gguf/file.cc gguf/header.cc gguf/metadata.cc gg
 # The plain types that the coordinator shares with workers.
 file(GLOB blocks_and_families CONFIGURE_DEPENDS model/blocks/*.cc model/families/*.cc)
 shoal_library(shoal_model_types
-  SOURCES model/config.cc model/footprint.cc model/keys.cc model/layout.cc model/portion.cc
-          model/rope.cc model/share.cc model/streams.cc model/tensor_slice.cc ops/batch.cc
-          ${blocks_and_families}
+  SOURCES model/config.cc model/file_tensors.cc model/footprint.cc model/head_file.cc model/keys.cc
+          model/layout.cc model/portion.cc model/rope.cc model/share.cc model/streams.cc
+          model/tensor_slice.cc ops/batch.cc ${blocks_and_families}
   PUBLIC shoal_gguf)
 shoal_unite(shoal_model_types)
 shoal_library(shoal_sampling
@@ -59,8 +59,9 @@ shoal_library(shoal_engine
           backend/reference/attention.cc backend/reference/reference_backend.cc
           backend/reference/streams.cc runtime/all_reduce.cc runtime/block_state.cc ${block_runs}
           runtime/borrowed_experts.cc runtime/draft_model.cc runtime/forward.cc
-          runtime/handover.cc runtime/head_sampler.cc runtime/lookahead.cc runtime/mtp_head.cc runtime/ngram_lookup.cc runtime/overlap.cc
-          runtime/pooled_logits.cc runtime/shard.cc runtime/weights.cc
+          runtime/handover.cc runtime/head_sampler.cc runtime/lookahead.cc runtime/mtp_head.cc
+          runtime/ngram_lookup.cc runtime/overlap.cc runtime/pooled_logits.cc runtime/shard.cc
+          runtime/weights.cc
   PUBLIC shoal_model_types shoal_sampling
   PRIVATE shoal_cpu_kernels Threads::Threads)
 # So that the additions are vectorised.

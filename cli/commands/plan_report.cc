@@ -44,10 +44,6 @@ std::string layer_ranges(std::span<const uint32_t> layers) {
   return text;
 }
 
-uint64_t table_bytes(const ModelLayout& layout, const Share& share) {
-  return table_of(layout_for(layout, share), share).bytes();
-}
-
 Json worker_json(const WorkerDescription& worker, const ModelLayout& layout, const Plan& plan,
                  size_t index) {
   Json report = {{"address", worker.name},

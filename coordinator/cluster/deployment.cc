@@ -26,7 +26,7 @@ Deployment::Deployment(const Transfer::Context& context, ExpertPicks& expert_pic
     status.state = place ? WorkerState::kLoading : WorkerState::kSpare;
     status.share = placement_->share_of(address);
     status.footprint = place ? plan().footprints[*place] : Footprint{};
-    status.table_bytes = table_of(layout_for(context_.layout, status.share), status.share).bytes();
+    status.table_bytes = table_bytes(context_.layout, status.share);
     status.progress = 0;
     if (place) members_.push_back({.worker = worker, .index = *place});
     // A spare worker gets one too, to free what an earlier plan gave it. One that is yet to be

@@ -15,10 +15,24 @@ uint32_t trunk_layers(const Keys& keys, const families::Family& family,
                       const TensorSource* tensors) {
   const uint32_t all = keys.count("block_count", kMaxCount);
   const uint32_t trunk = all - keys.count("nextn_predict_layers", all - 1, 0);
-  if (!family.may_miscount_head || tensors == nullptr) return trunk;
-  const bool is_ordinary = tensors->has(concat("blk.", trunk, ".attn_norm.weight")) &&
-                           !tensors->has(concat("blk.", trunk, ".nextn.eh_proj.weight"));
-  return is_ordinary ? all : trunk;
+  if (tensors == nullptr) return trunk;
+  const auto has = [&](uint32_t layer, std::string_view name) {
+    return tensors->has(concat("blk.", layer, '.', name, ".weight"));
+  };
+  const auto is_head = [&](uint32_t layer) {
+    return has(layer, "nextn.eh_proj") || has(layer, "nextn.enorm");
+  };
+  const auto is_ordinary = [&](uint32_t layer) {
+    return (has(layer, "attn_norm") || has(layer, "hc_attn_norm")) && !is_head(layer);
+  };
+  // Without such a layer, every answer would be wrong.
+  if (is_ordinary(all)) {
+    fail(keys.name("block_count"), " is ", all, ", and the file has more layers than that");
+  }
+  if (!is_ordinary(trunk)) return trunk;
+  if (family.may_miscount_head || is_head(all)) return all;
+  fail(keys.name("nextn_predict_layers"), " makes layer ", trunk,
+       " an MTP head, and it has none of a head's tensors");
 }
 
 // Those of the MTP head too.

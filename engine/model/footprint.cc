@@ -192,23 +192,28 @@ uint64_t host_copy_bytes(const ModelConfig& config, const Share& share, const Ca
 }
 
 uint64_t workspace_bytes(const ModelConfig& config, const Capacity& capacity) {
-  // A value takes under two bytes once quantized, in up to four forms for four types of weights.
-  constexpr uint64_t kBytesPerInput = 8;
+  // A quantized value takes 2.25 bytes at most, and only a few types' forms take over 1.5. A
+  // block's input may meet six types of weights. What the block makes of it meets no more than two,
+  // or has one form and a float beside it.
+  constexpr uint64_t kBytesPerInput = 12;
+  constexpr uint64_t kBytesPerInnerInput = 6;
   // An FFN's hidden values are held as floats and quantized.
-  constexpr uint64_t kBytesPerHidden = 6;
+  constexpr uint64_t kBytesPerFourHidden = 25;
   constexpr uint64_t kBytesPerListing = 64;
   // Partial results of attention over a context that is split among threads.
   constexpr uint64_t kFixedBytes = 8 << 20;
   const StepRoom room = config.step_room();
-  const uint64_t inputs =
-      std::max(capacity.mtp ? 2 * config.mtp_state_width() : config.width, room.product_inputs);
+  const uint32_t inner_inputs =
+      std::max(capacity.mtp ? 2 * config.mtp_state_width() : 0, room.product_inputs);
+  const uint64_t input_bytes =
+      std::max(config.width * kBytesPerInput, inner_inputs * kBytesPerInnerInput);
+  const uint64_t hidden_bytes = ceil_div<uint64_t>(room.hidden_values, 4) * kBytesPerFourHidden;
   // An indexer's scores of the longest context, for a few rows at a time.
   constexpr uint64_t kScoredRows = 16;
   const uint64_t pools =
       room.scored_period != 0 ? uint64_t{capacity.pages} * kPageTokens / room.scored_period : 0;
   return kFixedBytes + kScoredRows * pools * sizeof(float) +
-         capacity.step_tokens * (inputs * kBytesPerInput + room.hidden_values * kBytesPerHidden +
-                                 room.listings * kBytesPerListing);
+         capacity.step_tokens * (input_bytes + hidden_bytes + room.listings * kBytesPerListing);
 }
 
 }  // namespace shoal

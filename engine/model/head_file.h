@@ -25,14 +25,6 @@ inline bool has_head_file(const ModelLayout& layout) {
 }
 
 // Takes those that lie in the head's file out of `slices`, and gives them that file's own numbers.
-inline std::vector<TensorSlice> extract_head_slices(std::vector<TensorSlice>& slices) {
-  const auto is_of_head = [](const TensorSlice& slice) { return slice.part >= kFirstPartOfHead; };
-  std::vector<TensorSlice> of_head;
-  for (const TensorSlice& slice : slices) {
-    if (is_of_head(slice)) of_head.emplace_back(slice).part -= kFirstPartOfHead;
-  }
-  std::erase_if(slices, is_of_head);
-  return of_head;
-}
+std::vector<TensorSlice> extract_head_slices(std::vector<TensorSlice>& slices);
 
 }  // namespace shoal

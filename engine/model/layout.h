@@ -67,6 +67,9 @@ struct ModelLayout {
 
 // These throw an Error that names whatever is missing, misshapen or unsupported.
 ModelLayout lay_out(ModelConfig config, TensorSource& tensors);
+// `tensors` are those of the head's layer.
+MtpLayout take_mtp(const ModelConfig& config, const ReaderLayout& model_exit,
+                   const TensorsUnder& tensors);
 ModelLayout read_layout(const gguf::Metadata& metadata, std::span<const gguf::TensorInfo> tensors,
                         const RopeOverrides& rope = {});
 

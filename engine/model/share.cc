@@ -144,6 +144,10 @@ TensorSlice table_of(const ModelLayout& layout, const Share& share) {
   return {};
 }
 
+uint64_t table_bytes(const ModelLayout& layout, const Share& share) {
+  return table_of(layout_for(layout, share), share).bytes();
+}
+
 uint64_t weight_bytes(const ModelLayout& layout, const Share& share, bool mtp) {
   uint64_t bytes = 0;
   const auto count = [&](const TensorSlice& slice) { bytes += slice.bytes(); };

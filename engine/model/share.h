@@ -120,6 +120,8 @@ std::vector<TensorSlice> slices_of(const ModelLayout& layout, const Share& share
 
 // The table that the share looks rows up in, if any, where `layout` is its `layout_for`.
 TensorSlice table_of(const ModelLayout& layout, const Share& share);
+// Its size, for the whole model's `layout`.
+uint64_t table_bytes(const ModelLayout& layout, const Share& share);
 
 // Of the share's weights but that table, in their file's types, where `layout` is its `layout_for`.
 uint64_t weight_bytes(const ModelLayout& layout, const Share& share, bool mtp);

@@ -10,6 +10,8 @@
 
 namespace shoal {
 
+inline constexpr char kEmbeddingTensor[] = "token_embd.weight";
+
 // Hands out a model's tensors by name, each once, so that whatever is left over shows.
 class TensorSource {
  public:
@@ -67,5 +69,9 @@ struct TensorsUnder {
     return {both.take_rows(0, rows[0]), both.take_rows(rows[0], rows[1])};
   }
 };
+
+inline TensorsUnder tensors_of_layer(TensorSource& source, uint32_t index) {
+  return {source, concat("blk.", index, '.')};
+}
 
 }  // namespace shoal

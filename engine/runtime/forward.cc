@@ -140,6 +140,7 @@ Rows Forward::terms() const {
 }
 
 void Forward::open_block(const HeldBlock& block) {
+  // It reads and writes every stream itself, and has no result for partners to sum.
   if (const auto* body = std::get_if<Ngrams>(&block.body))
     return run(*body, *this, block, residual(), residual());
   read(block.weights.reader, residual(), write_weights(), normed());

@@ -367,10 +367,20 @@ TEST(SparseFamilies, RefuseAStepThatNoMessageCouldHold) {
   EXPECT_NO_THROW(validating(config.layers(), 16384)());
 }
 
+TEST(SparseFamilies, RefuseACountOfLayersThatLeavesSomeOut) {
+  for (const char* family : {"qwen4exp", "glm5-next", "gpt-oss", "deepseek4"}) {
+    expect_refusals(family, {{"block_count", int64_t{3}, "is 3, and the file has more layers"}});
+  }
+  expect_refusals("gpt-oss", {{"nextn_predict_layers", int64_t{1}, "makes layer 3 an MTP head"}});
+  Variant uncounted_head("tiny-glm5-next-mtp");
+  uncounted_head.set("glm5-next.block_count", int64_t{4});
+  EXPECT_EQ(uncounted_head.read().layers.size(), 4);
+}
+
 // The numbers are ggml's.
 TEST(SparseFamilies, NameATypeThatDoesNotRun) {
   for (const auto& [model, name, number, type] :
-       {std::tuple("tiny-qwen4exp", "blk.2.ffn_down_exps.weight", 42, "Q2_0"),
+       {std::tuple("tiny-qwen4exp", "blk.2.ffn_down_exps.weight", 41, "Q1_0"),
         std::tuple("tiny-qwen4exp", "per_layer_token_embd.weight", 43, "F8_E4M3"),
         std::tuple("tiny-glm5-next", "blk.3.attn_k_b.weight", 40, "NVFP4"),
         std::tuple("tiny-deepseek4", "blk.0.attn_q_a.weight", 43, "F8_E4M3")}) {
