@@ -6,14 +6,11 @@
 
 #include "engine/backend/backend.h"
 #include "engine/base/error.h"
-#include "engine/model/footprint.h"
-#include "engine/model/head_file.h"
 #include "proto/transport/link_probe.h"
 #include "proto/transport/log.h"
 #include "proto/wire/wire.h"
 #include "worker/memory.h"
 #include "worker/pace.h"
-#include "worker/weights/checked_table.h"
 
 namespace shoal::worker {
 namespace {
@@ -26,26 +23,6 @@ constexpr auto kProgressInterval = 100ms;
 constexpr unsigned kMostMendings = 3;
 // More than any back end takes to measure its speed.
 constexpr uint64_t kMeasurementBytes = 1 << 30;
-
-// For a layout whose MTP head may be in a file of its own.
-Shard::Read reader_of(const HeldWeights& model, const HeldWeights& head) {
-  return [of_model = model.reader(), of_head = head.reader()](uint32_t part, uint64_t offset,
-                                                              std::span<std::byte> bytes) {
-    if (part < kFirstPartOfHead) return of_model(part, offset, bytes);
-    of_head(part - kFirstPartOfHead, offset, bytes);
-  };
-}
-
-// Null if there is no `table`. It is read through only if the `kept` checksums are not its own.
-std::unique_ptr<Table> open_table(std::shared_ptr<const HeldWeights> source,
-                                  const TensorSlice& table,
-                                  std::shared_ptr<const TableChecksums>& kept,
-                                  const Shard::Progress& progress) {
-  if (kept && !kept->are_of(table)) kept.reset();
-  if (!table) return nullptr;
-  if (!kept) kept = std::make_shared<TableChecksums>(table, source->reader(), progress);
-  return std::make_unique<CheckedTable>(std::move(source), kept);
-}
 
 }  // namespace
 
@@ -110,7 +87,7 @@ void Session::receive_from_peer(PeerStream& peer, v1::PeerMessage& message) {
   if (message.has_expert_call()) {
     const Clock::time_point start = Clock::now();
     last_step_ = std::max(last_step_, message.expert_call().step());
-    answer_expert_call(*held_->shard, message.expert_call(), *answer_.mutable_sums());
+    answer_expert_call(held_->shard(), message.expert_call(), *answer_.mutable_sums());
     if (!answer_.sums().error().empty()) fault_if_device_failed();
     if (serving_) peer.send(answer_);
     busy_ += Clock::now() - start;
@@ -225,18 +202,12 @@ void Session::prepare(const v1::Prepare& request) {
   stage_.reset();
   last_step_ = 0;
   mendings_ = 0;
-  Share share = from_wire(request.share());
-  const Capacity capacity = from_wire(request.capacity());
-  const RopeOverrides rope = from_wire(request.rope());
-  if (share != share_ || capacity != capacity_ || rope != rope_) held_.reset();
-  // A step has met damage, which only another delivery mends.
-  if (held_ && held_->found_damage()) held_.reset();
-  resources_.on_device.keep_only(share, capacity.mtp, request.keeps_draft_model());
-  resources_.plan_basis = share == Share{} ? "" : request.plan_basis();
-  share_ = std::move(share);
-  capacity_ = capacity;
-  rope_ = rope;
-  has_head_file_ = request.has_head_file();
+  Assignment next{from_wire(request.share()), from_wire(request.capacity()),
+                  from_wire(request.rope()), request.has_head_file()};
+  if (next != assignment_ || (held_ && held_->found_damage())) held_.reset();
+  resources_.on_device.keep_only(next.share, next.capacity.mtp, request.keeps_draft_model());
+  resources_.plan_basis = next.share == Share{} ? "" : request.plan_basis();
+  assignment_ = std::move(next);
 
   v1::Report report;
   report.mutable_prepared()->set_holds_share(held_ != nullptr);
@@ -244,130 +215,46 @@ void Session::prepare(const v1::Prepare& request) {
 }
 
 void Session::load(const v1::Load& request) {
-  uint64_t read_bytes = 0;
+  const bool was_held = held_ != nullptr;
   try {
-    if (!held_) read_bytes = load_shard(request.ticket());
+    if (!was_held) load_share(request.ticket());
   } catch (const WeightsDamaged& damage) {
     return ask_for_mending(damage);
   }
-  if (share_.owns_layers()) {
+  if (assignment_.share.owns_layers()) {
     const auto on_broken = [this](const std::string& peer, const std::string& cause) {
       if (!serving_) return;
       // Not logged: links break whenever a neighbour leaves, and the coordinator knows better why.
       report_fault(cause, /*is_passing=*/true, peer);
       waiter_.abandon();
     };
-    stage_.emplace(LinkContext{waiter_, id_, epoch_, heartbeat_timeout_, on_broken}, *held_->shard,
-                   held_->layout, share_, request, resources_.backend->downloads_are_costly());
+    stage_.emplace(LinkContext{waiter_, id_, epoch_, heartbeat_timeout_, on_broken}, held_->shard(),
+                   held_->layout(), assignment_.share, request,
+                   resources_.backend->downloads_are_costly());
   }
   // The survey's probes and the last plan's buffers would otherwise stay in the heap.
   malloc_trim(0);
   serving_ = true;
   v1::Report report;
-  report.mutable_loaded()->set_read_bytes(read_bytes);
+  report.mutable_loaded()->set_read_bytes(was_held ? 0 : held_->read_bytes());
   send(report);
 }
 
-// All but the shard.
-std::unique_ptr<Session::Held> Session::open_delivery(const std::string& ticket) const {
-  auto held = std::make_unique<Held>();
-  held->delivered = resources_.weights.open(ticket);
-  const gguf::File& file = held->delivered->file();
-  ModelLayout& layout = held->layout;
-  layout = read_layout(file, rope_);
-  if (has_head_file_ && capacity_.mtp && share_.has_head(layout.config)) {
-    held->for_drafts = resources_.weights.open_draft_model(ticket);
-    layout = read_layout_with_head(file, held->for_drafts->file(), rope_);
-  } else if (has_head_file_) {
-    // The plan took no account of a head in the model's file, so a portion may not suit that one.
-    layout.mtp.reset();
-  }
-  validate(layout.config, share_, capacity_);
-  if (share_.has_draft_model(layout.config, capacity_)) {
-    held->for_drafts = resources_.weights.open_draft_model(ticket);
-    layout.draft_model = std::make_shared<ModelLayout>(read_layout(held->for_drafts->file()));
-  }
-  return held;
-}
-
-// Returns how many bytes of weights it had to read.
-uint64_t Session::load_shard(const std::string& ticket) {
-  std::unique_ptr<Held> held = open_delivery(ticket);
-  const ModelLayout& layout = held->layout;
-  const HeldWeights& delivered = *held->delivered;
-  const HeldWeights& of_head = has_head_file(layout) ? *held->for_drafts : delivered;
-  const Footprint parts = footprint(layout, share_, capacity_);
-  const uint64_t needed = parts.total();
-  if (needed > resources_.memory_bytes) {
-    fail("its share needs ", needed, " bytes, and it has ", resources_.memory_bytes);
-  }
-  std::vector<TensorSlice> slices = slices_of(layout, share_, capacity_.mtp);
-  of_head.require(extract_head_slices(slices));
-  delivered.require(slices);
-  ResidentWeights& on_device = resources_.on_device;
-  if (!on_device.are_of(delivered.fingerprint())) {
-    on_device.free("another model needs the memory");
-    check_kernels(layout);
-  }
-  std::shared_ptr<Weights> weights =
-      on_device.lend(delivered.fingerprint(), of_head.fingerprint(), parts.weights);
-
-  uint64_t read_bytes = 0;
-  std::unique_ptr<Shard> small;
-  if (layout.draft_model) small = load_draft_model(*held, read_bytes);
-  std::unique_ptr<Table> table =
-      open_table(held->delivered, table_of(layout_for(layout, share_), share_),
-                 on_device.table_checksums(), progress_of_load(read_bytes, parts.weights));
-  held->shard = std::make_unique<Shard>(*resources_.backend, reader_of(delivered, of_head), layout,
-                                        share_, capacity_, progress_of_load(read_bytes),
-                                        std::move(weights), std::move(table));
-  if (small) held->shard->draft_with(std::move(small), [this] { waiter_.poll(); });
-  if (capacity_.borrow_from_rows != 0 && resources_.backend->downloads_are_costly() &&
-      delivered.is_whole()) {
-    held->shard->borrow_experts(delivered.reader(), layout);
-  }
-  log_info("loaded a share of ", needed >> 20, " MiB",
-           layout.draft_model ? " with the draft model" : "", ", reading ", read_bytes >> 20,
-           " MiB");
-  held_ = std::move(held);
-  return read_bytes;
-}
-
-// Its kernels are not checked at start-up, since no answer depends on their results.
-std::unique_ptr<Shard> Session::load_draft_model(const Held& held, uint64_t& read_bytes) {
-  const HeldWeights& delivered = *held.for_drafts;
-  const ModelLayout& layout = *held.layout.draft_model;
-  const Share whole = whole_share(layout.config);
-  delivered.require(slices_of(layout, whole));
-  const auto on_progress = [&](uint64_t loaded, uint64_t /*total*/) {
-    read_bytes = loaded;
-    waiter_.poll();
-  };
-  std::shared_ptr<const TableChecksums> checksums;
-  std::unique_ptr<Table> table =
-      open_table(held.for_drafts, table_of(layout, whole), checksums, on_progress);
-  return std::make_unique<Shard>(
-      *resources_.backend, delivered.reader(), layout, whole, capacity_of_draft_model(capacity_),
-      on_progress, resources_.on_device.lend_for_drafts(delivered.fingerprint()), std::move(table));
-}
-
-// Reports to the coordinator, and adds to `read_bytes`.
-Shard::Progress Session::progress_of_load(uint64_t& read_bytes, uint64_t bytes_to_follow) {
-  return [this, &read_bytes, bytes_to_follow, before = read_bytes, next_report = Clock::now()](
-             uint64_t loaded, uint64_t total) mutable {
-    read_bytes = before + loaded;
+void Session::load_share(const std::string& ticket) {
+  Clock::time_point next_report = Clock::now();
+  const auto on_progress = [&](double fraction) {
     if (Clock::now() < next_report) return;
     next_report = Clock::now() + kProgressInterval;
-    const uint64_t all = std::max<uint64_t>(before + total + bytes_to_follow, 1);
     v1::Report report;
-    report.mutable_load_progress()->set_fraction(static_cast<double>(read_bytes) /
-                                                 static_cast<double>(all));
+    report.mutable_load_progress()->set_fraction(fraction);
     send(report);
     waiter_.poll();
   };
+  held_ = std::make_unique<HeldShare>(resources_, assignment_, ticket,
+                                      HeldShare::Hooks{on_progress, [this] { waiter_.poll(); }});
+  reported_picks_.clear();
 }
 
-// What was loaded before the damage is sound, and stays.
 void Session::ask_for_mending(const WeightsDamaged& damage) {
   if (mendings_++ == kMostMendings) {
     fail(damage.what(), ", though the weights were delivered again ", kMostMendings,
@@ -377,15 +264,6 @@ void Session::ask_for_mending(const WeightsDamaged& damage) {
   v1::Report report;
   report.mutable_prepared()->set_holds_share(false);
   send(report);
-}
-
-// Replaces the back end, so nothing may be loaded.
-void Session::check_kernels(const ModelLayout& layout) {
-  if (!resources_.open_checked) return;
-  std::unique_ptr<Backend> checked = resources_.open_checked(layout);
-  // One that lost its matrix cores says so in its name, and is slower.
-  if (checked->name() != resources_.backend->name()) resources_.speed.reset();
-  resources_.backend = std::move(checked);
 }
 
 // A bad step fails only its requests, but a device that has failed would fail all later ones too.
@@ -441,11 +319,12 @@ void Session::report_usage() {
   usage.set_stalled_seconds(std::chrono::duration<double>(waiter_.loop().take_stalls()).count());
   usage.set_peak_resident_bytes(peak_resident_memory());
   if (stage_ && stage_->is_owner()) {
-    const uint32_t end = share_.end_layer + (share_.end_division ? 1 : 0);
-    for (uint32_t layer = share_.first_layer; layer < end; ++layer) {
-      const std::vector<uint64_t> totals = held_->shard->expert_picks(layer);
+    const Share& share = assignment_.share;
+    const uint32_t end = share.end_layer + (share.end_division ? 1 : 0);
+    for (uint32_t layer = share.first_layer; layer < end; ++layer) {
+      const std::vector<uint64_t> totals = held_->shard().expert_picks(layer);
       if (totals.empty()) continue;
-      std::vector<uint64_t> before = std::exchange(held_->reported_picks[layer], totals);
+      std::vector<uint64_t> before = std::exchange(reported_picks_[layer], totals);
       before.resize(totals.size());
       v1::Usage::Picks& picks = *usage.add_picks();
       picks.set_layer(layer);

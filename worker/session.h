@@ -2,35 +2,19 @@
 
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include "engine/ops/device_speed.h"
-#include "engine/runtime/shard.h"
 #include "proto/transport/watchdog.h"
-#include "worker/pulse.h"
-#include "worker/resident_weights.h"
+#include "worker/held_share.h"
+#include "worker/resources.h"
 #include "worker/stage.h"
 #include "worker/waiter.h"
-#include "worker/weights/weight_store.h"
 
 namespace shoal::worker {
-
-// What a worker has from one coordinator to the next.
-struct Resources {
-  std::unique_ptr<Backend> backend;
-  WeightStore weights;
-  uint64_t memory_bytes = 0;
-  std::optional<DeviceSpeed> speed;
-  std::function<std::unique_ptr<Backend>(const ModelLayout&)> open_checked;  // may be empty
-  Clock::duration keep_weights{};
-  ResidentWeights on_device;
-  std::string plan_basis;  // of the plan that those are for
-  Pulse pulse;
-};
 
 // All that a worker does for one coordinator. Handlers answer probes and expert calls on the spot,
 // even in the middle of a step, and queue the rest for `work`. Only the loop's thread may call.
@@ -61,19 +45,6 @@ class Session {
   void work();
 
  private:
-  struct Held {
-    ModelLayout layout;
-    // Steps read these for a table's rows, and for borrowed experts.
-    std::shared_ptr<const HeldWeights> delivered;
-    std::shared_ptr<const HeldWeights> for_drafts;  // a draft model, an MTP head, or null
-    std::unique_ptr<Shard> shard;
-    std::map<uint32_t, std::vector<uint64_t>> reported_picks;
-
-    bool found_damage() const {
-      return delivered->found_damage() || (for_drafts && for_drafts->found_damage());
-    }
-  };
-
   void tick();
   void receive_from_peer(PeerStream& peer, v1::PeerMessage& message);
   void carry_out(v1::Command& command);
@@ -83,12 +54,8 @@ class Session {
   void measure_link(const std::string& address);
   void prepare(const v1::Prepare& request);
   void load(const v1::Load& request);
-  std::unique_ptr<Held> open_delivery(const std::string& ticket) const;
-  uint64_t load_shard(const std::string& ticket);
-  std::unique_ptr<Shard> load_draft_model(const Held& held, uint64_t& read_bytes);
-  Shard::Progress progress_of_load(uint64_t& read_bytes, uint64_t bytes_to_follow = 0);
+  void load_share(const std::string& ticket);
   void ask_for_mending(const WeightsDamaged& damage);
-  void check_kernels(const ModelLayout& layout);
   void fault_if_device_failed();
   void run_step(v1::Step& step);
   void answer(v1::StepResult result);
@@ -111,12 +78,9 @@ class Session {
 
   uint64_t epoch_ = 0;    // of the latest Prepare to arrive
   bool serving_ = false;  // loaded for that epoch, with no fault since
-  Share share_;
-  Capacity capacity_;
-  RopeOverrides rope_;
-  std::unique_ptr<Held> held_;  // of those three
-  bool has_head_file_ = false;
-  unsigned mendings_ = 0;  // asked for in this epoch
+  Assignment assignment_;
+  std::unique_ptr<HeldShare> held_;  // of that
+  unsigned mendings_ = 0;            // asked for in this epoch
   std::optional<Stage> stage_;
   uint64_t last_step_ = 0;  // that it has worked on in this epoch
   Clock::time_point awake_until_;
@@ -124,6 +88,7 @@ class Session {
   // Since the last report.
   std::vector<float> step_seconds_;
   Clock::duration busy_{};
+  std::map<uint32_t, std::vector<uint64_t>> reported_picks_;  // by layer, since the load
 };
 
 }  // namespace shoal::worker
