@@ -20,7 +20,7 @@ shoal_library(shoal_text
           chat/call_run.cc chat/chat_template.cc chat/effort.cc chat/harmony_parser.cc
           chat/harmony_turns.cc chat/late_system_turns.cc chat/marker_scanner.cc chat/messages.cc
           chat/plain_tool_turns.cc chat/probed_template.cc chat/reply_parser.cc chat/stop_filter.cc
-          chat/tool_results.cc
+          chat/tag_parser.cc chat/tool_results.cc
   PUBLIC shoal_gguf nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::PCRE2 PkgConfig::utf8proc)
 

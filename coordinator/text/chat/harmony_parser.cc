@@ -74,7 +74,42 @@ size_t start_of_unmarked_body(std::string_view header) {
 
 }  // namespace
 
-void HarmonyParser::push_text(std::string_view text, StopFilter& stops, ReplyDelta& delta) {
+HarmonyParser::HarmonyParser(const ReplyOptions& options)
+    : MarkupParser(options),
+      tools_(options.tools),
+      shows_control_tokens_(options.shows_control_tokens) {
+  if (options.starts_in_reasoning) {
+    place_ = Place::kThinking;
+  } else if (!options.answer_so_far.is_blank()) {
+    place_ = Place::kAnswer;
+  }
+}
+
+ReplyDelta HarmonyParser::push_bytes(std::string_view bytes) {
+  return read(characters_.push(bytes));
+}
+
+ReplyDelta HarmonyParser::push_control(std::string_view spelling) {
+  ReplyDelta delta = read(characters_.finish());
+  if (!stopped()) take_control(spelling, delta);
+  return delta;
+}
+
+// In a reply that is cut short, a header is markup, and a call stays unfinished.
+ReplyDelta HarmonyParser::finish(bool cut_short) {
+  ReplyDelta delta = read(characters_.finish());
+  if (!cut_short && !stopped()) end_message(delta);
+  stops_.flush(delta.content);
+  return delta;
+}
+
+ReplyDelta HarmonyParser::read(std::string_view text) {
+  ReplyDelta delta;
+  if (!stopped()) push_text(text, delta);
+  return delta;
+}
+
+void HarmonyParser::push_text(std::string_view text, ReplyDelta& delta) {
   std::string headless;
   if (place_ == Place::kHeader) {
     header_ += text;
@@ -90,25 +125,26 @@ void HarmonyParser::push_text(std::string_view text, StopFilter& stops, ReplyDel
     if (text.starts_with('{')) begin_call(delta);
   }
   if (place_ == Place::kArguments) return push_arguments(text, delta);
-  say(text, stops, delta);
+  say(text, delta);
 }
 
-void HarmonyParser::push_control(std::string_view spelling, bool shown, StopFilter& stops,
-                                 ReplyDelta& delta) {
+// A token that is no marker is left out of the answer, unless control tokens are shown.
+void HarmonyParser::take_control(std::string_view spelling, ReplyDelta& delta) {
   const bool is_marker = std::ranges::count(harmony::kMarkers, spelling) != 0;
   if (place_ == Place::kArguments && arguments_.in_string()) {
     arguments_hold_marker_ |= is_marker;
     return push_arguments(spelling, delta);
   }
-  if (shown && !is_marker && (place_ == Place::kThinking || place_ == Place::kAnswer)) {
-    return say(spelling, stops, delta);
+  if (shows_control_tokens_ && !is_marker &&
+      (place_ == Place::kThinking || place_ == Place::kAnswer)) {
+    return say(spelling, delta);
   }
-  if (place_ == Place::kAnswer) stops.push(spelling, /*silent=*/true, delta.content);
+  if (place_ == Place::kAnswer) stops_.push(spelling, /*silent=*/true, delta.content);
 
   // The next header also ends a message, for the model may forget <|end|>.
   const bool opens_header =
       spelling == harmony::kStart || (spelling == harmony::kChannel && place_ != Place::kHeader);
-  if (spelling == harmony::kEnd || opens_header) end_message(stops, delta);
+  if (spelling == harmony::kEnd || opens_header) end_message(delta);
   if (place_ != Place::kHeader || !is_marker || spelling == harmony::kEnd) return;
   if (spelling == harmony::kMessage) {
     has_ended_ = has_other_author(header_);
@@ -118,7 +154,7 @@ void HarmonyParser::push_control(std::string_view spelling, bool shown, StopFilt
   has_marker_ = true;
 }
 
-void HarmonyParser::end_message(StopFilter& stops, ReplyDelta& delta) {
+void HarmonyParser::end_message(ReplyDelta& delta) {
   if (place_ == Place::kHeader) {
     has_ended_ = has_other_author(header_);
     if (has_ended_) return;
@@ -128,7 +164,7 @@ void HarmonyParser::end_message(StopFilter& stops, ReplyDelta& delta) {
     begin_body();
     // A header that merely breaks off is no call.
     if (body.empty()) place_ = channel_;
-    push_text(body, stops, delta);
+    push_text(body, delta);
   }
   if (place_ == Place::kBeforeArguments) {
     begin_call(delta);
@@ -139,7 +175,7 @@ void HarmonyParser::end_message(StopFilter& stops, ReplyDelta& delta) {
     arguments_.close(closing.arguments);
     add_call_delta(delta.calls, closing);
   }
-  stops.flush(delta.content);
+  stops_.flush(delta.content);
   place_ = Place::kHeader;
 }
 
@@ -152,7 +188,7 @@ bool HarmonyParser::may_close_arguments() const {
 void HarmonyParser::begin_body() {
   const bool is_analysis = from_channel_on(header_).starts_with(harmony::kAnalysis);
   channel_ = is_analysis ? Place::kThinking : Place::kAnswer;
-  tool_ = tools_ != nullptr ? tool_named_in(header_, *tools_) : "";
+  tool_ = tools_ != nullptr ? tool_named_in(header_, tools_->signatures) : "";
   place_ = tool_.empty() ? channel_ : Place::kBeforeArguments;
   header_.clear();
   has_marker_ = false;
@@ -177,16 +213,16 @@ void HarmonyParser::push_arguments(std::string_view text, ReplyDelta& delta) {
 }
 
 // Messages of one kind are paragraphs of one text.
-void HarmonyParser::say(std::string_view text, StopFilter& stops, ReplyDelta& delta) {
-  if (text.empty() || stops.found()) return;
+void HarmonyParser::say(std::string_view text, ReplyDelta& delta) {
+  if (text.empty() || stops_.found()) return;
   const bool follows_text = std::exchange(is_reasoning() ? has_thought_ : has_answered_, true);
   const bool opens_message = !std::exchange(has_said_, true);
   const std::string_view gap = follows_text && opens_message ? "\n\n" : "";
   if (is_reasoning()) {
     delta.reasoning.append(gap).append(text);
   } else {
-    stops.push(gap, /*silent=*/false, delta.content);
-    stops.push(text, /*silent=*/false, delta.content);
+    stops_.push(gap, /*silent=*/false, delta.content);
+    stops_.push(text, /*silent=*/false, delta.content);
   }
 }
 

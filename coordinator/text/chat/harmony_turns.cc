@@ -46,7 +46,9 @@ Value printable_turn(const Value& message, bool prints_calls) {
     thinking.append(std::exchange(content, {}));
   }
   const Value turn = with_field(message, "content", std::move(content));
-  return thinking.empty() ? turn : with_field(turn, "thinking", std::move(thinking));
+  // A client's `thinking` that is no string would stop the template.
+  const bool has_none = thinking.empty() && !message.dict().get("thinking").truthy();
+  return has_none ? turn : with_field(turn, "thinking", std::move(thinking));
 }
 
 // Undefined unless `reference` is a path of keys from the root, such as "#/$defs/Name".

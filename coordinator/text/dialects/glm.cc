@@ -6,9 +6,7 @@
 //   </tool_call>
 #include <array>
 
-#include "coordinator/text/calls/element_call_reader.h"
-#include "coordinator/text/calls/element_grammar.h"
-#include "coordinator/text/dialects/dialect.h"
+#include "coordinator/text/dialects/element_dialect.h"
 #include "engine/base/error.h"
 
 namespace shoal {
@@ -34,20 +32,14 @@ constexpr auto kEndTokens =
 constexpr auto kTurnOpenings =
     std::to_array<std::string_view>({"<|user|>", "<|assistant|>", "<|observation|>"});
 
-std::unique_ptr<CallReader> make_reader(const CallContext& context) {
-  return make_element_call_reader(kMarkup, context);
-}
+using Elements = ElementDialect<kMarkup>;
 
 constexpr std::array kForms = {
-    CallForm{.opening = kCall.open, .make_reader = make_reader, .touches_text = true}};
+    CallForm{.opening = kCall.open, .make_reader = Elements::make_reader, .touches_text = true}};
 constexpr std::array kAfterCall = {kCall.close};
 
 bool is_spoken_in(std::string_view rendered) {
   return rendered.find("<arg_key>probe_key</arg_key>") != std::string_view::npos;
-}
-
-CallGrammar::Rule add_call_rule(CallGrammar& grammar) {
-  return add_function_element(kMarkup, grammar);
 }
 
 // The tag alone may be a mention, and no line break follows it to show otherwise.
@@ -66,7 +58,7 @@ constexpr Dialect kGlm = {.thinking = kThinkTags,
                           .forms = kForms,
                           .after_call = kAfterCall,
                           .is_spoken_in = is_spoken_in,
-                          .add_call_rule = add_call_rule,
+                          .add_call_rule = Elements::add_call_rule,
                           .triggers = triggers};
 
 }  // namespace shoal

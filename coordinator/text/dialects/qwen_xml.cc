@@ -7,8 +7,7 @@
 //   </parameter>
 //   </function>
 //   </tool_call>
-#include "coordinator/text/calls/element_call_reader.h"
-#include "coordinator/text/calls/element_grammar.h"
+#include "coordinator/text/dialects/element_dialect.h"
 #include "coordinator/text/dialects/qwen.h"
 #include "engine/base/error.h"
 
@@ -35,10 +34,6 @@ bool is_spoken_in(std::string_view rendered) {
   return rendered.find("<function=probe>", rendered.rfind(kCall.open)) != std::string_view::npos;
 }
 
-std::vector<std::string> triggers(const std::string& /*tool*/) {
-  return {concat(kCall.open, "\n")};
-}
-
 constexpr std::array kForms = {qwen::kXmlForm, qwen::kJsonForm, qwen::kUntaggedXmlForm,
                                qwen::kUntaggedJsonForm};
 constexpr std::array kAfterCall = {kCall.close, kFunction.close};
@@ -57,6 +52,6 @@ constexpr Dialect kQwenXml = {.thinking = kThinkTags,
                               .after_call = kAfterCall,
                               .is_spoken_in = is_spoken_in,
                               .add_call_rule = add_call_rule,
-                              .triggers = triggers};
+                              .triggers = ElementDialect<kMarkup>::triggers};
 
 }  // namespace shoal
