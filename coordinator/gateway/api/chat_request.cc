@@ -35,20 +35,27 @@ void add_paragraph(Json& field, std::string_view text) {
   all += text;
 }
 
-// From the strongest say to the weakest. With none, the template decides.
-std::optional<bool> wants_thinking(const ChatRequest& chat, const ServedModel& model) {
+// What the request or the server says outright, from the strongest say to the weakest.
+std::optional<bool> ordered_thinking(const ChatRequest& chat, const ServedModel& model) {
   if (chat.think) return chat.think;
   if (model.chat.think) return model.chat.think;
-  if (const auto think = read_thinking_switch(Fields(model.chat.template_kwargs.get()))) {
-    return think;
-  }
+  return read_thinking_switch(Fields(model.chat.template_kwargs.get()));
+}
+
+// With no order, a preference decides, and with neither the template does.
+std::optional<bool> wants_thinking(const ChatRequest& chat, const ServedModel& model) {
+  if (const std::optional<bool> think = ordered_thinking(chat, model)) return think;
   if (chat.think_unless_set) return chat.think_unless_set;
-  return model.chat.effort == Effort::kNone ? std::optional(false) : std::nullopt;
+  if (model.chat.effort) return model.chat.effort != Effort::kNone;
+  return std::nullopt;
 }
 
 Json template_kwargs(const ChatRequest& chat, const ServedModel& model) {
   Json kwargs = model.chat.template_kwargs ? *model.chat.template_kwargs : Json::object();
   if (chat.effort || model.chat.effort) kwargs.erase("reasoning_effort");
+  // DeepSeek's templates show the model its schema.
+  if (chat.format && !chat.format->schema.is_null())
+    kwargs["response_format"] = chat.format->schema;
   kwargs.update(chat.template_kwargs);
   if (const std::optional<bool> think = wants_thinking(chat, model)) {
     kwargs["enable_thinking"] = *think;
@@ -72,7 +79,11 @@ std::optional<uint32_t> thinking_budget_of(const ChatRequest& chat, const Served
   if (chat.thinking_budget) return chat.thinking_budget;
   const bool will_think =
       prompt.starts_in_reasoning || (prompt.may_open_reasoning && prompt.dialect->has_channels);
-  if (will_think && wants_thinking(chat, model) == false) return 0;
+  // A prompt that asks for some effort must not be cut off for a mere preference.
+  const bool is_off =
+      ordered_thinking(chat, model) == false ||
+      (wants_thinking(chat, model) == false && effort_of(chat, model) == Effort::kNone);
+  if (will_think && is_off) return 0;
   return model.chat.thinking_budget;
 }
 

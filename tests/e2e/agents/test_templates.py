@@ -217,6 +217,23 @@ def test_thinking_is_off_though_the_template_has_no_switch(shoal):
         assert (reply.reasoning, reply.content) == ("", "Yes")
 
 
+def test_a_servers_effort_is_not_cut_off_in_messages(shoal):
+    model = scripted_model_path(["Hm.", "</think>", "Yes"], other_template("GLM-5.3-Flash"))
+    for flags, reasoning in ((), ""), (("--reasoning-effort", "high"), "Hm."):
+        server = shoal.serve("-m", model, "--temp", 0, *flags)
+        body = {"model": "any", "max_tokens": 20, "messages": [user("Hi")]}
+        blocks = server.post("/v1/messages", body).json["content"]
+        assert "".join(block.get("thinking", "") for block in blocks) == reasoning
+
+
+def test_deepseek_thinks_at_the_servers_effort_and_is_shown_its_schema(shoal):
+    server = serve(shoal, other_template("deepseek-ai-DeepSeek-V4"), "--reasoning-effort", "high")
+    assert rendered(server, [user("Hi")]).endswith("<think>~")
+    schema = {"type": "object", "properties": {"colour": {"type": "string"}}}
+    wanted = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+    assert json.dumps(schema) in rendered(server, [user("Hi")], response_format=wanted)
+
+
 def test_deepseeks_own_switch_yields_as_enable_thinking_does(shoal):
     template = other_template("deepseek-ai-DeepSeek-V4")
     server = serve(shoal, template, "--chat-template-kwargs", '{"thinking": true}')
