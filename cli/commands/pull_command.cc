@@ -19,7 +19,7 @@ void pull_command(Flags& flags) {
 
   const std::string& reference = operand.empty() ? flag : operand;
   if (reference.empty()) fail("name the model to download: shoal pull OWNER/REPO[:QUANT]");
-  std::cout << hub.fetch_model(reference).string() << '\n';
+  std::cout << hub.fetch_model_or_named_head(reference).string() << '\n';
 }
 
 }  // namespace shoal::cli

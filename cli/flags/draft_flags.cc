@@ -11,6 +11,7 @@
 #include "engine/base/error.h"
 #include "engine/base/lower_case.h"
 #include "engine/model/head_file.h"
+#include "proto/transport/log.h"
 
 namespace shoal::cli {
 namespace {
@@ -63,7 +64,8 @@ std::optional<std::filesystem::path> head_beside(const ModelFlags& model) {
     return model.hub().fetch(reference, "", hub::Wanted::kHead);
   } catch (const hub::Refused&) {
     return std::nullopt;
-  } catch (const hub::Unreachable&) {
+  } catch (const hub::Unreachable& outage) {
+    log_info("could not look for an MTP head beside the model: ", outage.what());
     return std::nullopt;
   }
 }

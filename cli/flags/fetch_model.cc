@@ -5,6 +5,7 @@
 #include "cli/terminal/progress_bar.h"
 #include "coordinator/hub/hub.h"
 #include "engine/base/error.h"
+#include "engine/base/lower_case.h"
 
 namespace shoal::cli {
 
@@ -33,6 +34,11 @@ std::filesystem::path HubFlags::fetch(std::string_view text, const std::string& 
       .progress = [&](std::string_view label, uint64_t done,
                       uint64_t total) { bar.update(label, done, total); }};
   return hub::resolve(reference, settings, observer);
+}
+
+std::filesystem::path HubFlags::fetch_model_or_named_head(std::string_view reference) const {
+  const bool names_file = !file_.empty() || lower_case(reference).ends_with(".gguf");
+  return fetch(reference, file_, names_file ? hub::Wanted::kHeadOrModel : hub::Wanted::kModel);
 }
 
 }  // namespace shoal::cli

@@ -21,6 +21,8 @@ class HubFlags {
   std::filesystem::path fetch_model(std::string_view reference) const {
     return fetch(reference, file_, hub::Wanted::kModel);
   }
+  // The same, but a file that is named in full may hold only an MTP head.
+  std::filesystem::path fetch_model_or_named_head(std::string_view reference) const;
   // The same with `file`, which may be empty, in place of -hff's, and for a head too.
   std::filesystem::path fetch(std::string_view text, const std::string& file,
                               hub::Wanted wanted) const;

@@ -122,8 +122,12 @@ std::optional<std::string> wanted_head(const Reference& reference,
                                        std::span<const RepositoryFile> files) {
   std::vector<Model> heads = list_ggufs(files);
   std::erase_if(heads, [](const Model& each) { return !is_head(each); });
-  if (reference.wanted == Wanted::kModel || heads.empty()) return std::nullopt;
-  const Model* head = find_model(heads, lower_case(reference.quant));
+  const std::string quant = lower_case(reference.quant);
+  // Another head must not stand in for a file whose name is misspelt.
+  if (reference.wanted == Wanted::kModel || heads.empty() || quant.ends_with(".gguf")) {
+    return std::nullopt;
+  }
+  const Model* head = find_model(heads, quant);
   if (head == nullptr) head = find_model(heads, "");
   return (head != nullptr ? *head : heads.front()).path;
 }

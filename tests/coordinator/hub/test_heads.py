@@ -49,6 +49,13 @@ def test_what_the_flags_fetch(shoal, flags, files):
         assert downloaded() == {name.removeprefix("MTP/") for name in files}
 
 
+def test_a_head_is_pulled_by_its_whole_name_for_use_offline(shoal):
+    assert shoal.run("pull", f"{REPO}:MTP/mtp-M-Q9.gguf").returncode != 0 and not downloaded()
+    for name in MODEL, USUAL:
+        assert shoal.run("pull", f"{REPO}:{name}").returncode == 0
+    assert plan(shoal, f"-hf {REPO} --spec-type draft-mtp --offline")[0] == "draft-mtp"
+
+
 def test_a_repository_need_have_no_head(hub, shoal):
     hub.repositories[REPO] = {MODEL: model_path("tiny-qwen4exp-mtp").read_bytes()}
     _, notices = plan(shoal, f"-m {LOCAL} -hfd {REPO} --spec-type draft-mtp")
