@@ -224,14 +224,22 @@ std::vector<Case> pooler_cases(const Pooler& pooler) {
   return cases;
 }
 
-std::vector<Case> indexer_cases(Indexer indexer) {
+std::vector<Case> indexer_cases(Indexer indexer, Heads heads) {
+  // A GPU picks from over 4,096 pools in two rounds.
+  constexpr uint32_t kPoolsOfTwoRounds = 4400;
+  if (heads == Heads::kAll) {
+    indexer.keys.shape.record.period = 1;
+    return {{"indexer", 0,
+             [=](Rig& rig) { return picks(rig, indexer, CacheType::kF16, kPoolsOfTwoRounds); }}};
+  }
   std::vector<Case> cases = pooler_cases(indexer.keys);
-  // A GPU picks from over 4,096 pools in two rounds. These are the narrowest keys that its matrix
-  // cores take, and it scores them with 32 heads at a time.
+  // These are the narrowest keys that its matrix cores take, and it scores them with 32 heads at a
+  // time.
   const Indexer plain{
       .heads = std::min(indexer.heads, 33U), .picking = {100}, .keys = {.shape = {{32}}}};
-  cases.push_back({"indexer, deep in a context", 0,
-                   [plain](Rig& rig) { return picks(rig, plain, CacheType::kF16, 4400); }});
+  cases.push_back({"indexer, deep in a context", 0, [plain](Rig& rig) {
+                     return picks(rig, plain, CacheType::kF16, kPoolsOfTwoRounds);
+                   }});
   indexer.picking.budget = 20;
   indexer.keys.shape.record.period = 2;
   for (const CacheType type : {CacheType::kF16, CacheType::kF32}) {
@@ -257,9 +265,8 @@ std::vector<Case> cases_for(const Attention& body, const Rope& rope, Heads heads
                          heads);
     if (heads == Heads::kFew) cases.push_back(rotation_case(body.shape.head_size, rope));
   }
-  if (heads == Heads::kAll) return cases;
-  if (body.indexer) add_cases(cases, indexer_cases(*body.indexer));
-  if (body.qk_norm == QkNorm::kAllHeads) {
+  if (body.indexer) add_cases(cases, indexer_cases(*body.indexer, heads));
+  if (heads == Heads::kFew && body.qk_norm == QkNorm::kAllHeads) {
     cases.push_back({"norm across heads", kRoundingError, norm_in_two_steps});
   }
   return cases;
@@ -269,7 +276,7 @@ std::vector<Case> cases_for(const LatentAttention& body, const Rope& /*rope*/, H
   std::vector<Case> cases = sparse_cases(
       {.shape = body.shape(), .period = 1, .picking = body.picking, .keys_are_values = true},
       heads);
-  if (body.indexer && heads == Heads::kFew) add_cases(cases, indexer_cases(*body.indexer));
+  if (body.indexer) add_cases(cases, indexer_cases(*body.indexer, heads));
   return cases;
 }
 
@@ -282,10 +289,10 @@ std::vector<Case> cases_for(const CompressedAttention& body, const Rope& rope, H
                     .keys_are_values = true,
                     .has_sinks = true},
                    heads);
+  if (body.indexer) add_cases(cases, indexer_cases(*body.indexer, heads));
   if (heads == Heads::kAll) return cases;
   cases.push_back(rotation_case(body.head_size, rope));
   if (body.past) add_cases(cases, pooler_cases(*body.past));
-  if (body.indexer) add_cases(cases, indexer_cases(*body.indexer));
   return cases;
 }
 

@@ -92,6 +92,22 @@ ModelConfig cut_down(ModelConfig config) {
   return config;
 }
 
+ModelConfig with_short_reach(ModelConfig config) {
+  constexpr uint32_t kWindow = 8;
+  constexpr uint32_t kBudget = 2;
+  const auto shorten = [&](auto& body) {
+    if constexpr (requires { body.window; }) body.window = std::min(body.window, +kWindow);
+    if constexpr (requires { body.picking; }) body.picking.budget = kBudget;
+    if constexpr (requires { body.indexer; }) {
+      if (body.indexer) body.indexer->picking.budget = kBudget;
+    }
+  };
+  for (Layer& layer : config.trunk) {
+    for (Block& block : layer) std::visit(shorten, block.body);
+  }
+  return config;
+}
+
 Matrix made_up_matrix(Backend& backend, const MatrixShape& shape) {
   // Enough for a router to tell all its experts apart.
   constexpr uint32_t kRandomRows = 256;

@@ -17,6 +17,9 @@ ModelConfig real_shapes(std::string_view name);
 // The same with only its first four layers, 4,096 tokens and 16 experts, if it has more.
 ModelConfig cut_down(ModelConfig config);
 
+// The same with windows and indexers' budgets that a few dozen tokens outgrow.
+ModelConfig with_short_reach(ModelConfig config);
+
 // A matrix of any size, quickly: it repeats a few random rows.
 Matrix made_up_matrix(Backend& backend, const MatrixShape& shape);
 

@@ -17,8 +17,8 @@ inline std::vector<uint32_t> made_up_routes(uint32_t tokens, uint32_t used, uint
   return table;
 }
 
-// Has whatever is asked for, and nothing that is optional. As in real files, routers, vectors and
-// what is too narrow for blocks are floats.
+// Has whatever is asked for, and nothing that is optional. As in real files, routers and vectors
+// are floats, and rows that the type's blocks do not divide take a type with smaller ones.
 class MadeUpTensors final : public TensorSource {
  public:
   explicit MadeUpTensors(WeightType type) : type_(type) {}
@@ -26,9 +26,11 @@ class MadeUpTensors final : public TensorSource {
   bool has(const std::string& /*name*/) const override { return false; }
   TensorSlice take(const std::string& name, uint32_t columns, uint32_t rows,
                    uint32_t /*stacked*/) override {
-    const bool floats = rows == 1 || name.find("ffn_gate_inp") != std::string::npos ||
-                        columns % type_info(type_).block_values != 0;
-    return {floats ? WeightType::kF32 : type_, rows, columns};
+    const bool floats = rows == 1 || name.find("ffn_gate_inp") != std::string::npos;
+    for (const WeightType type : {type_, WeightType::kQ4_0}) {
+      if (!floats && columns % type_info(type).block_values == 0) return {type, rows, columns};
+    }
+    return {WeightType::kF32, rows, columns};
   }
   TensorSlice take_reshaped(const std::string& name, uint32_t columns, uint32_t rows) override {
     return take(name, columns, rows, 1);

@@ -17,13 +17,16 @@
 #include "engine/check/made_up_model.h"
 #include "engine/check/step_counts.h"
 #include "engine/check/visit_report.h"
+#include "engine/model/layout.h"
 
 namespace shoal::check {
 namespace {
 
-constexpr char kUsage[] = R"(usage: shoal-gpu-check [OPTIONS] [2B|27B|35B-A3B|122B-A10B [GPU]]
+constexpr char kUsage[] =
+    R"(usage: shoal-gpu-check [OPTIONS] [2B|27B|35B-A3B|122B-A10B|MODEL.gguf [GPU]]
 Checks and times a GPU (the first is 0), on made-up weights with the shapes of that Qwen3.5
-model. The default is 2B on GPU 0. It goes on after a failure, and then exits with 1.
+model, or of that file. The default is 2B on GPU 0. It goes on after a failure, and then
+exits with 1.
 
   --json            Print one JSON report, and the progress on standard error
   --only STAGE,...  Of versions, start-up, widths, graphs, model, tuning, types, kernels, steps
@@ -108,7 +111,12 @@ std::optional<Options> parse_options(int count, char** words) {
   if (operands.size() > 2) return std::nullopt;
   if (!operands.empty()) options.shapes = operands[0];
   if (operands.size() == 2) visit.gpu = parse_number("a GPU's number", operands[1], 0, 9999);
-  visit.config = real_shapes(options.shapes);
+  if (options.shapes.ends_with(".gguf")) {
+    visit.config = read_layout(gguf::File(options.shapes)).config;
+    options.shapes = visit.config.architecture;
+  } else {
+    visit.config = real_shapes(options.shapes);
+  }
   return options;
 }
 

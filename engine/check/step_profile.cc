@@ -82,6 +82,28 @@ struct Describer {
                                          cache_bytes(c.cache.value_type, values)),
             .multiply_adds = 2 * pairs * c.heads * c.cache.head_size};
   }
+  // These two take every token to see what the step's first does.
+  KernelTime operator()(const gpu::AttendWithin& c) const {
+    const uint32_t window =
+        c.window_keys.own != nullptr ? std::min(depth, c.window_keys.places.kept) + 1 : 0;
+    const uint32_t records =
+        c.keys.rows != nullptr ? c.picking.count(c.keys.shape.visible_at(depth)) : 0;
+    const uint32_t width = c.kv_heads * c.size;
+    const auto bytes_of = [&](CacheType type) {
+      return sizeof(float) * window * width + cache_bytes(type, uint64_t{records} * width);
+    };
+    const bool has_values = c.values != c.keys || c.window_values != c.window_keys;
+    const uint64_t bytes = bytes_of(c.keys.type) + (has_values ? bytes_of(c.values.type) : 0);
+    return {.name = "AttendWithin",
+            .bytes = static_cast<double>(c.step.row_count * bytes),
+            .multiply_adds = 2.0 * c.step.row_count * (window + records) * c.heads * c.size};
+  }
+  KernelTime operator()(const gpu::ScorePools& c) const {
+    const uint64_t values = uint64_t{c.keys.shape.visible_at(depth)} * c.keys.shape.width;
+    return {.name = "ScorePools",
+            .bytes = static_cast<double>(cache_bytes(c.keys.type, values)),
+            .multiply_adds = static_cast<double>(values * c.count * c.heads)};
+  }
   KernelTime operator()(const gpu::DeltaRule& c) const {
     using enum gpu::DeltaRule::Phase;
     if (c.phase != kRecurrence)

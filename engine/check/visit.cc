@@ -84,7 +84,7 @@ Values logits_on(std::unique_ptr<Backend> backend, const Visit& visit, const Mod
 
 void check_graphs(const Visit& visit, Findings& findings) {
   const auto logits = [&](GpuVariant variant) {
-    return logits_on(make_gpu_backend({visit.gpu, variant}), visit, visit.config,
+    return logits_on(make_gpu_backend({visit.gpu, variant}), visit, with_short_reach(visit.config),
                      WeightType::kQ4_K);
   };
   const Values launched = logits({.graphs = false});

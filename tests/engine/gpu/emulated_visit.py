@@ -131,6 +131,15 @@ def test_doctor_gives_the_same_report(tmp_path):
     assert passed["widths"] and not passed["start-up"]
 
 
+@pytest.mark.parametrize("family", ["qwen4exp", "glm5-next", "gpt-oss", "deepseek4"])
+def test_takes_the_shapes_of_a_file(family):
+    flags = ("--longest-step", "1", "--only", "graphs,kernels", "--json")
+    graphs, kernels = json.loads(run(model_path(f"tiny-{family}"), *flags).stdout)["stages"]
+    assert graphs["passed"] and kernels["passed"], (graphs, kernels)
+    shares = {each["name"]: each["share_of_bandwidth"] for each in kernels["findings"][1:]}
+    assert shares["AttendWithin"] > 0
+
+
 def test_doctor_takes_stages_and_a_limit(tmp_path):
     flags = ("-m", model_path("micro"), "--only", "graphs,versions", "--limit", 1, "--json")
     env = {"EMULATED_GPUS": "256", "EMULATED_GPU_FAULT": "attention-hangs"}

@@ -27,7 +27,7 @@ std::string name_of_model(const ::testing::TestParamInfo<std::string>& info) {
 class GpuAccuracy : public ::testing::TestWithParam<std::string> {};
 
 // Decode must have prefill's very bits, so it is as near the expected values. It is slow to
-// emulate, and stops once it is past the windows and the budgets.
+// emulate, and here stops once it is past the windows and the budgets.
 TEST_P(GpuAccuracy, AgreesThroughPrefillAndDecode) {
   const std::string name = "tiny-" + GetParam();
   const Expected expected(name);
@@ -57,6 +57,23 @@ TEST_P(GpuAccuracy, AgreesWithACpuOnAQuantizedCache) {
 
 INSTANTIATE_TEST_SUITE_P(Families, GpuAccuracy,
                          ::testing::Values("qwen4exp", "glm5-next", "gpt-oss", "deepseek4"),
+                         name_of_model);
+
+// Takes too long for every run. `./run test gpu all` asks for it.
+class GpuDecode : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(GpuDecode, DISABLED_AgreesForEveryToken) {
+  const std::string name = "tiny-" + GetParam();
+  const auto gpu = make_emulated_backend({});
+  const Distance distance = Expected(name).measure(test_model(name), *gpu, 1);
+  std::cout << name << ": largest " << distance.largest << '\n';
+  EXPECT_LT(distance.largest, 1e-4);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, GpuDecode,
+                         ::testing::Values("qwen4exp", "glm5-next", "gpt-oss", "deepseek4",
+                                           "qwen4exp-other", "glm5-next-other", "gpt-oss-other",
+                                           "deepseek4-other"),
                          name_of_model);
 
 class GpuFamily : public ::testing::TestWithParam<std::string> {
