@@ -5,7 +5,6 @@ The other files take Qwen3.5 through the finer cases of each.
 
 import json
 import signal
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import pytest
@@ -13,7 +12,7 @@ import pytest
 from tests.models import model_path
 from tests.models.oracle.expected import Expected
 
-from .disruption import EXACT, Fleet
+from .disruption import EXACT, Fleet, Stream
 from .harness import wait_for
 from .real_models import GRANITE_MOE, pull_or_skip
 
@@ -37,14 +36,16 @@ DRAFTS = ("--spec-ngram-size-n", 1, "--draft-min", 2, "--draft-max", 2)
 TOLERANCE = 1e-4
 
 # The bias and the penalty leave a choice of two tokens at each step, so some drafts are right and
-# some are wrong, whatever the model.
+# some are wrong, whatever the model. The answer passes the end of one of DeepSeek's pools of 128.
 NARROW = {
-    "prompt": [*range(300, 340), 600, 7, 601, 7, 602, 7, 600, 601],
+    "prompt": [*range(300, 410), 600, 7, 601, 7, 602, 7, 600, 601],
     "max_tokens": 24,
     "logit_bias": [[token, 100] for token in range(600, 604)],
     "frequency_penalty": 40,
     "repeat_last_n": 2,
 }
+# Long enough for a worker to die in the middle of it.
+LONG = NARROW | {"max_tokens": 160, "temperature": 0}
 
 
 def complete(server, request):
@@ -73,14 +74,15 @@ def answer(server):
 
 @pytest.fixture(scope="module")
 def undisturbed(module_shoal):
-    """What one worker answers, with no drafts."""
+    """What one worker answers, with no drafts: to NARROW, and the text for LONG."""
 
     @cache
     def of(preset):
         server = module_shoal.serve("-m", model_path(preset), *SMALL)
         logprobs, _ = answer(server)
+        text = Stream(server, LONG).text()
         server.stop()
-        return pytest.approx(logprobs, abs=TOLERANCE)
+        return pytest.approx(logprobs, abs=TOLERANCE), text
 
     return of
 
@@ -96,21 +98,19 @@ def test_three_workers_answer_as_one_does(shoal, undisturbed, preset, drafter, s
     assert fleet.is_whole() and server.cluster()["split"] == split
     assert_agrees_with_transformers(server, preset)
 
+    expected, long_text = undisturbed(preset)
     for is_reused in False, True:
         logprobs, timings = answer(server)
-        assert logprobs == undisturbed(preset)
+        assert logprobs == expected
         assert (timings["cache_n"] > 0) == is_reused
         assert 0 < timings["draft_n_accepted"] < timings["draft_n"]
 
-    # A frozen worker holds the request open until it dies.
-    wait_for(lambda: server.live_requests() == 0, "the last request to end")
-    fleet.signal(1, signal.SIGSTOP)
-    with ThreadPoolExecutor(1) as pool:
-        interrupted = pool.submit(answer, server)
-        wait_for(lambda: server.live_requests() == 1, "the request")
-        fleet.signal(1, signal.SIGKILL)
-        assert interrupted.result()[0] == undisturbed(preset)
+    stream = Stream(server, LONG)
+    wait_for(lambda: len(stream.pieces) >= 5, "the answer to begin")
+    fleet.signal(1, signal.SIGKILL)
+    assert stream.text() == long_text
     wait_for(lambda: server.cluster()["recoveries"] == 1, "a new plan")
+    assert answer(server)[0] == expected
 
 
 @pytest.mark.parametrize(

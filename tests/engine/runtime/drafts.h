@@ -83,7 +83,7 @@ class Rehearsal {
   }
 
  private:
-  static constexpr uint32_t kPages = 4;
+  static constexpr uint32_t kPages = 5;
 
   // The tokens from `wrong` on are not the text's.
   std::vector<Draw> send(uint32_t first, uint32_t end, uint32_t wrong, uint32_t undoable,

@@ -183,6 +183,18 @@ TEST_P(ShardBits, DoNotDependOnDraftsOrSnapshots) {
   }
 }
 
+// DeepSeek's large pools are of 128 tokens.
+TEST(Shard, UndoesAndRestoresAcrossTheEndOfALargePool) {
+  const Model model("tiny-deepseek4-mtp");
+  const auto backend = make_cpu_backend({2});
+  Shard shard = model.load(*backend, model.whole(), capacity_for_drafts(true));
+  for (uint32_t seed = 1; seed <= 8; ++seed) {
+    Rehearsal rehearsal({&shard}, true);
+    rehearsal.decode(118, 140);
+    rehearsal.wander(seed);
+  }
+}
+
 TEST_P(ShardBits, DoNotDependOnWhichRowsYieldLogits) {
   const Model model(GetParam());
   const auto backend = make_cpu_backend({2});

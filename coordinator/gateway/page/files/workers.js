@@ -44,6 +44,7 @@ export function workerCard(worker, { workers, shows_usage: showsUsage }) {
     worker.state in PROGRESS ? shareGauge(PROGRESS[worker.state], worker.progress) : showsUsage && shareGauge("Busy", worker.busy),
     expertsOf(worker) > 0 && !worker.portion && shareGauge("Expert load", picks && worker.expert_picks / picks, " of all picks"),
     memoryGauge(worker),
+    worker.table_bytes > 0 && html("p", {}, `It also reads ${bytes(worker.table_bytes)} of the n-gram table from disk.`),
   ];
   return html("article", { class: `card worker ${worker.state}`, "aria-label": worker.address, "--colour": worker.colour },
     html("header", {},
