@@ -37,12 +37,11 @@ def print_comparison(reports, file_bytes):
             )
     for name, report in reports.items():
         for worker in report["plan"]["workers"]:
-            speed, peak = worker["speed"], worker["peak_resident_bytes"]
+            speed = worker["speed"]
             print(
                 f"{name}: split by {report['plan']['split']},"
                 f" layers {worker['first_layer']} to {worker['end_layer']},"
-                f" peak memory {peak / file_bytes:.0%} of the file"
-                f" and {peak / worker['planned_bytes']['total']:.1%} of the plan;"
+                f" peak memory {worker['peak_resident_bytes'] / file_bytes:.0%} of the file;"
                 f" measured {speed['decode_bytes_per_second'] / 1e9:.1f} GB/s"
                 f" of {speed['peak_bytes_per_second'] / 1e9:.1f},"
                 f" {speed['prefill_multiply_adds_per_second'] / 1e9:.0f} G multiply-adds/s,"
