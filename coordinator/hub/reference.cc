@@ -122,12 +122,11 @@ std::optional<std::string> wanted_head(const Reference& reference,
                                        std::span<const RepositoryFile> files) {
   std::vector<Model> heads = list_ggufs(files);
   std::erase_if(heads, [](const Model& each) { return !is_head(each); });
+  if (reference.wanted == Wanted::kModel || heads.empty()) return std::nullopt;
   const std::string quant = lower_case(reference.quant);
-  // Another head must not stand in for a file whose name is misspelt.
-  if (reference.wanted == Wanted::kModel || heads.empty() || quant.ends_with(".gguf")) {
-    return std::nullopt;
-  }
   const Model* head = find_model(heads, quant);
+  // Another head must not stand in for a file that is named in full.
+  if (head == nullptr && quant.ends_with(".gguf")) return std::nullopt;
   if (head == nullptr) head = find_model(heads, "");
   return (head != nullptr ? *head : heads.front()).path;
 }
@@ -163,7 +162,9 @@ std::string choose_by_quant(const Reference& reference, std::span<const Reposito
   if (const RepositoryFile* named = named_file(reference, files)) return named->path;
   if (std::optional<std::string> head = wanted_head(reference, files)) return *std::move(head);
   if (reference.wanted == Wanted::kHead) {
-    throw Refused(reference.repository + " has no MTP head in a file of its own");
+    const bool is_named = lower_case(reference.quant).ends_with(".gguf");
+    throw Refused(concat(reference.repository, " has no MTP head ",
+                         is_named ? "named " + reference.quant : "in a file of its own"));
   }
   const std::vector<Model> models = list_models(files);
   const std::string quant = lower_case(reference.quant);

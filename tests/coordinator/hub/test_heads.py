@@ -38,6 +38,7 @@ def downloaded():
         (f"-hf {REPO}:{MODEL} --spec-type draft-mtp", [MODEL, USUAL]),
         (f"-m {LOCAL} -hfd {REPO}", [USUAL]),
         (f"-m {LOCAL} -hfd {REPO}:Q8_0 --spec-type draft-mtp", [LARGER]),
+        (f"-m {LOCAL} -hfd {REPO}:mtp-M-Q8_0.gguf --spec-type draft-mtp", [LARGER]),
         (f"-m {LOCAL} -hfd {REPO} -md {LARGER}", [LARGER]),
         (f"-m {LOCAL} -hfd {REPO} --spec-type draft-simple", [MODEL]),
     ],
@@ -51,7 +52,7 @@ def test_what_the_flags_fetch(shoal, flags, files):
 
 def test_a_head_is_pulled_by_its_whole_name_for_use_offline(shoal):
     assert shoal.run("pull", f"{REPO}:MTP/mtp-M-Q9.gguf").returncode != 0 and not downloaded()
-    for name in MODEL, USUAL:
+    for name in MODEL, USUAL.removeprefix("MTP/"):
         assert shoal.run("pull", f"{REPO}:{name}").returncode == 0
     assert plan(shoal, f"-hf {REPO} --spec-type draft-mtp --offline")[0] == "draft-mtp"
 
