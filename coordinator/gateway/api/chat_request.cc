@@ -72,6 +72,13 @@ std::optional<Effort> effort_of(const ChatRequest& chat, const ServedModel& mode
   return wants_thinking(chat, model) == false ? std::optional(Effort::kNone) : std::nullopt;
 }
 
+// A level among the template's own arguments reaches it as it is.
+bool asks_for_effort(const ChatRequest& chat, const ServedModel& model) {
+  const Json kwargs = template_kwargs(chat, model);
+  if (kwargs.contains("reasoning_effort")) return kwargs["reasoning_effort"] != "none";
+  return effort_of(chat, model) != Effort::kNone;
+}
+
 // Where the template has not turned the thinking off, only a budget can. A budget costs a grammar,
 // so none is set for a model that merely might think.
 std::optional<uint32_t> thinking_budget_of(const ChatRequest& chat, const ServedModel& model,
@@ -80,10 +87,10 @@ std::optional<uint32_t> thinking_budget_of(const ChatRequest& chat, const Served
   const bool will_think =
       prompt.starts_in_reasoning || (prompt.may_open_reasoning && prompt.dialect->has_channels);
   // A prompt that asks for some effort must not be cut off for a mere preference.
-  const bool is_off =
-      ordered_thinking(chat, model) == false ||
-      (wants_thinking(chat, model) == false && effort_of(chat, model) == Effort::kNone);
-  if (will_think && is_off) return 0;
+  if (will_think && wants_thinking(chat, model) == false &&
+      (ordered_thinking(chat, model) == false || !asks_for_effort(chat, model))) {
+    return 0;
+  }
   return model.chat.thinking_budget;
 }
 

@@ -219,7 +219,11 @@ def test_thinking_is_off_though_the_template_has_no_switch(shoal):
 
 def test_a_servers_effort_is_not_cut_off_in_messages(shoal):
     model = scripted_model_path(["Hm.", "</think>", "Yes"], other_template("GLM-5.3-Flash"))
-    for flags, reasoning in ((), ""), (("--reasoning-effort", "high"), "Hm."):
+    for flags, reasoning in (
+        ((), ""),
+        (("--reasoning-effort", "high"), "Hm."),
+        (("--chat-template-kwargs", '{"reasoning_effort": "high"}'), "Hm."),
+    ):
         server = shoal.serve("-m", model, "--temp", 0, *flags)
         body = {"model": "any", "max_tokens": 20, "messages": [user("Hi")]}
         blocks = server.post("/v1/messages", body).json["content"]
