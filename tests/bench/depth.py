@@ -72,7 +72,7 @@ def print_rates(rates, phase):
     first = next(iter(rates))
     print(f"{phase}, in tokens/s:")
     for name, each in rates.items():
-        pairs = list(zip(each[phase], rates[first][phase], strict=True))
+        pairs = [pair for pair in zip(each[phase], rates[first][phase], strict=True) if all(pair)]
         rate = statistics.median(ours for ours, _ in pairs)
         ratio = statistics.median(ours / theirs for ours, theirs in pairs)
         rounds = [round(ours, 1) for ours, _ in pairs]

@@ -153,7 +153,7 @@ def table_rows(model, peers, client, args):
     outcomes = collections.defaultdict(list)  # by row and peer: a ratio and a rate for each setting
     for peer in peers:
         for row, own, theirs, share in duels(model, peer, client, args):
-            pairs = list(zip(own, theirs, strict=True))
+            pairs = [pair for pair in zip(own, theirs, strict=True) if all(pair)]
             ratios = sorted(one / other for one, other in pairs)
             rate = statistics.median(other for _, other in pairs)
             print(model.stem, peer.name, row, *(f"{each:.2f}" for each in ratios), file=sys.stderr)

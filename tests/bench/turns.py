@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import time
 
 
 def run_json(*command):
@@ -87,11 +88,14 @@ class Rival(contextlib.AbstractContextManager):
             yield from (line.decode(errors="replace") + "\n" for line in lines)
 
     def take_turn(self):
-        """Tokens a second for each timing."""
+        """Tokens a second for each timing; None if the last stop fell inside one, as it may where
+        another thread does the printing."""
+        start = time.monotonic()
         said = []
         for line in self.lines:
             if timings := self.parse(line):
-                return [tokens / seconds for tokens, seconds in timings]
+                sound = sum(seconds for _, seconds in timings) <= time.monotonic() - start
+                return [tokens / seconds if sound else None for tokens, seconds in timings]
             said.append(line)
         raise SystemExit("".join(said[-20:]) + f"{self.process.args[2]} ended early")
 

@@ -48,8 +48,9 @@ def throttled(process, fraction, period=0.2):
 class Stream:
     """A streamed completion, read on a thread of its own. The client leaves after `most` pieces."""
 
-    def __init__(self, server, request, most=None, patience=PATIENCE):
+    def __init__(self, server, request, most=None, patience=PATIENCE, on_piece=lambda count: None):
         self._patience = patience
+        self._on_piece = on_piece
         self.pieces = []
         self.times = []  # of each piece
         self.finish_reason = self.error = None
@@ -80,6 +81,7 @@ class Stream:
             self.finish_reason = choice["finish_reason"]
             if choice["text"]:
                 self.times.append(time.monotonic())
+                self._on_piece(len(self.pieces) + 1)
                 self.pieces.append(choice["text"])
 
     def wait(self):

@@ -72,6 +72,22 @@ def answer(server):
     return {(place, each["id"]): each["logprob"] for place, each in enumerate(entries)}, timings
 
 
+def answer_held_open(fleet):
+    """A stream that has begun and that the second worker, now frozen, holds up; or else None."""
+
+    def freeze(count):
+        if count == 5:
+            fleet.signal(1, signal.SIGSTOP)
+
+    wait_for(lambda: fleet.server.live_requests() == 0, "the last request to end")
+    stream = Stream(fleet.server, LONG, on_piece=freeze)
+    wait_for(lambda: len(stream.pieces) >= 5, "the answer to begin")
+    if fleet.server.live_requests() == 1:
+        return stream
+    fleet.revive(1)
+    return None
+
+
 @pytest.fixture(scope="module")
 def undisturbed(module_shoal):
     """What one worker answers, with no drafts: to NARROW, and the text for LONG."""
@@ -105,8 +121,7 @@ def test_three_workers_answer_as_one_does(shoal, undisturbed, preset, drafter, s
         assert (timings["cache_n"] > 0) == is_reused
         assert 0 < timings["draft_n_accepted"] < timings["draft_n"]
 
-    stream = Stream(server, LONG)
-    wait_for(lambda: len(stream.pieces) >= 5, "the answer to begin")
+    stream = wait_for(lambda: answer_held_open(fleet), "an answer to be caught midway")
     fleet.signal(1, signal.SIGKILL)
     assert stream.text() == long_text
     wait_for(lambda: server.cluster()["recoveries"] == 1, "a new plan")
