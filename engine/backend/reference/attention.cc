@@ -48,12 +48,13 @@ Vector read(const Recent& rows, const Segment& segment, uint32_t position, uint3
 
 // The records that a token attends to, of those that it sees.
 std::vector<uint32_t> records_in_reach(const Reach& reach, uint32_t visible, size_t row) {
-  const auto [budget, each] = reach.picking;
+  const uint32_t budget = reach.picking.budget;
+  const uint32_t each = reach.picking.records;
   std::vector<uint32_t> all(visible);
   std::iota(all.begin(), all.end(), 0);
   if (budget == 0 || visible / each <= budget) return all;
   const std::span picks(reach.picks->as<uint32_t>() + row * budget, budget);
-  std::erase_if(all, [&, each = each](uint32_t record) {
+  std::erase_if(all, [&](uint32_t record) {
     return record / each < visible / each && std::ranges::count(picks, record / each) == 0;
   });
   return all;
