@@ -9,7 +9,6 @@
 #include "cli/terminal/logging.h"
 #include "coordinator/hub/hub.h"
 #include "engine/base/error.h"
-#include "engine/base/lower_case.h"
 #include "engine/model/head_file.h"
 #include "proto/transport/log.h"
 
@@ -59,8 +58,8 @@ std::optional<std::filesystem::path> head_beside(const ModelFlags& model) {
   try {
     std::string reference = model.repository();
     // A file's name after the colon is the model's.
-    if (lower_case(reference).ends_with(".gguf"))
-      reference = hub::parse_reference(reference).repository;
+    const hub::Reference parsed = hub::parse_reference(reference);
+    if (parsed.quant_names_file()) reference = parsed.repository;
     return model.hub().fetch(reference, "", hub::Wanted::kHead);
   } catch (const hub::Refused&) {
     return std::nullopt;

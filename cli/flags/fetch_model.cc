@@ -5,7 +5,6 @@
 #include "cli/terminal/progress_bar.h"
 #include "coordinator/hub/hub.h"
 #include "engine/base/error.h"
-#include "engine/base/lower_case.h"
 
 namespace shoal::cli {
 
@@ -37,7 +36,7 @@ std::filesystem::path HubFlags::fetch(std::string_view text, const std::string& 
 }
 
 std::filesystem::path HubFlags::fetch_model_or_named_head(std::string_view reference) const {
-  const bool names_file = !file_.empty() || lower_case(reference).ends_with(".gguf");
+  const bool names_file = !file_.empty() || hub::parse_reference(reference).quant_names_file();
   return fetch(reference, file_, names_file ? hub::Wanted::kHeadOrModel : hub::Wanted::kModel);
 }
 

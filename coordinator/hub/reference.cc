@@ -123,10 +123,9 @@ std::optional<std::string> wanted_head(const Reference& reference,
   std::vector<Model> heads = list_ggufs(files);
   std::erase_if(heads, [](const Model& each) { return !is_head(each); });
   if (reference.wanted == Wanted::kModel || heads.empty()) return std::nullopt;
-  const std::string quant = lower_case(reference.quant);
-  const Model* head = find_model(heads, quant);
+  const Model* head = find_model(heads, lower_case(reference.quant));
   // Another head must not stand in for a file that is named in full.
-  if (head == nullptr && quant.ends_with(".gguf")) return std::nullopt;
+  if (head == nullptr && reference.quant_names_file()) return std::nullopt;
   if (head == nullptr) head = find_model(heads, "");
   return (head != nullptr ? *head : heads.front()).path;
 }
@@ -155,16 +154,16 @@ const RepositoryFile* named_file(const Reference& reference,
   const std::string name = lower_case(reference.quant);
   const auto file =
       std::ranges::find(files, name, [](const auto& each) { return lower_case(each.path); });
-  return name.ends_with(".gguf") && file != files.end() ? &*file : nullptr;
+  return reference.quant_names_file() && file != files.end() ? &*file : nullptr;
 }
 
 std::string choose_by_quant(const Reference& reference, std::span<const RepositoryFile> files) {
   if (const RepositoryFile* named = named_file(reference, files)) return named->path;
   if (std::optional<std::string> head = wanted_head(reference, files)) return *std::move(head);
   if (reference.wanted == Wanted::kHead) {
-    const bool is_named = lower_case(reference.quant).ends_with(".gguf");
-    throw Refused(concat(reference.repository, " has no MTP head ",
-                         is_named ? "named " + reference.quant : "in a file of its own"));
+    throw Refused(
+        concat(reference.repository, " has no MTP head ",
+               reference.quant_names_file() ? "named " + reference.quant : "in a file of its own"));
   }
   const std::vector<Model> models = list_models(files);
   const std::string quant = lower_case(reference.quant);
@@ -179,6 +178,8 @@ std::string choose_by_quant(const Reference& reference, std::span<const Reposito
 }
 
 }  // namespace
+
+bool Reference::quant_names_file() const { return lower_case(quant).ends_with(".gguf"); }
 
 std::string Reference::text() const {
   const std::string& choice = file.empty() ? quant : file;

@@ -18,6 +18,8 @@ struct Reference {
   std::string file;        // a GGUF file's exact path, which overrides `quant`; or empty
   Wanted wanted = Wanted::kModel;
 
+  // Whether what follows the colon is a file's name, and not a quantization.
+  bool quant_names_file() const;
   // For messages.
   std::string text() const;
 };
