@@ -26,21 +26,13 @@ constexpr auto kInnerTags = std::to_array<std::string_view>({"｜DSML｜"});
 constexpr auto kEndTokens = std::to_array<std::string_view>({"<｜end▁of▁sentence｜>"});
 constexpr auto kTurnOpenings = std::to_array<std::string_view>({"<｜User｜>", "<｜Assistant｜>"});
 
-using Elements = ElementDialect<kMarkup>;
-
 }  // namespace
 
-constexpr Dialect kDeepSeek = {.thinking = kThinkTags,
-                               .continuation = kUnspacedContinuation,
-                               .call = kCall,
-                               .inner_tags = kInnerTags,
-                               .end_tokens = kEndTokens,
-                               .turn_openings = kTurnOpenings,
-                               .forms = Elements::kForms,
-                               .after_call = Elements::kAfterCall,
-                               .list = Elements::kList,
-                               .is_spoken_in = Elements::is_spoken_in,
-                               .add_call_rule = Elements::add_call_rule,
-                               .triggers = Elements::triggers};
+constexpr Dialect kDeepSeek =
+    ElementDialect<kMarkup>::with_wrapped_calls({.thinking = kThinkTags,
+                                                 .continuation = kUnspacedContinuation,
+                                                 .inner_tags = kInnerTags,
+                                                 .end_tokens = kEndTokens,
+                                                 .turn_openings = kTurnOpenings});
 
 }  // namespace shoal

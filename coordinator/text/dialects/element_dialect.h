@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,8 +30,19 @@ struct ElementDialect {
     return {concat(kMarkup.wrapper.open, "\n")};
   }
 
-  // The rest is for a dialect whose turn has all its calls in one wrapper.
+  // Adds all that concerns calls, for a dialect whose turn has them in one wrapper.
+  static constexpr Dialect with_wrapped_calls(Dialect dialect) {
+    dialect.call = kMarkup.wrapper;
+    dialect.forms = kForms;
+    dialect.after_call = kAfterCall;
+    dialect.list = std::optional(CallList{.open = dialect.call.open, .close = dialect.call.close});
+    dialect.is_spoken_in = is_spoken_in;
+    dialect.add_call_rule = add_call_rule;
+    dialect.triggers = triggers;
+    return dialect;
+  }
 
+ private:
   static bool is_spoken_in(std::string_view rendered) {
     const std::string key = concat(kMarkup.key.before, "probe_key", kMarkup.key.after);
     return rendered.find(key, rendered.rfind(kMarkup.wrapper.open)) != std::string_view::npos;
@@ -42,7 +54,6 @@ struct ElementDialect {
       CallForm{kMarkup.function.before, CallForm::Trust::kInList, make_reader},
       CallForm{kMarkup.function.before, CallForm::Trust::kAtLineStart, make_reader}};
   static constexpr std::array kAfterCall = {kMarkup.wrapper.close, kMarkup.function_close};
-  static constexpr CallList kList = {.open = kMarkup.wrapper.open, .close = kMarkup.wrapper.close};
 };
 
 }  // namespace shoal

@@ -22,18 +22,9 @@ constexpr ElementMarkup kMarkup = {.wrapper = kCall,
                                    .functions_adjoin = true};
 constexpr auto kEndTokens = std::to_array<std::string_view>({"[e~["});
 
-using Elements = ElementDialect<kMarkup>;
-
 }  // namespace
 
-constexpr Dialect kMiniMax = {.thinking = kThinkTags,
-                              .call = kCall,
-                              .end_tokens = kEndTokens,
-                              .forms = Elements::kForms,
-                              .after_call = Elements::kAfterCall,
-                              .list = Elements::kList,
-                              .is_spoken_in = Elements::is_spoken_in,
-                              .add_call_rule = Elements::add_call_rule,
-                              .triggers = Elements::triggers};
+constexpr Dialect kMiniMax =
+    ElementDialect<kMarkup>::with_wrapped_calls({.thinking = kThinkTags, .end_tokens = kEndTokens});
 
 }  // namespace shoal
