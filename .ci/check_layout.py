@@ -70,6 +70,8 @@ LIBRARIES: Rooms = {
     "coordinator/grammar": REQUESTS,
     "coordinator/quality": DESCRIPTION | {"coordinator/scheduler"},
     **MODEL_FILES,
+    # It alone runs layers outside a worker, since its models are too large for any plan.
+    "coordinator/fit": ENGINE | {"coordinator/convert", "coordinator/quality", "proto/wire"},
     "coordinator/gateway/http": BASE | {"proto/transport"},
     "coordinator/gateway/page": BASE | HTTP,
     "coordinator/gateway/api": REQUESTS | HTTP,

@@ -40,12 +40,13 @@ shoal_library(shoal_client
 shoal_library(shoal_commands
   SOURCES commands/bench.cc commands/bench_command.cc commands/certificate_authority.cc
           commands/certs_command.cc commands/chat_command.cc commands/convert_command.cc
-          commands/doctor_command.cc commands/examination.cc commands/own_workers.cc
-          commands/perplexity_command.cc commands/plan_command.cc commands/plan_report.cc
+          commands/doctor_command.cc commands/examination.cc commands/fit_command.cc
+          commands/fit_report.cc commands/own_workers.cc commands/perplexity_command.cc
+          commands/plan_command.cc commands/plan_inputs.cc commands/plan_report.cc
           commands/pull_command.cc commands/serve_command.cc commands/status_command.cc
-          commands/worker_command.cc
+          commands/text_tokens.cc commands/worker_command.cc
   PUBLIC shoal_flags
-  PRIVATE shoal_client shoal_convert shoal_quality shoal_terminal shoal_tls shoal_visit
+  PRIVATE shoal_client shoal_convert shoal_fit shoal_quality shoal_terminal shoal_tls shoal_visit
           spdlog::spdlog)
 
 # The GPU tests link this with an emulator too.

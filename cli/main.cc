@@ -34,6 +34,7 @@ constexpr Command kCommands[] = {
     {"doctor", "Check this machine's devices, and time their kernels", doctor_command},
     {"convert", "Make a GGUF file from safetensors or from another, and quantize it",
      convert_command},
+    {"fit", "Prune and quantize a model until it fits these workers, or a size", fit_command},
     {"certs", "Make a cluster's CA and certificates, for mutual TLS", certs_command},
 };
 

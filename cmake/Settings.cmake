@@ -26,7 +26,7 @@ if(SHOAL_SANITIZE)
   # The assertions catch an index that is out of bounds but inside somebody's memory.
   add_compile_options(-fsanitize=${SHOAL_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -g1)
-  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS SHOAL_SANITIZED)
   add_link_options(-fsanitize=${SHOAL_SANITIZE})
 endif()
 if(SHOAL_SANITIZE STREQUAL "thread")

@@ -1,6 +1,7 @@
 add_subdirectory(cluster)
 add_subdirectory(director)
 add_subdirectory(convert)
+add_subdirectory(fit)
 add_subdirectory(hub)
 add_subdirectory(text)
 add_subdirectory(grammar)

@@ -7,13 +7,18 @@ include(../cmake/Settings.cmake)
 find_package(Threads REQUIRED)
 
 shoal_library(shoal_base
-  SOURCES base/atomic_file.cc base/cgroups.cc base/disk_file.cc base/error.cc base/mapped_file.cc)
-shoal_library(shoal_quant SOURCES quant/encode/encode.cc quant/weight_type.cc PUBLIC shoal_base)
-# With no fused multiply-adds, every processor writes the same file.
-set_source_files_properties(quant/encode/encode.cc PROPERTIES
-  COMPILE_OPTIONS "-O3;-ffp-contract=off")
+  SOURCES base/atomic_file.cc base/cgroups.cc base/disk_file.cc base/error.cc base/mapped_file.cc
+          base/share_out.cc
+  PRIVATE Threads::Threads)
+set(encoders quant/encode/codebook_blocks.cc quant/encode/codebook_search.cc quant/encode/encode.cc
+             quant/encode/grid_search.cc quant/encode/level_blocks.cc)
+shoal_library(shoal_quant SOURCES ${encoders} quant/weight_type.cc PUBLIC shoal_base)
+# With no fused multiply-adds, every processor writes the same file. With no traps to preserve,
+# loops that choose can be vectorised.
+set_source_files_properties(${encoders} PROPERTIES
+  COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math;-fno-math-errno")
 shoal_library(shoal_gguf SOURCES gguf/file.cc gguf/header.cc gguf/metadata.cc gguf/writer.cc
-              PUBLIC shoal_quant PRIVATE Threads::Threads)
+              PUBLIC shoal_quant)
 
 # The plain types that the coordinator shares with workers.
 file(GLOB blocks_and_families CONFIGURE_DEPENDS model/blocks/*.cc model/families/*.cc)
@@ -55,17 +60,17 @@ shoal_library(shoal_engine
           backend/cpu/delta_net.cc backend/cpu/indexer.cc backend/cpu/router.cc
           backend/cpu/sparse_attention.cc backend/cpu/streams.cc
           backend/cpu/processor.cc backend/cpu/products.cc backend/cpu/speed.cc
-          backend/cpu/thread_pool.cc backend/cpu/tiles.cc backend/host_backend.cc
+          backend/cpu/thread_pool.cc backend/cpu/tiles.cc backend/host_backend.cc backend/observer.cc
           backend/reference/attention.cc backend/reference/reference_backend.cc
           backend/reference/streams.cc runtime/all_reduce.cc runtime/block_state.cc ${block_runs}
           runtime/borrowed_experts.cc runtime/draft_model.cc runtime/forward.cc
-          runtime/handover.cc runtime/head_sampler.cc runtime/lookahead.cc runtime/mtp_head.cc
-          runtime/ngram_lookup.cc runtime/overlap.cc runtime/pooled_logits.cc runtime/shard.cc
-          runtime/weights.cc
+          runtime/handover.cc runtime/head_sampler.cc runtime/lone_layer.cc runtime/lookahead.cc
+          runtime/mtp_head.cc runtime/ngram_lookup.cc runtime/overlap.cc runtime/pooled_logits.cc
+          runtime/shard.cc runtime/weights.cc
   PUBLIC shoal_model_types shoal_sampling
   PRIVATE shoal_cpu_kernels Threads::Threads)
-# So that the additions are vectorised.
-set_source_files_properties(runtime/all_reduce.cc PROPERTIES COMPILE_OPTIONS -O3)
+# So that their loops are vectorised.
+set_source_files_properties(backend/observer.cc runtime/all_reduce.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 add_subdirectory(backend/gpu)
 add_subdirectory(check)

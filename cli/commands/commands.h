@@ -11,6 +11,7 @@ void bench_command(Flags& flags);
 void certs_command(Flags& flags);
 void chat_command(Flags& flags);
 void doctor_command(Flags& flags);
+void fit_command(Flags& flags);
 void perplexity_command(Flags& flags);
 void plan_command(Flags& flags);
 void pull_command(Flags& flags);

@@ -89,20 +89,23 @@ void log_surprises(const std::vector<ConvertedTensor>& tensors) {
   }
 }
 
-double bits_per_weight(const hub::Conversion& conversion) {
-  double bytes = 0;
-  double values = 0;
-  for (const ConvertedTensor& tensor : conversion.tensors) {
-    bytes += static_cast<double>(tensor.bytes());
-    values += static_cast<double>(tensor.values);
-  }
-  return 8 * bytes / values;
+void log_unweighed(const std::vector<ConvertedTensor>& tensors, bool has_matrix) {
+  // Without a matrix, only the types under three bits suffer much.
+  const auto count = std::ranges::count_if(tensors, [&](const ConvertedTensor& tensor) {
+    const uint64_t bits_under = has_matrix ? 8 : 3;
+    return !tensor.is_weighed && tensor.type != tensor.source_type &&
+           8 * tensor.bytes() < bits_under * tensor.values;
+  });
+  if (count == 0) return;
+  if (has_matrix) return log_info("the importance matrix lacks ", count, " of the matrices");
+  log_warning("under three bits a weight, and far better with --imatrix: ", count,
+              " of the matrices");
 }
 
 void print_as_json(const std::filesystem::path& output, const hub::Conversion& conversion) {
   nlohmann::ordered_json report = {{"path", output.string()},
                                    {"bytes", conversion.file_bytes},
-                                   {"bits_per_weight", bits_per_weight(conversion)}};
+                                   {"bits_per_weight", conversion.bits_per_weight()}};
   for (const ConvertedTensor& tensor : conversion.tensors) {
     report["tensors"].push_back(
         {{"name", tensor.name}, {"type", type_name(tensor.type)}, {"bytes", tensor.bytes()}});
@@ -120,7 +123,7 @@ void print_dry_run(const std::filesystem::path& output, const hub::Conversion& c
   std::cout << '\n'
             << output.string() << " would take "
             << size_text(static_cast<double>(conversion.file_bytes)) << " ("
-            << conversion.file_bytes << " bytes), at " << decimal(bits_per_weight(conversion), 2)
+            << conversion.file_bytes << " bytes), at " << decimal(conversion.bits_per_weight(), 2)
             << " bits a weight.\n";
 }
 
@@ -130,6 +133,7 @@ void convert_command(Flags& flags) {
   std::string operand;
   std::filesystem::path output;
   hub::ConvertOptions options;
+  std::filesystem::path imatrix;
   bool json = false;
   flags.operand("MODEL", operand,
                 "A GGUF file, or a Hugging Face folder: config.json, safetensors, tokenizer.json");
@@ -137,6 +141,8 @@ void convert_command(Flags& flags) {
   flags.value("--model-name", "NAME", options.name, "The model's name; the source's if not given");
   flags.toggle("--dry-run", options.dry_run, "Only print each tensor's type, and the file's size");
   flags.count("-t,--threads", options.threads, 0, "Threads to encode on (default: all there are)");
+  flags.value("--imatrix", "FILE", imatrix,
+              "An importance matrix, for closer rounding where it counts");
   flags.json(json);
   declare_types(flags, options);
   flags.example("shoal convert Qwen3.5-2B --outtype q4_k_m");
@@ -157,6 +163,9 @@ void convert_command(Flags& flags) {
       fail(output.string(), " exists; give its name to -o to replace it, or give another");
     }
   }
+  std::optional<hub::ImportanceMatrix> importance;
+  if (!imatrix.empty())
+    options.importance = &importance.emplace(hub::ImportanceMatrix::read(imatrix));
   const hub::Conversion conversion = [&] {
     ProgressBar bar;
     const std::string label = output.filename();
@@ -164,6 +173,7 @@ void convert_command(Flags& flags) {
     return hub::convert(source, output, options);
   }();
   log_surprises(conversion.tensors);
+  log_unweighed(conversion.tensors, importance.has_value());
   if (json) {
     print_as_json(output, conversion);
   } else if (options.dry_run) {

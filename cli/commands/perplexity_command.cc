@@ -9,9 +9,9 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/own_workers.h"
 #include "cli/commands/statistics.h"
+#include "cli/commands/text_tokens.h"
 #include "cli/flags/llama_flags.h"
 #include "cli/flags/model_flags.h"
-#include "cli/flags/text_file.h"
 #include "cli/flags/vocabulary_check.h"
 #include "cli/terminal/cluster_progress.h"
 #include "cli/terminal/figures.h"
@@ -49,18 +49,6 @@ struct PerplexityFlags {
     flags.json(json);
   }
 };
-
-// As in llama-perplexity, a last newline is dropped, and control tokens are only text.
-std::vector<Token> tokens_of(const std::filesystem::path& path, const Tokenizer& tokenizer) {
-  std::string text = read_text_file(path, "the text");
-  if (text.ends_with('\n')) text.pop_back();
-  MarkedText marked;
-  for (const Token token : tokenizer.encode(text)) {
-    marked.append(tokenizer.bytes(token),
-                  tokenizer.is_control(token) ? Origin::kClient : Origin::kTemplate);
-  }
-  return tokenizer.with_bos(tokenizer.encode(marked));
-}
 
 Chunks chunks_of_text(const PerplexityFlags& flags, const Tokenizer& tokenizer, uint32_t length) {
   if (length < Chunks::kLeastLength) fail("-c must be at least ", Chunks::kLeastLength);

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands/commands.h"
-#include "cli/commands/own_workers.h"
+#include "cli/commands/plan_inputs.h"
 #include "cli/commands/plan_report.h"
 #include "cli/flags/described_workers.h"
 #include "cli/flags/llama_flags.h"
@@ -27,28 +27,11 @@ void plan_command(Flags& flags) {
   flags.example("shoal plan -m model.gguf --node count=2,memory=120G,bandwidth=220G --rtt 0.2ms");
   flags.parse();
 
-  std::vector<WorkerDescription> workers = described.workers();
-  const bool names_live_workers = !cluster.cluster.workers.empty() || cluster.local.count > 0;
-  if (!workers.empty() && names_live_workers) {
-    fail("--node describes workers in place of --workers and --local-workers; give only one kind");
-  }
-  if (workers.empty() && !names_live_workers && !cluster.cluster.listen.empty()) {
-    fail("a plan does not wait for workers to join; name them with --workers, or use --node");
-  }
+  check_worker_flags(cluster, described);
   const gguf::File file(model.resolve());
   cluster.open_draft_file(model);
   const ModelLayout layout = layout_to_serve(file, cluster.cluster);
-  PlanOptions options = cluster.plan_options();
-  if (workers.empty()) {
-    const OwnWorkers own(file, cluster);
-    workers = survey_workers(own.cluster_options());
-    options = own.cluster_options().plan;
-  } else if (workers.size() == 1) {
-    cluster.offload.ignore_because("they take the last of several nodes for the CPU");
-  } else if (Offload offload = cluster.offload.resolve(file, workers.back().name);
-             offload.is_told()) {
-    options.offload = std::move(offload);
-  }
+  const auto [workers, options] = plan_inputs(file, cluster, described);
 
   const Plan plan = make_plan(layout, workers, options);
   PlanReport report{model.name(), layout, workers, plan};

@@ -23,6 +23,7 @@ std::filesystem::path HubFlags::fetch(std::string_view text, const std::string& 
   hub::Reference reference = hub::parse_reference(text);
   reference.file = file;
   reference.wanted = wanted;
+  reference.prefers_precise = prefers_precise_;
   hub::Settings settings = hub::Settings::from_environment();
   if (token_) settings.set_token(*token_);
   if (offline_) settings.offline = true;

@@ -17,6 +17,9 @@ class HubFlags {
   // `names_repository` says, once the flags are parsed, whether the command is to use the hub.
   void declare(Flags& flags, const std::function<bool()>& names_repository);
 
+  // Without a QUANT, it then takes a file that is fit to be quantized.
+  void prefer_precise() { prefers_precise_ = true; }
+
   // The GGUF file of REPO[:QUANT], downloaded first if need be, with progress on standard error.
   std::filesystem::path fetch_model(std::string_view reference) const {
     return fetch(reference, file_, hub::Wanted::kModel);
@@ -31,6 +34,7 @@ class HubFlags {
   std::string file_;
   std::optional<std::string> token_;
   bool offline_ = false;
+  bool prefers_precise_ = false;
 };
 
 }  // namespace shoal::cli

@@ -24,6 +24,7 @@ class ModelFlags {
   // REPO[:QUANT], or empty for a file.
   const std::string& repository() const { return repository_; }
   const HubFlags& hub() const { return hub_; }
+  HubFlags& hub() { return hub_; }
 
  private:
   std::filesystem::path file_;

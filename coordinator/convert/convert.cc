@@ -1,19 +1,18 @@
 #include "coordinator/convert/convert.h"
 
 #include <algorithm>
-#include <cmath>
 #include <optional>
 #include <utility>
 
 #include "coordinator/convert/chat_templates.h"
 #include "coordinator/convert/gguf_source.h"
 #include "coordinator/convert/hyperparameters.h"
+#include "coordinator/convert/output.h"
 #include "coordinator/convert/tensor_names.h"
 #include "coordinator/convert/tensors.h"
 #include "coordinator/convert/vocabulary.h"
 #include "engine/base/lower_case.h"
 #include "engine/model/layout.h"
-#include "engine/quant/encode/encode.h"
 
 namespace shoal::hub {
 namespace {
@@ -25,9 +24,6 @@ constexpr std::string_view kDescriptionFiles[] = {
     "tokenizer_config.json", kShardIndexFile,
 };
 
-// The version of the block layouts, which readers check.
-constexpr uint32_t kQuantizationVersion = 2;
-
 // A model that is ready to be written, but for its tensors' types and the keys that name them.
 struct Source {
   gguf::Writer keys;
@@ -35,13 +31,6 @@ struct Source {
   uint32_t experts = 0;
   std::vector<fs::path> files;  // that it is made from
 };
-
-std::vector<gguf::TensorInfo> infos_of(std::span<const SourceTensor> tensors) {
-  std::vector<gguf::TensorInfo> infos;
-  for (const SourceTensor& tensor : tensors)
-    infos.push_back({tensor.name, tensor.type, tensor.shape});
-  return infos;
-}
 
 // Holds every tensor's shape against the hyperparameters, just as loading the file would.
 void check_shapes(const fs::path& folder, const Source& source) {
@@ -52,43 +41,6 @@ void check_shapes(const fs::path& folder, const Source& source) {
   } catch (const Error& error) {
     fail("the weights in ", folder.string(), " do not match its config.json: ", error.what());
   }
-}
-
-void refuse_to_replace(const fs::path& input, const fs::path& output) {
-  if (std::error_code absent; fs::equivalent(input, output, absent)) {
-    fail(output.string(), " is a file of the model to convert; write to another");
-  }
-}
-
-// The folders on the way to `input` that are not also on the way to `output`.
-std::vector<fs::path> own_folders_of(const fs::path& input, const fs::path& output) {
-  const fs::path shared = fs::weakly_canonical(fs::absolute(output));
-  std::vector<fs::path> folders;
-  for (fs::path folder = fs::weakly_canonical(fs::absolute(input)).parent_path();
-       std::ranges::mismatch(folder, shared).in1 != folder.end(); folder = folder.parent_path()) {
-    folders.push_back(folder);
-  }
-  return folders;
-}
-
-// Whoever may not read one of `inputs` may not read what is made from them. A group's right carries
-// over only if the output will belong to that same group.
-mode_t permissions_after(std::span<const fs::path> inputs, const fs::path& output) {
-  struct stat status{};
-  const fs::path folder = fs::absolute(output).parent_path();
-  const bool inherits = stat(folder.c_str(), &status) == 0 && (status.st_mode & S_ISGID) != 0;
-  const gid_t group = inherits ? status.st_gid : getegid();
-  mode_t permissions = kForAnyone;
-  const auto narrow_to = [&](const fs::path& path, mode_t groups_right, mode_t others_right) {
-    const bool group_may = stat(path.c_str(), &status) == 0 && (status.st_mode & groups_right) != 0;
-    if (group_may && (status.st_mode & others_right) != 0) return;
-    permissions &= group_may && status.st_gid == group ? ~S_IRWXO : kForOwner;
-  };
-  for (const fs::path& input : inputs) {
-    narrow_to(input, S_IRGRP, S_IROTH);
-    for (const fs::path& above : own_folders_of(input, output)) narrow_to(above, S_IXGRP, S_IXOTH);
-  }
-  return permissions;
 }
 
 Source open_checkpoint(const fs::path& folder, const std::string& name, const fs::path& output) {
@@ -125,29 +77,8 @@ Source open_gguf(const fs::path& path, const std::string& name, const fs::path& 
   Source source{.tensors = gguf_tensors(file),
                 .experts = read_layout(file).config.moe.experts,
                 .files = gguf::part_paths(path)};
-  copy_keys(file, name, source.keys);
+  copy_keys(file, name.empty() ? NewKeys{} : NewKeys{{"general.name", name}}, source.keys);
   return source;
-}
-
-// Rows that have their type already are copied, since encoding them again could only lose.
-gguf::Writer::RowSource rows_of(const SourceTensor& tensor, WeightType type) {
-  return [&tensor, type](uint64_t row, std::span<std::byte> encoded) {
-    // A table of experts' numbers has no values to check.
-    if (type == WeightType::kI32) return tensor.read_encoded(row, encoded);
-    std::vector<float> values(tensor.shape[0]);
-    const bool copied = tensor.read_encoded && tensor.type == type;
-    if (copied) {
-      tensor.read_encoded(row, encoded);
-      decode(type, encoded, values);
-    } else {
-      tensor.read(row, values);
-    }
-    if (const std::optional<float> value = find_out_of_range(type, values)) {
-      fail(tensor.label, " holds the value ", *value,
-           std::isfinite(*value) ? ", which only F32 can keep" : "; the model is damaged");
-    }
-    if (!copied) encode(type, values, encoded);
-  };
 }
 
 void refuse_to_requantize(const fs::path& source, std::span<const ConvertedTensor> tensors) {
@@ -204,13 +135,27 @@ bool ConvertedTensor::is_requantized() const {
   return source_type != type && is_quantized(source_type) && is_quantized(type);
 }
 
+double Conversion::bits_per_weight() const {
+  double bytes = 0;
+  double values = 0;
+  for (const ConvertedTensor& tensor : tensors) {
+    bytes += static_cast<double>(tensor.bytes());
+    values += static_cast<double>(tensor.values);
+  }
+  return 8 * bytes / values;
+}
+
 Conversion convert(const fs::path& source, const fs::path& output, const ConvertOptions& options) {
   const Mix& mix = mix_of(options.type);
   Source model = fs::is_directory(source) ? open_checkpoint(source, options.name, output)
                                           : open_gguf(source, options.name, output);
   gguf::Writer& out = model.keys;
-  out.add_key("general.file_type", mix.file_type);
-  out.add_key("general.quantization_version", kQuantizationVersion);
+  add_file_type(mix.type, out);
+  if (options.importance != nullptr) {
+    refuse_to_replace(options.importance->path, output);
+    options.importance->refuse_if_foreign(model.tensors);
+    options.importance->weigh(model.tensors);
+  }
 
   Conversion conversion;
   const std::vector<TypeChoice> choices =
@@ -218,10 +163,9 @@ Conversion convert(const fs::path& source, const fs::path& output, const Convert
   for (size_t i = 0; i < choices.size(); ++i) {
     const SourceTensor& tensor = model.tensors[i];
     const auto [wanted, type] = choices[i];
-    out.add_tensor(tensor.name, type, tensor.shape, rows_of(tensor, type));
-    const auto [columns, rows, matrices, stacks] = tensor.shape;
-    conversion.tensors.push_back(
-        {tensor.name, columns * rows * matrices * stacks, tensor.type, wanted, type});
+    out.add_tensor(tensor.name, type, tensor.shape, encoded_rows(tensor, type));
+    conversion.tensors.push_back({tensor.name, tensor.values(), tensor.type, wanted, type,
+                                  /*is_weighed=*/tensor.importance != nullptr});
   }
   conversion.file_bytes = out.file_bytes();
   if (!options.allow_requantize) refuse_to_requantize(source, conversion.tensors);

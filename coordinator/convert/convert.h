@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "coordinator/convert/importance.h"
 #include "coordinator/convert/recipe.h"
 #include "engine/quant/weight_type.h"
 
@@ -16,6 +17,7 @@ namespace shoal::hub {
 struct ConvertOptions {
   WeightType type = WeightType::kF16;  // the main one of a mix in `kMixes`
   Recipe recipe;
+  const ImportanceMatrix* importance = nullptr;
   bool allow_requantize = false;
   std::string name;      // of the model; empty for the source's
   bool dry_run = false;  // write nothing
@@ -30,6 +32,7 @@ struct ConvertedTensor {
   WeightType source_type = WeightType::kF32;
   WeightType wanted_type = WeightType::kF32;  // as in TypeChoice
   WeightType type = WeightType::kF32;
+  bool is_weighed = false;  // by an importance matrix
 
   uint64_t bytes() const { return encoded_size(type, values); }
   bool is_requantized() const;
@@ -38,10 +41,13 @@ struct ConvertedTensor {
 struct Conversion {
   std::vector<ConvertedTensor> tensors;
   uint64_t file_bytes = 0;
+
+  double bits_per_weight() const;
 };
 
-// Grows whenever this checkpoint would convert differently, so caches know to convert it again and
-// leave the others alone. Of its files, it reads only tokenizer_config.json.
+// Grows whenever this checkpoint would convert to another model, and not just be rounded another
+// way. Caches then convert it again, and leave the others alone. It reads only
+// tokenizer_config.json.
 uint32_t converter_version(const std::filesystem::path& folder);
 
 // Whether `convert` may read the file at this path within a repository.

@@ -8,14 +8,14 @@
 
 namespace shoal::hub {
 
-void copy_keys(const gguf::File& file, const std::string& name, gguf::Writer& out) {
+void copy_keys(const gguf::File& file, const NewKeys& instead, gguf::Writer& out) {
   for (const gguf::StoredKey& key : gguf::stored_keys(file.parts()[0].mapping.bytes())) {
     const bool of_the_file = key.name.starts_with("split.") || key.name == "general.alignment" ||
                              key.name == "general.file_type" ||
                              key.name == "general.quantization_version";
-    if (!of_the_file && (name.empty() || key.name != "general.name")) out.add_key(key);
+    if (!of_the_file && !instead.contains(key.name)) out.add_key(key);
   }
-  if (!name.empty()) out.add_key("general.name", name);
+  for (const auto& [name, value] : instead) out.add_key(name, value);
 }
 
 std::vector<SourceTensor> gguf_tensors(const gguf::File& file) {

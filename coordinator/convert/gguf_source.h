@@ -1,6 +1,7 @@
 // A GGUF model as the input of a conversion.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -10,9 +11,10 @@
 
 namespace shoal::hub {
 
-// All but those that describe the file rather than the model. Unless `name` is empty, it
-// becomes the model's.
-void copy_keys(const gguf::File& file, const std::string& name, gguf::Writer& out);
+using NewKeys = std::map<std::string, gguf::Writer::Value, std::less<>>;
+
+// All but those that describe the file rather than the model. `instead` takes the place of some.
+void copy_keys(const gguf::File& file, const NewKeys& instead, gguf::Writer& out);
 
 // Of all the parts. They are read, not mapped, so that they never count as resident memory.
 std::vector<SourceTensor> gguf_tensors(const gguf::File& file);

@@ -15,31 +15,14 @@ using gguf::TensorInfo;
 constexpr std::string_view kEmbedding = "token_embd.weight";
 constexpr std::string_view kOutput = "output.weight";
 
-bool is_matrix(const TensorInfo& tensor) {
-  const std::string_view role = parse_tensor_name(tensor.name).role;
-  return tensor.shape[1] * tensor.shape[2] > 1 && role.ends_with(".weight") &&
-         !role.ends_with("norm.weight") && !role.starts_with("ffn_gate_inp") &&
-         !role.starts_with("ffn_gate_tid2eid") && !role.ends_with("_ape.weight") &&
-         role.find("_conv1d") == std::string_view::npos;
-}
-
-// These are a tiny part of their models, and an error in one changes which tokens are read, or
-// reaches every head or stream.
-bool steers(std::string_view role) {
-  constexpr std::string_view kParts[] = {"indexer",  "_fn.",     "_inject.", "ssm_f_",
-                                         "ssm_g_",   "attn_q_a", "attn_q_b", "attn_kv_a",
-                                         "attn_k_b", "attn_v_b"};
-  return std::ranges::any_of(
-      kParts, [&](std::string_view part) { return role.find(part) != std::string_view::npos; });
-}
-
 // The type with at least as many bits whose blocks divide rows of `columns`.
 WeightType fitting(WeightType type, uint64_t columns) {
   if (columns % type_info(type).block_values == 0) return type;
+  if (type_info(type).block_values == 32) return kF16;
   return fitting(type == kQ4_K   ? kQ5_0
                  : type == kQ5_K ? kQ5_1
                  : type == kQ6_K ? kQ8_0
-                                 : kF16,
+                                 : kIQ4_NL,
                  columns);
 }
 
@@ -96,6 +79,22 @@ class Chooser {
 };
 
 }  // namespace
+
+bool is_matrix(const TensorInfo& tensor) {
+  const std::string_view role = parse_tensor_name(tensor.name).role;
+  return tensor.shape[1] * tensor.shape[2] > 1 && role.ends_with(".weight") &&
+         !role.ends_with("norm.weight") && !role.starts_with("ffn_gate_inp") &&
+         !role.starts_with("ffn_gate_tid2eid") && !role.ends_with("_ape.weight") &&
+         role.find("_conv1d") == std::string_view::npos;
+}
+
+bool steers(std::string_view role) {
+  constexpr std::string_view kParts[] = {"indexer",  "_fn.",     "_inject.", "ssm_f_",
+                                         "ssm_g_",   "attn_q_a", "attn_q_b", "attn_kv_a",
+                                         "attn_k_b", "attn_v_b"};
+  return std::ranges::any_of(
+      kParts, [&](std::string_view part) { return role.find(part) != std::string_view::npos; });
+}
 
 const Mix& mix_of(WeightType type) {
   const Mix* mix = std::ranges::find(kMixes, type, &Mix::type);

@@ -16,16 +16,22 @@ namespace shoal::hub {
 
 struct Mix {
   std::string_view name;
-  WeightType type;     // of most matrices
-  uint32_t file_type;  // GGUF's number for the mix
+  WeightType type;  // of most matrices
 };
 
 inline constexpr Mix kMixes[] = {
-    {"Q4_K_M", WeightType::kQ4_K, 15}, {"Q5_K_M", WeightType::kQ5_K, 17},
-    {"Q6_K", WeightType::kQ6_K, 18},   {"Q8_0", WeightType::kQ8_0, 7},
-    {"F16", WeightType::kF16, 1},      {"BF16", WeightType::kBF16, 32},
-    {"F32", WeightType::kF32, 0},
+    {"Q4_K_M", WeightType::kQ4_K}, {"Q5_K_M", WeightType::kQ5_K}, {"Q6_K", WeightType::kQ6_K},
+    {"Q8_0", WeightType::kQ8_0},   {"F16", WeightType::kF16},     {"BF16", WeightType::kBF16},
+    {"F32", WeightType::kF32},
 };
+
+// Whether it may be quantized. Norms, biases, routers and convolutions keep the type that they
+// have.
+bool is_matrix(const gguf::TensorInfo& tensor);
+
+// Such matrices are a tiny part of their models, and an error in one changes which tokens are read,
+// or reaches every head or stream.
+bool steers(std::string_view role);
 
 // Throws an Error if no mix is mostly of that type.
 const Mix& mix_of(WeightType type);
@@ -49,8 +55,7 @@ struct TypeChoice {
   WeightType type;  // a wider one, if the blocks of `wanted` do not divide the tensor's rows
 };
 
-// For each tensor. Norms, biases, routers and convolutions keep the type that they have. Throws an
-// Error for an override that matches no matrix.
+// For each tensor. Throws an Error for an override that matches no matrix.
 std::vector<TypeChoice> choose_types(std::span<const gguf::TensorInfo> tensors, uint32_t experts,
                                      const Mix& mix, const Recipe& recipe);
 

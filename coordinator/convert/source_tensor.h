@@ -19,6 +19,11 @@ struct SourceTensor {
   WeightType type = WeightType::kF32;
   // The row in that type; null if it is not stored so.
   std::function<void(uint64_t row, std::span<std::byte> encoded)> read_encoded;
+  // How much an error in each of the row's values counts; null if that is not known.
+  std::function<std::span<const float>(uint64_t row)> importance;
+
+  uint64_t rows() const { return shape[1] * shape[2] * shape[3]; }
+  uint64_t values() const { return shape[0] * rows(); }
 };
 
 }  // namespace shoal::hub

@@ -18,6 +18,9 @@ namespace {
 constexpr std::string_view kDefaultQuants[] = {"q4_k_m", "q4_k_s", "q4_0", "q5_k_m", "q5_k_s",
                                                "q6_k",   "q8_0",   "f16",  "bf16",   "f32"};
 
+// Q8_0 loses far less than any file that is made from it, at half the download.
+constexpr std::string_view kPreciseQuants[] = {"q8_0", "bf16", "f16", "f32", "q6_k", "q5_k_m"};
+
 // Kinds of draft model that publishers put beside the model that they draft for.
 constexpr std::string_view kDrafters[] = {"dflash", "dflash2", "dspark", "eagle3", "lilicorr"};
 
@@ -170,6 +173,12 @@ std::string choose_by_quant(const Reference& reference, std::span<const Reposito
   // M-MTP-Q8_0.gguf is the model with its head, but at times the head alone, so it comes second.
   std::vector<Model> plain = models;
   std::erase_if(plain, [](const Model& model) { return has_word(model.lower, "mtp"); });
+  for (const std::string_view precise : kPreciseQuants) {
+    if (!reference.prefers_precise || !quant.empty()) break;
+    for (const std::vector<Model>* among : {&std::as_const(plain), &models}) {
+      if (const Model* model = find_quant(*among, precise)) return model->path;
+    }
+  }
   if (const Model* model = find_model(plain, quant)) return model->path;
   if (const Model* model = find_model(models, quant)) return model->path;
   throw Refused(concat(

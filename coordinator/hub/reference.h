@@ -17,6 +17,7 @@ struct Reference {
   std::string quant;       // such as Q4_K_M, or a file's name; empty for the usual choice
   std::string file;        // a GGUF file's exact path, which overrides `quant`; or empty
   Wanted wanted = Wanted::kModel;
+  bool prefers_precise = false;  // whether the usual choice is a file to make smaller ones from
 
   // Whether what follows the colon is a file's name, and not a quantization.
   bool quant_names_file() const;

@@ -265,6 +265,26 @@ Plan plan_as_asked(const ModelSums& sums, std::span<const WorkerDescription> wor
   return plan ? std::move(*plan) : plan_overflow(sums, workers, options);
 }
 
+// Throws an Error for what no memory would mend.
+PlanOptions checked_options(const ModelConfig& config, std::span<const WorkerDescription> workers,
+                            const PlanOptions& options) {
+  if (workers.empty()) fail("there are no workers to plan for");
+  for (const WorkerDescription& worker : workers) validate(worker);
+  if (options.split == Split::kExperts && config.moe.experts == 0) {
+    fail("--split experts needs a model with routed experts, and this ", config.architecture,
+         " model has none; use --split layers");
+  }
+  if (options.stage_workers > kMostPartners) {
+    fail("a stage can have up to ", kMostPartners, " workers, not ", options.stage_workers);
+  }
+  PlanOptions in_force = options;
+  // Either side may have been lost.
+  if (workers.size() == 1 || workers.back().name != in_force.offload.cpu_worker) {
+    in_force.offload = {};
+  }
+  return in_force;
+}
+
 }  // namespace
 
 DraftSources sources_of(const Pipeline& pipeline) {
@@ -284,22 +304,7 @@ std::string source_names(const DraftSources& sources) {
 
 Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> workers,
                const PlanOptions& options) {
-  const ModelConfig& config = layout.config;
-  if (workers.empty()) fail("there are no workers to plan for");
-  for (const WorkerDescription& worker : workers) validate(worker);
-  if (options.split == Split::kExperts && config.moe.experts == 0) {
-    fail("--split experts needs a model with routed experts, and this ", config.architecture,
-         " model has none; use --split layers");
-  }
-  if (options.stage_workers > kMostPartners) {
-    fail("a stage can have up to ", kMostPartners, " workers, not ", options.stage_workers);
-  }
-  PlanOptions in_force = options;
-  // Either side may have been lost.
-  if (workers.size() == 1 || workers.back().name != in_force.offload.cpu_worker) {
-    in_force.offload = {};
-  }
-
+  const PlanOptions in_force = checked_options(layout.config, workers, options);
   const ModelSums sums(layout);
   const auto make = [&](const PlanOptions& asked) {
     return plan_with_rounding(layout, workers, [&](std::span<const WorkerDescription> left) {
@@ -310,6 +315,27 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
   const DraftSources& sources = in_force.drafts.sources;
   if (!sources.is_auto || (sources.draft_model && layout.draft_model)) return make(in_force);
   return plan_auto_drafts(layout, in_force, make);
+}
+
+bool fits_in_full(const ModelLayout& layout, std::span<const WorkerDescription> workers,
+                  const PlanOptions& options) {
+  const PlanOptions in_force = checked_options(layout.config, workers, options);
+  const ModelSums sums(layout);
+  if (!full_capacity(sums, workers, in_force)) return false;
+  const auto rounds = [](const WorkerDescription& each) { return each.allocation_granule != 0; };
+  if (std::ranges::none_of(workers, rounds)) return true;
+  // What a GPU's driver adds depends on the plan.
+  struct NoRoom {};
+  try {
+    plan_with_rounding(layout, workers, [&](std::span<const WorkerDescription> left) {
+      const std::optional<Capacity> capacity = full_capacity(sums, left, in_force);
+      if (!capacity) throw NoRoom();
+      return plan_exactly(sums, left, in_force, *capacity);
+    });
+  } catch (const NoRoom&) {
+    return false;
+  }
+  return true;
 }
 
 Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,

@@ -81,6 +81,11 @@ struct PlanOptions {
 Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> workers,
                const PlanOptions& options);
 
+// Whether a plan fits with the context that `options` ask for, and with none of the economies that
+// `make_plan` makes where memory is short: in sequences, step size, drafts and vital snapshots.
+bool fits_in_full(const ModelLayout& layout, std::span<const WorkerDescription> workers,
+                  const PlanOptions& options);
+
 // `workers` are those that the plan was made for.
 Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,
                    const Plan& plan, const Workload& workload);

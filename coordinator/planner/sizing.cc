@@ -119,6 +119,14 @@ class Sizer {
     return with_snapshots(*chosen);
   }
 
+  std::optional<Capacity> without_economy() const {
+    Problem problem = problem_with(kEconomies[0]);
+    const uint32_t wanted = snapshots_wanted(problem.capacity);
+    problem.capacity.snapshots =
+        options_.snapshots.bytes ? wanted : std::min(wanted, kVitalSnapshots);
+    return any_fits(problem) ? std::optional(problem.capacity) : std::nullopt;
+  }
+
   Capacity with_room_for_partners(const Capacity& capacity) const {
     if (options_.context_tokens != 0 || options_.split != Split::kAuto) return capacity;
     Problem problem = problem_of(capacity);
@@ -144,7 +152,8 @@ class Sizer {
          one ? ", and the worker has "
              : concat(" undivided, and the ", workers_.size(), " workers have "),
          text(total_memory()), "; ", one ? "it is " : "each is ", text(missing), " short. ",
-         advice(least, missing));
+         advice(least, missing), " `shoal fit` can make a smaller file of this model for ",
+         one ? "it." : "them.");
   }
 
  private:
@@ -336,6 +345,12 @@ std::optional<Capacity> find_capacity(const ModelSums& sums,
                                       std::span<const WorkerDescription> workers,
                                       const PlanOptions& options) {
   return Sizer(sums, workers, options).choose();
+}
+
+std::optional<Capacity> full_capacity(const ModelSums& sums,
+                                      std::span<const WorkerDescription> workers,
+                                      const PlanOptions& options) {
+  return Sizer(sums, workers, options).without_economy();
 }
 
 Capacity choose_capacity(const ModelSums& sums, std::span<const WorkerDescription> workers,

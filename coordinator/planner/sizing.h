@@ -26,7 +26,14 @@ std::optional<Capacity> find_capacity(const ModelSums& sums,
                                       std::span<const WorkerDescription> workers,
                                       const PlanOptions& options);
 
-// The same, but if there is none, throws an Error that gives the shortfall and what would fit.
+// What `options` ask for with the default sequences and step size, and the vital snapshots, if some
+// plan fits with that. It needs a context to be asked for.
+std::optional<Capacity> full_capacity(const ModelSums& sums,
+                                      std::span<const WorkerDescription> workers,
+                                      const PlanOptions& options);
+
+// As `find_capacity`, but if there is none, throws an Error that gives the shortfall and what would
+// fit.
 Capacity choose_capacity(const ModelSums& sums, std::span<const WorkerDescription> workers,
                          const PlanOptions& options);
 

@@ -10,6 +10,10 @@ void Metadata::add(std::string_view key, Value value) {
   if (!values_.emplace(key, std::move(value)).second) fail("the key ", key, " appears twice");
 }
 
+void Metadata::replace(std::string_view key, Value value) {
+  values_.insert_or_assign(std::string(key), std::move(value));
+}
+
 const Metadata::Value* Metadata::lookup(std::string_view key) const {
   const auto entry = values_.find(key);
   return entry == values_.end() ? nullptr : &entry->second;

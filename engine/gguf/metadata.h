@@ -22,6 +22,8 @@ class Metadata {
   // Throws if the key is there already.
   void add(std::string_view key, Value value);
 
+  void replace(std::string_view key, Value value);
+
   // Null if the key is absent.
   const Value* lookup(std::string_view key) const;
 

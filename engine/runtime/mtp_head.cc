@@ -42,6 +42,16 @@ void MtpHead::carry_out(const CacheCommand& command) {
 }
 
 void MtpHead::follow(Forward& forward, const Batch& batch) {
+  enter(forward, batch);
+  forward.only_cache(layer());
+}
+
+void MtpHead::follow_in_full(Forward& forward, const Batch& batch) {
+  enter(forward, batch);
+  forward.layer(layer());
+}
+
+void MtpHead::enter(Forward& forward, const Batch& batch) {
   make_states(forward, model_.exit);
   download(forward, forward.rows);
 
@@ -61,7 +71,6 @@ void MtpHead::follow(Forward& forward, const Batch& batch) {
   }
   pair(forward, [&](size_t row) { return before[row]; });
   for (const SequenceRows& sequence : sequences) sequence.keep(width_);
-  forward.only_cache(layer());
 }
 
 void MtpHead::draft(Forward& forward, HeadSampler& sampler, std::span<Chain> chains,

@@ -26,6 +26,8 @@ class MtpHead {
   // Caches the head's keys and values for a batch that `forward` has taken through the last layer.
   // That replaces whatever drafting left at those positions.
   void follow(Forward& forward, const Batch& batch);
+  // The same, but it runs the head's whole layer for every row, as drafting would.
+  void follow_in_full(Forward& forward, const Batch& batch);
 
   // After `follow`, completes the chains, with guesses from `forward.vocabulary`.
   // Calls `before_pass` whenever it is about to run its layer.
@@ -47,6 +49,8 @@ class MtpHead {
                            const SampleRequest& request, Token assumed);
 
  private:
+  // Makes the layer's input for such a batch.
+  void enter(Forward& forward, const Batch& batch);
   // Takes a step of chains' tokens through the layer. Each goes on from the model's own state if it
   // is its chain's first, and otherwise from the head's, which is in the residual.
   void pass(Forward& forward, const Batch& step, bool is_first);

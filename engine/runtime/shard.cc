@@ -16,6 +16,7 @@
 #include "engine/runtime/lookahead.h"
 #include "engine/runtime/mtp_head.h"
 #include "engine/runtime/overlap.h"
+#include "engine/runtime/plain_table.h"
 
 namespace shoal {
 namespace {
@@ -29,24 +30,6 @@ Shard::Read reader_of(const gguf::File& file) {
     mapping.release(stored);
   };
 }
-
-class PlainTable final : public Table {
- public:
-  PlainTable(Shard::Read read, TensorSlice slice)
-      : read_(std::move(read)), slice_(std::move(slice)) {}
-
-  void read(std::span<const uint32_t> rows, std::span<std::byte> to) override {
-    for (const uint32_t index : rows) {
-      const TensorSlice row = slice_.take_rows(index, 1);
-      read_(row.part, row.offset, to.first(row.bytes()));
-      to = to.subspan(row.bytes());
-    }
-  }
-
- private:
-  Shard::Read read_;
-  TensorSlice slice_;
-};
 
 }  // namespace
 

@@ -79,10 +79,15 @@ class Loader {
   MtpWeights mtp(const MtpLayout& layout) {
     auto head = tensors<MtpWeights>(layout);
     for (const BlockLayout& slices : layout.layer) head.layer.push_back(block(slices));
-    std::vector<uint32_t> all(experts_of(layout.layer).size());
-    std::iota(all.begin(), all.end(), 0);
-    if (!all.empty()) head.experts = bank(experts_of(layout.layer), all);
+    head.experts = whole_bank(layout.layer);
     return head;
+  }
+
+  std::optional<ExpertBank> whole_bank(const LayerLayout& layer) {
+    std::vector<uint32_t> all(experts_of(layer).size());
+    std::iota(all.begin(), all.end(), 0);
+    if (all.empty()) return std::nullopt;
+    return bank(experts_of(layer), all);
   }
 
  private:
@@ -285,6 +290,29 @@ void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& 
     weights.experts.emplace(index, load.bank(experts_of(layout.layers[index]), held));
     weights.experts_held[index] = held;
   }
+}
+
+Weights load_alone(Backend& backend, const Shard::Read& read, const ModelLayout& layout,
+                   uint32_t layer) {
+  const Shard::Progress unseen;
+  Loader load(backend, read, layout.config.moe.experts, 0, unseen);
+  Weights weights;
+  if (layout.rope_divisors) weights.rope_divisors = load.floats(layout.rope_divisors);
+  if (layer < layout.config.layers()) {
+    for (const BlockLayout& block : layout.layers[layer]) {
+      weights.layers[layer].push_back(load.block(block));
+    }
+    if (std::optional<ExpertBank> bank = load.whole_bank(layout.layers[layer])) {
+      weights.experts.emplace(layer, std::move(*bank));
+    }
+    return weights;
+  }
+  weights.exit = load.tensors<ReaderWeights>(layout.exit);
+  if (std::optional<MtpLayout> head = layout.mtp) {
+    head->embedding = head->output = {};
+    weights.mtp = load.mtp(*head);
+  }
+  return weights;
 }
 
 }  // namespace shoal

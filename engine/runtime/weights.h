@@ -58,4 +58,9 @@ struct Weights {
 void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& layout,
                   const Share& share, bool mtp, const Shard::Progress& progress, Weights& weights);
 
+// One layer with all its experts. After the last come the exit and any MTP head. It has no matrix
+// with a row for each token.
+Weights load_alone(Backend& backend, const Shard::Read& read, const ModelLayout& layout,
+                   uint32_t layer);
+
 }  // namespace shoal

@@ -5,6 +5,7 @@
 
 #include "engine/backend/cpu/kernels.h"
 #include "engine/backend/cpu/thread_pool.h"
+#include "engine/backend/observer.h"
 #include "engine/base/error.h"
 #include "engine/base/numbers.h"
 
@@ -16,6 +17,9 @@ struct Context {
   const Kernels& kernels;
   ThreadPool& pool;
   std::span<std::byte> workspace;
+  Observer* observer = nullptr;
+
+  bool is_watched() const { return observer != nullptr && observer->is_watching(); }
 
   // Uninitialised.
   template <typename T>

@@ -37,8 +37,9 @@ void rotate_pairs(const Rotation& rotation, size_t row, float* head) {
 
 class CpuBackend final : public HostBackend {
  public:
-  CpuBackend(unsigned threads, std::string instruction_set)
+  CpuBackend(unsigned threads, std::string instruction_set, Observer* observer)
       : instruction_set_(std::move(instruction_set)),
+        observer_(observer),
         kernels_(kernels_for(instruction_set_)),
         pool_(threads) {}
 
@@ -50,6 +51,7 @@ class CpuBackend final : public HostBackend {
   DeviceSpeed measure_speed() override { return cpu::measure_speed(*this, kernels_, pool_); }
 
   void reserve_workspace(uint64_t bytes) override {
+    if (observer_ != nullptr) bytes *= 2;  // for the remainders
     if (bytes <= workspace_.size()) return;
     workspace_buffer_ = allocate(bytes);
     workspace_ = {workspace_buffer_->as<std::byte>(), bytes};
@@ -179,6 +181,11 @@ class CpuBackend final : public HostBackend {
       choose_experts({logits.row(row), logits.width}, routing, floats_or_null(bias),
                      all.subspan(row * used, used));
     });
+    const auto instead = observer_ != nullptr ? observer_->overrule(all) : std::span<uint32_t>();
+    for (size_t row = 0; row < instead.size() / used; ++row) {
+      weigh_experts({logits.row(row), logits.width}, routing, &instead[row * used],
+                    all.subspan(row * used, used));
+    }
     for (const ExpertChoice& choice : all) ++picks.as<uint64_t>()[choice.expert];
   }
 
@@ -219,14 +226,25 @@ class CpuBackend final : public HostBackend {
   }
 
  private:
-  Context context() { return {kernels_, pool_, workspace_}; }
+  Context context() { return {kernels_, pool_, workspace_, observer_}; }
 
   std::string instruction_set_;
+  Observer* observer_;
   Kernels kernels_;
   ThreadPool pool_;
   std::unique_ptr<Buffer> workspace_buffer_;
   std::span<std::byte> workspace_;
 };
+
+std::unique_ptr<Backend> make_backend(const CpuOptions& options, Observer* observer) {
+  if (options.threads > kMaxThreads) {
+    fail(options.threads, " threads are too many; the limit is ", kMaxThreads);
+  }
+  return std::make_unique<CpuBackend>(
+      options.threads != 0 ? options.threads : default_thread_count(),
+      options.instruction_set.empty() ? cpu_instruction_sets().front() : options.instruction_set,
+      observer);
+}
 
 }  // namespace
 }  // namespace shoal::cpu
@@ -234,12 +252,11 @@ class CpuBackend final : public HostBackend {
 namespace shoal {
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
-  if (options.threads > cpu::kMaxThreads) {
-    fail(options.threads, " threads are too many; the limit is ", cpu::kMaxThreads);
-  }
-  return std::make_unique<cpu::CpuBackend>(
-      options.threads != 0 ? options.threads : default_thread_count(),
-      options.instruction_set.empty() ? cpu_instruction_sets().front() : options.instruction_set);
+  return cpu::make_backend(options, nullptr);
+}
+
+std::unique_ptr<Backend> make_observed_backend(unsigned threads, Observer& observer) {
+  return cpu::make_backend({.threads = threads}, &observer);
 }
 
 }  // namespace shoal

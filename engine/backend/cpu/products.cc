@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <numeric>
+#include <vector>
 
 #include "engine/backend/cpu/scalar_math.h"
 #include "engine/backend/cpu/tiles.h"
@@ -20,6 +21,7 @@ struct Operand {
   MatrixKernels kernels{};
   const std::byte* first = nullptr;
   size_t stride = 0;
+  ptrdiff_t remainders = 0;  // how far on a row's rounded remainder lies; zero if there is none
 
   const std::byte* row(size_t index) const { return first + index * stride; }
 };
@@ -32,10 +34,22 @@ Operand prepare(Context& context, WeightType type, const float* values, size_t r
   }
   const size_t stride = size_t{width} / kernels.block_values * kernels.quantized_block_bytes;
   std::byte* blocks = context.take<std::byte>(rows * stride).data();
+  if (context.observer == nullptr) {
+    context.each_row(rows, width, [&](size_t row) {
+      kernels.quantize(values + row * width, width, blocks + row * stride);
+    });
+    return {type, kernels, blocks, stride};
+  }
+  std::byte* remainders = context.take<std::byte>(rows * stride).data();
   context.each_row(rows, width, [&](size_t row) {
-    kernels.quantize(values + row * width, width, blocks + row * stride);
+    const std::span<const float> own(values + row * width, width);
+    std::vector<float> part(width);
+    rounding_remainders(own, kernels.block_values, part);
+    kernels.quantize(part.data(), width, remainders + row * stride);
+    std::ranges::transform(own, part, part.begin(), std::minus());
+    kernels.quantize(part.data(), width, blocks + row * stride);
   });
-  return {type, kernels, blocks, stride};
+  return {type, kernels, blocks, stride, remainders - blocks};
 }
 
 // Reuses an earlier operand of the same type.
@@ -74,6 +88,9 @@ void multiply(const Band& band, const Band& next, const Operand& operand, uint32
     }
     operand.kernels.multiply({band, first + count == tokens ? next : band, count, inputs.data(),
                               outputs.data(), accumulate});
+    if (operand.remainders == 0) continue;
+    for (uint32_t t = 0; t < count; ++t) inputs[t] += operand.remainders;
+    operand.kernels.multiply({band, next, count, inputs.data(), outputs.data(), true});
   }
 }
 
@@ -174,11 +191,10 @@ uint32_t rows_for_task(const MatrixShape& down, size_t networks, unsigned thread
 
 // `visits` is sorted by place. A task owns some columns of `sum` and goes through the networks in
 // order, so no two threads add to one value and the order of the additions is fixed.
-void run_networks(Context& context, const FeedForward& weights, Rows input,
-                  std::span<const Visit> visits, Rows sum) {
-  const std::span<const Party> parties = find_parties(context, visits);
-  const float* hidden = expand(context, weights, input, visits, parties);
+void contract(Context& context, const FeedForward& weights, const float* hidden,
+              std::span<const Visit> visits, std::span<const Party> parties, float* sum) {
   const MatrixShape& shape = weights.down.shape;
+  const auto sum_for = [&](const Visit& visit) { return sum + size_t{visit.row} * shape.rows; };
   const Operand for_down = prepare(context, shape.type, hidden, visits.size(), shape.columns);
   const uint32_t band_rows = rows_for_task(shape, parties.size(), context.pool.threads());
   context.pool.run(ceil_div(shape.rows, band_rows), [&](size_t task) {
@@ -195,14 +211,62 @@ void run_networks(Context& context, const FeedForward& weights, Rows input,
       const Band next = band_of(weights.down, place(i % parties.size()), next_row);
       multiply(
           band, next, for_down, party.count, [&](uint32_t t) { return party.first + t; },
-          [&](uint32_t t) { return sum.row(visits[party.first + t].row) + band.first_row; }, true);
+          [&](uint32_t t) { return sum_for(visits[party.first + t]) + band.first_row; }, true);
       for (uint32_t t = 0; t < party.count; ++t) {
         const Visit& visit = visits[party.first + t];
-        bias.add(context, visit.weight, sum.row(visit.row) + band.first_row);
+        bias.add(context, visit.weight, sum_for(visit) + band.first_row);
       }
       band = next;
     }
   });
+}
+
+// For visits to one network, whose hidden values and results are shown before they are weighted.
+void run_watched(Context context, const FeedForward& weights, Rows input,
+                 std::span<const Visit> visits, Rows sum) {
+  const uint32_t place = visits.front().place;
+  const Party all{0, static_cast<uint32_t>(visits.size())};
+  std::vector<Visit> plain(visits.begin(), visits.end());
+  for (Visit& visit : plain) visit.weight = 1;
+  const float* hidden = expand(context, weights, input, plain, {&all, 1});
+  for (uint32_t row = 0; Visit & visit : plain) visit.row = row++;
+  std::vector<float> results(visits.size() * sum.width);
+  contract(context, weights, hidden, plain, {&all, 1}, results.data());
+
+  Observer& observer = *context.observer;
+  const size_t hidden_width = weights.down.shape.columns;
+  for (size_t i = 0; i < visits.size(); ++i) {
+    const auto [unused, row, weight] = visits[i];
+    const std::span<const float> result(&results[i * sum.width], sum.width);
+    observer.saw_input(weights.gate, place, {input.row(row), input.width});
+    observer.saw_input(weights.up, place, {input.row(row), input.width});
+    observer.saw_input(weights.down, place, {hidden + i * hidden_width, hidden_width});
+    observer.saw_result(weights.down, place, weight, result);
+    context.kernels.add_scaled(result.data(), weight, sum.width, sum.row(row));
+  }
+}
+
+void run_networks(Context& context, const FeedForward& weights, Rows input,
+                  std::span<const Visit> visits, Rows sum) {
+  const std::span<const Party> parties = find_parties(context, visits);
+  if (!context.is_watched()) {
+    const float* hidden = expand(context, weights, input, visits, parties);
+    return contract(context, weights, hidden, visits, parties, sum.row(0));
+  }
+  for (const Party party : parties) {
+    run_watched(context, weights, input, visits.subspan(party.first, party.count), sum);
+  }
+}
+
+// A row of input is one or more groups, each as wide as the matrix.
+void show_inputs(const Context& context, const Matrix& matrix, Rows input) {
+  if (!context.is_watched()) return;
+  const size_t columns = matrix.shape.columns;
+  for (uint32_t row = 0; row < input.count; ++row) {
+    for (uint32_t group = 0; group < input.width / columns; ++group) {
+      context.observer->saw_input(matrix, group, {input.row(row) + group * columns, columns});
+    }
+  }
 }
 
 }  // namespace
@@ -217,6 +281,7 @@ void project(Context context, Rows input, std::span<const Projection> projection
   std::array<size_t, kMaxProjections + 1> first_task{};
   for (size_t i = 0; i < projections.size(); ++i) {
     const Matrix& matrix = *projections[i].matrix;
+    show_inputs(context, matrix, input);
     operands[i] = prepare(context, matrix, input, {operands.data(), i});
     first_task[i + 1] = first_task[i] + ceil_div(projections[i].output.width, kProductRows);
   }
@@ -244,6 +309,7 @@ void project(Context context, Rows input, std::span<const Projection> projection
 
 void project_groups(Context context, Rows input, const Matrix& matrix, Rows output) {
   const MatrixShape& shape = matrix.shape;
+  show_inputs(context, matrix, input);
   const uint32_t groups = input.width / shape.columns;
   const uint32_t group_rows = shape.rows / groups;
   const uint32_t bands = ceil_div(group_rows, kProductRows);

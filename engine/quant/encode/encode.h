@@ -16,7 +16,9 @@ std::span<const WeightType> encodable_types();
 std::optional<float> find_out_of_range(WeightType type, std::span<const float> values);
 
 // The inverse of `decode`, as nearly as can be, for values in range. The floats and Q8_0 are
-// rounded to nearest. For the others, each group's scale and minimum are searched for.
-void encode(WeightType type, std::span<const float> values, std::span<std::byte> blocks);
+// rounded to nearest. The others are searched for the least sum of squared errors, each times its
+// value's `importance`. That is finite and not negative, or empty if all count alike.
+void encode(WeightType type, std::span<const float> values, std::span<std::byte> blocks,
+            std::span<const float> importance = {});
 
 }  // namespace shoal

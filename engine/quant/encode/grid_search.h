@@ -1,78 +1,63 @@
-// Finding the evenly spaced levels that lie closest to a group of weights.
+// Finding the levels that lie closest to a group of 16 or 32 weights.
 #pragma once
 
-#include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <limits>
 #include <span>
 
-namespace shoal {
+#include "engine/quant/encode/group.h"
 
-// Levels at origin + step * code.
+namespace shoal::encoding {
+
+// What a type's codes stand for, from code zero up: whole numbers, or else kIq4Levels.
+struct Levels {
+  float lowest = 0;
+  float highest = 0;
+  bool is_even = true;
+};
+
+// Levels at origin + step * level. A block would store it as `scale` and `min`.
 struct Grid {
   float step = 0;
   float origin = 0;
+  int scale = 0;
+  int min = 0;
 };
 
 // The squared error is jagged in the step and the origin, with a minimum wherever many weights
 // happen to fall near levels. So nothing is solved for: callers try every grid that their block
-// can store near the one that spans the weights. `Fields` is how the block would store it.
-template <int kSize, int kTopCode, typename Fields>
+// can store near the one that spans the weights. Borrows the group.
 class GridSearch {
  public:
-  explicit GridSearch(std::span<const float> values) {
-    std::memcpy(values_.data(), values.data(), sizeof(values_));
+  GridSearch(Group group, Levels levels) : group_(group), levels_(levels) {}
+
+  void consider(const Grid& grid) {
+    if (waiting_ == kMostWaiting) judge_waiting();
+    steps_[waiting_] = grid.step;
+    origins_[waiting_] = grid.origin;
+    scales_[waiting_] = grid.scale;
+    mins_[waiting_++] = grid.min;
   }
 
-  void consider(Grid grid, Fields fields) {
-    const float per_step = inverse(grid.step);
-    Lanes squares = {};
-    for (const Lanes& values : values_) {
-      const Lanes offsets = values - grid.origin;
-      const Lanes errors = offsets - nearest_codes(offsets * per_step) * grid.step;
-      squares += errors * errors;
-    }
-    const float error = (squares[0] + squares[1]) + (squares[2] + squares[3]);
-    if (!(error < least_error_)) return;
-    least_error_ = error;
-    grid_ = grid;
-    fields_ = fields;
-  }
-
-  // Of the best grid so far.
-  Fields fields() const { return fields_; }
-  std::array<uint8_t, kSize> codes() const {
-    std::array<uint8_t, kSize> codes;
-    const float per_step = inverse(grid_.step);
-    for (int i = 0; i < kSize; i += kLanes) {
-      const Lanes some = nearest_codes((values_[i / kLanes] - grid_.origin) * per_step);
-      for (int lane = 0; lane < kLanes; ++lane) codes[i + lane] = static_cast<uint8_t>(some[lane]);
-    }
-    return codes;
-  }
+  // The best grid, with each weight's code in it.
+  Grid finish(std::span<uint8_t> codes);
 
  private:
-  // Every processor has these, and a fixed width makes the same file on all of them.
-  static constexpr int kLanes = 4;
-  using Lanes = float __attribute__((vector_size(4 * sizeof(float))));
+  // Grids are judged together, each in a lane of its own. No sum crosses lanes, so every processor
+  // writes the same file.
+  static constexpr size_t kMostWaiting = 128;
 
-  static float inverse(float step) { return step == 0 ? 0 : 1 / step; }
+  void judge_waiting();
 
-  static Lanes nearest_codes(Lanes places) {
-    constexpr Lanes kLow = {};
-    constexpr Lanes kHigh = {kTopCode, kTopCode, kTopCode, kTopCode};
-    constexpr float kNoFraction = 0x1p23F;
-    places = places > kLow ? places : kLow;
-    places = places < kHigh ? places : kHigh;
-    return places + kNoFraction - kNoFraction;
-  }
-
-  std::array<Lanes, kSize / kLanes> values_;
+  Group group_;
+  Levels levels_;
+  size_t waiting_ = 0;
+  alignas(64) std::array<float, kMostWaiting> steps_, origins_;
+  std::array<int, kMostWaiting> scales_, mins_;
   float least_error_ = std::numeric_limits<float>::infinity();
-  Grid grid_;
-  Fields fields_ = {};
+  Grid best_;
 };
 
-}  // namespace shoal
+}  // namespace shoal::encoding

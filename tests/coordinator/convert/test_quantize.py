@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.models import checkpoint_path, model_path
+from tests.models.oracle.importance import TYPES
 from tests.models.oracle.quality import FIGURES, errors_by_type, types_of, values_of
 
 from .test_convert import copy_of, keys_of, refusal, tensors_of
@@ -66,8 +67,8 @@ def test_has_less_error_than_llama_quantize(shoal, model, mix):
         assert error == pytest.approx(theirs[kind]) if kind == "Q8_0" else error < theirs[kind]
 
 
-@pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K", "BF16"])
-def test_awkward_rows_come_back_within_a_step(shoal, kind):
+@pytest.mark.parametrize("kind", [*TYPES, "BF16"])
+def test_awkward_rows_come_back_as_closely_as_the_type_allows(shoal, kind):
     ramp = np.linspace(-1, 1, 256)
     lone = np.arange(256) == 77
     rows = [0 * ramp, 0 * ramp + 3, 0 * ramp - 3, ramp + 2, ramp - 2, 65504 * ramp, 1e-5 * ramp]
@@ -76,6 +77,11 @@ def test_awkward_rows_come_back_within_a_step(shoal, kind):
     output = quantize(shoal, source, "F16", "--tensor-type", f"{UP}={kind}")
     assert types_of(output)[UP] == kind
     exact, rounded = values_of(source)[UP], values_of(output)[UP]
+    if kind.startswith("I"):
+        # Their levels are uneven, and a codebook lacks most runs of equal values.
+        most = {"4": 0.15, "3": 0.35, "2": 0.65}[kind[2]] * np.linalg.norm(exact, axis=1)
+        assert (np.linalg.norm(rounded - exact, axis=1) <= most).all()
+        return
     levels = 2 ** (9 if kind == "BF16" else int(kind[1]))
     steps = 2 * np.abs(exact).max(axis=1) / (levels - 1)
     assert (np.abs(rounded - exact).max(axis=1) <= 1.2 * steps).all()
@@ -148,7 +154,7 @@ def test_requantizes_only_if_allowed_and_copies_what_has_its_type(shoal):
     [
         (("--tensor-type", "ffn_up"), "expected PATTERN=TYPE"),
         (("--tensor-type", "ffn_(=q8_0"), "is not a regular expression"),
-        (("--tensor-type", "ffn_up=iq3_s"), "q4_k"),
+        (("--tensor-type", "ffn_up=iq1_s"), "q4_k"),
         (("--tensor-type", "attn_norm=q8_0"), "'attn_norm' matches no matrix"),
         (("--outtype", "q2_k"), "q4_k_m"),
     ],

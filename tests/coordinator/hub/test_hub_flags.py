@@ -39,6 +39,16 @@ def test_a_file_is_taken_by_its_exact_path_over_the_quantization(shoal, name):
     assert pulled(shoal, REPO, "--hf-file", name, "--offline") == name
 
 
+@pytest.mark.parametrize(("quant", "name"), [("", "M-Q8_0.gguf"), (":Q4_K_M", "M-Q4_K_M.gguf")])
+def test_a_model_to_fit_is_a_precise_one_unless_another_is_named(hub, shoal, quant, name):
+    hub.repositories[REPO] = dict.fromkeys(NAMES[:4], model_path("tiny-qwen3").read_bytes())
+    flags = ("--size", "1M", "--node", "memory=1G,bandwidth=50G", "-o", shoal.folder)
+    result = shoal.run("fit", "-hf", REPO + quant, *flags)
+    assert result.returncode == 0, result.stderr
+    assert (shoal.folder / "M-fitted.gguf").stat().st_size <= 1 << 20
+    assert {Path(request.path).name for request in hub.downloads()} == {name}
+
+
 def test_any_part_stands_for_a_split_model(hub, shoal):
     assert pulled(shoal, REPO, "-hff", NAMES[5]) == NAMES[4]
     assert len({request.path for request in hub.downloads()}) == 2

@@ -1,0 +1,90 @@
+"""`shoal convert --imatrix`, against llama-quantize with the same matrix."""
+
+import json
+import shutil
+
+import gguf
+import numpy as np
+import pytest
+
+from tests.models import model_path
+from tests.models.oracle.importance import (
+    ERRORS,
+    MODEL,
+    TENSOR,
+    THEIR_MATRIX,
+    THEIR_OLDER_MATRIX,
+    TYPES,
+    weighted_error,
+    write_uneven_matrix,
+)
+from tests.models.oracle.quality import types_of, values_of
+
+from .test_convert import refusal, tensors_of
+from .test_quantize import quantize
+
+
+def with_type(shoal, kind, *flags, name="out.gguf"):
+    override = ("--tensor-type", f"{TENSOR}={kind}")
+    return quantize(shoal, model_path(MODEL), "F16", *override, *flags, name=name)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_errs_no_more_than_llama_quantize_and_less_than_unweighted(shoal, kind):
+    matrix = write_uneven_matrix(shoal.folder / "uneven.gguf")
+    output = with_type(shoal, kind, "--imatrix", matrix)
+    assert types_of(output)[TENSOR] == kind
+    error = weighted_error(output, matrix)
+    assert error < 1.03 * json.loads(ERRORS.read_text())[kind]
+    assert error < 0.85 * weighted_error(with_type(shoal, kind), matrix)
+
+
+def test_the_older_format_gives_what_the_newer_does(shoal):
+    newer = values_of(with_type(shoal, "iq2_s", "--imatrix", THEIR_MATRIX))[TENSOR]
+    older = values_of(with_type(shoal, "iq2_s", "--imatrix", THEIR_OLDER_MATRIX))[TENSOR]
+    unweighted = values_of(with_type(shoal, "iq2_s"))[TENSOR]
+    assert np.mean(older == newer) > 0.99 > 0.5 > np.mean(unweighted == newer)
+
+
+def test_warns_of_two_bits_with_no_matrix(shoal):
+    flags = ("--tensor-type", "ffn_down=iq2_xs", "-o", shoal.folder, "--dry-run")
+    command = ("convert", model_path(MODEL), *flags)
+    assert "far better with --imatrix: 4 of" in shoal.run(*command).stderr
+    assert "imatrix" not in shoal.run(*command, "--imatrix", THEIR_MATRIX).stderr
+
+
+@pytest.mark.parametrize("sums", [0, 3e38, 1e-40])
+def test_extreme_sums_do_no_harm(shoal, sums):
+    matrix = shutil.copy(THEIR_MATRIX, shoal.folder / "flat.gguf")
+    tensors_of(gguf.GGUFReader(matrix, "r+"))[f"{TENSOR}.in_sum2"].data[:] = sums
+    flat = values_of(with_type(shoal, "iq3_s", "--imatrix", matrix))[TENSOR]
+    np.testing.assert_array_equal(flat, values_of(with_type(shoal, "iq3_s"))[TENSOR])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda _: b"", "neither of llama-imatrix's formats"),
+        (lambda _: b"A text, given by mistake.\n" * 9, "neither of llama-imatrix's formats"),
+        (lambda _: THEIR_OLDER_MATRIX.read_bytes()[:3000], "cut short"),
+        (lambda _: model_path("micro").read_bytes(), "a GGUF file of another kind"),
+        (lambda whole: whole.replace(b".counts", b".amount"), "do not match"),
+        (lambda whole: whole.replace(b".weight.", b".others."), "no matrix in common"),
+    ],
+)
+def test_refuses_what_is_no_matrix_of_the_model(shoal, change, message):
+    (path := shoal.folder / "bad").write_bytes(change(THEIR_MATRIX.read_bytes()))
+    complaint = refusal(shoal, model_path(MODEL), "--imatrix", path)
+    assert message in complaint and str(path) in complaint
+
+
+def test_refuses_the_matrix_of_a_model_with_other_shapes(shoal):
+    assert "is of another model" in refusal(
+        shoal, model_path("tiny-llama"), "--imatrix", THEIR_MATRIX
+    )
+
+
+def test_refuses_sums_that_are_not_finite(shoal):
+    matrix = shutil.copy(THEIR_MATRIX, shoal.folder / "nan.gguf")
+    tensors_of(gguf.GGUFReader(matrix, "r+"))[f"{TENSOR}.in_sum2"].data.flat[7] = np.nan
+    assert "negative or not finite" in refusal(shoal, model_path(MODEL), "--imatrix", matrix)

@@ -1,0 +1,86 @@
+"""Ask transformers for REAP's scores.
+
+pip install torch transformers gguf
+python -m tests.models.oracle.saliency                       # writes what the tests expect
+python -m tests.models.oracle.saliency REPO TEXT IMATRIX     # checks a pretrained model's
+
+IMATRIX is from `shoal fit -f TEXT --held-out OTHER --save-imatrix IMATRIX`, with a text of under
+256 chunks.
+"""
+
+import json
+import re
+import sys
+
+import gguf
+import numpy as np
+import torch
+import transformers
+
+from .. import model_path
+from ..presets import PRESETS
+from ..vocabulary import Vocabulary
+from .calibration import CHUNK, PLAIN_TEXT, SCORED_MODELS, SCORES
+from .from_transformers import pretrained
+from .in_transformers import loader_of
+
+
+def calibration_chunks(tokens, length):
+    """All but the sixteenth that `shoal fit` sets aside to try pruning on."""
+    count = len(tokens) // length
+    trials = min(max(count // 16, 1), 8)
+    aside = {(2 * index + 1) * count // (2 * trials) for index in range(trials)}
+    return [tokens[at * length : (at + 1) * length] for at in range(count) if at not in aside]
+
+
+def scores_of(model, chunks):
+    """By layer: the mean over each expert's tokens of its weight times the length of its result."""
+    terms = {}
+
+    def note(layer, experts, states, picks, weights):
+        for place in range(picks.shape[1]):
+            one = picks[:, place : place + 1]
+            results = experts.forward(states, one, torch.ones_like(weights[:, :1]))
+            found = weights[:, place] * results.norm(dim=-1)
+            terms.setdefault(layer, []).append((one.ravel().numpy(), found.numpy()))
+
+    for name, module in model.named_modules():
+        if found := re.search(r"layers\.(\d+)\..*\.experts$", name):
+            module.register_forward_pre_hook(
+                lambda experts, inputs, layer=int(found[1]): note(layer, experts, *inputs)
+            )
+    for chunk in chunks:
+        model.base_model(torch.tensor([chunk]), use_cache=False)
+    scores = {}
+    for layer, pairs in terms.items():
+        picks, values = (np.concatenate(column) for column in zip(*pairs, strict=True))
+        scores[layer] = (np.bincount(picks, values) / np.bincount(picks).clip(1)).tolist()
+    return scores
+
+
+def write_expected():
+    expected = {"source": f"transformers {transformers.__version__}, in F32"}
+    for name in SCORED_MODELS:
+        preset = PRESETS[name]
+        tokens = [Vocabulary(preset.vocabulary).tokens.index(letter) for letter in PLAIN_TEXT]
+        model = loader_of(preset, model_path(name)).model()
+        expected[name] = scores_of(model, calibration_chunks(tokens, CHUNK))
+    SCORES.write_text(json.dumps(expected) + "\n")
+
+
+def check(repository, text, imatrix):
+    with open(text) as file:
+        words = file.read().removesuffix("\n")
+    tokens = transformers.AutoTokenizer.from_pretrained(repository)(words)["input_ids"]
+    ours = {tensor.name: tensor.data.ravel() for tensor in gguf.GGUFReader(imatrix).tensors}
+    errors = []
+    for layer, scores in scores_of(pretrained(repository), calibration_chunks(tokens, 512)).items():
+        name = f"blk.{layer}.ffn_down_exps.weight"
+        errors += list(abs(ours[f"{name}.saliency"] / ours[f"{name}.counts"] / scores - 1))
+    print(f"{len(errors)} scores: median error {np.median(errors):.1e}, largest {max(errors):.1e}")
+    print(f"over 1e-3: {sum(error > 1e-3 for error in errors)}")
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        check(*sys.argv[1:]) if sys.argv[1:] else write_expected()
