@@ -7,11 +7,13 @@
 #include "cli/commands/fit_report.h"
 #include "cli/commands/plan_inputs.h"
 #include "cli/commands/text_tokens.h"
+#include "cli/flags/llama_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/flags/vocabulary_check.h"
 #include "cli/terminal/figures.h"
 #include "cli/terminal/progress_bar.h"
 #include "coordinator/cluster/served_layout.h"
+#include "engine/base/size_text.h"
 #include "proto/transport/log.h"
 #include "proto/wire/weights/cache_dir.h"
 
@@ -83,23 +85,44 @@ PlanInputs as_budget(PlanInputs inputs, bool are_live) {
   }
   // Other splits can fill the last gaps, but may be far slower, so they must be asked for.
   inputs.options.layers_only = true;
+  if (!are_live) return inputs;
   for (WorkerDescription& worker : inputs.workers) {
-    if (!are_live) break;
     worker.memory_bytes -= worker.memory_bytes / kMarginDivisor;
     worker.machine.memory_bytes -= worker.machine.memory_bytes / kMarginDivisor;
+    if (worker.disk_bytes >= worker.memory_bytes) continue;
+    log_warning("worker ", worker.name, " can store only ",
+                size_text(static_cast<double>(worker.disk_bytes)),
+                " of weights, which is less than its memory and may limit the file");
   }
   return inputs;
 }
 
-void check_paths(const fit::FitOptions& options, const TextFlags& text) {
+std::string why_unserved(const ModelLayout& layout, const PlanInputs& room) {
+  try {
+    make_plan(layout, room.workers, room.options);
+  } catch (const Error& error) {
+    const std::string_view cause = error.what();
+    return std::string(cause.substr(0, cause.find(" `shoal fit`")));
+  }
+  return "it leaves too little room; ask for less with -c, -np, -ub or --spec-type none";
+}
+
+void check_paths(const fit::FitOptions& options, const TextFlags& text, const gguf::File* draft) {
   if (text.text.empty() && !options.importance_output.empty()) {
     fail("--save-imatrix needs a text to gather it from; give -f FILE");
   }
+  std::error_code absent;
+  if (fs::equivalent(text.text, text.held_out, absent)) {
+    fail("--held-out must be another text than -f; without it, some of that one is held out");
+  }
+  std::vector<fs::path> inputs = {text.text, text.held_out};
+  if (draft != nullptr) {
+    for (const gguf::File::Part& part : draft->parts()) inputs.push_back(part.mapping.path());
+  }
   for (const fs::path& output : {options.output, options.importance_output}) {
-    for (const fs::path& input : {text.text, text.held_out}) {
-      if (std::error_code absent; fs::equivalent(input, output, absent)) {
-        fail(output.string(), " is a text to read; write to another file");
-      }
+    for (const fs::path& input : inputs) {
+      if (fs::equivalent(input, output, absent))
+        fail(output.string(), " is to be read; write to another file");
     }
   }
   if (!options.importance_output.empty() &&
@@ -121,13 +144,13 @@ void keep_every_expert(uint32_t experts, fit::FitOptions& options) {
 fit::Fitted fit_with_progress(const gguf::File& file, const fit::FitOptions& options) {
   ProgressBar tokens("tokens");
   ProgressBar bytes;
-  return fit::fit(
-      file, options,
-      {.notice = [&](std::string_view notice) { tokens.print(concat("shoal: ", notice)); },
-       .tokens = [&](auto label, uint64_t done,
-                     uint64_t total) { tokens.update(label, done, total); },
-       .bytes = [&](auto label, uint64_t done,
-                    uint64_t total) { bytes.update(label, done, total); }});
+  return fit::fit(file, options,
+                  {.notice = [](std::string_view notice) { log_info(notice); },
+                   .warning = [](std::string_view warning) { log_warning(warning); },
+                   .tokens = [&](auto label, uint64_t done,
+                                 uint64_t total) { tokens.update(label, done, total); },
+                   .bytes = [&](auto label, uint64_t done,
+                                uint64_t total) { bytes.update(label, done, total); }});
 }
 
 }  // namespace
@@ -139,18 +162,24 @@ void fit_command(Flags& flags) {
   DescribedWorkers described;
   fit::FitOptions options;
   fs::path imatrix;
-  uint64_t size = 0;
+  std::optional<uint64_t> size;
   bool json = false;
   model.declare(flags);
   model.hub().prefer_precise();
   flags.group("The fitted file");
   flags.value("-o,--outfile", "FILE", options.output,
               "Where to write it; NAME-fitted.gguf if not given");
-  flags.size("--size", size, "The most that it may take (default: what the workers can serve)");
+  flags.add({.names = "--size",
+             .value_name = "SIZE",
+             .help = "The most that it may take (default: what the workers can serve)",
+             .set = [&size](const std::string& bytes) { size = parse_size(bytes); }});
   flags.count("--keep-experts", options.kept_experts, 0,
               "Experts to keep in each layer (default: the best number)");
-  flags.value("--max-divergence", "NATS", options.most_divergence,
-              "Refuse a budget that is expected to cost more");
+  flags.only_if([&] { return !text.text.empty(); }, "only a text tells what a budget costs",
+                [&] {
+                  flags.value("--max-divergence", "NATS", options.most_divergence,
+                              "Refuse a budget that is expected to cost more");
+                });
   flags.toggle("--dry-run", options.dry_run, "Calibrate and choose, but write no model");
   flags.json(json);
   flags.group("Calibration");
@@ -163,6 +192,7 @@ void fit_command(Flags& flags) {
   cluster.declare(flags,
                   concat("Context tokens to leave room for (default: ", kDefaultFitContext, ")"));
   described.declare(flags);
+  borrow_llama_variables(flags);
   flags.example(
       "shoal fit -m BIG.gguf --workers a:50052,b:50052 -c 65536 -f calibration.txt -o fitted.gguf");
   flags.example("shoal fit -hf OWNER/REPO --size 14G -f calibration.txt --dry-run");
@@ -178,8 +208,8 @@ void fit_command(Flags& flags) {
       fail(options.output.string(), " exists; give its name to -o to replace it, or give another");
     }
   }
-  check_paths(options, text);
   cluster.open_draft_file(model);
+  check_paths(options, text, cluster.cluster.draft_file.get());
   const ModelLayout served = layout_to_serve(file, cluster.cluster);
   const bool has_head_file = cluster.cluster.draft_file && !served.draft_model;
   if (has_head_file) keep_every_expert(served.config.moe.experts, options);
@@ -202,14 +232,17 @@ void fit_command(Flags& flags) {
     }
     return layout;
   };
-  if (size != 0) {
-    options.budget.file_bytes = size;
+  if (size) {
+    options.budget.file_bytes = *size;
   } else {
-    options.budget.is_split_by_tensors = inputs.options.split == Split::kTensor;
-    options.budget.is_served =
-        [&, room = as_budget(inputs, described.workers().empty())](ModelLayout layout) {
-          return fits_in_full(as_served(std::move(layout)), room.workers, room.options);
-        };
+    const PlanInputs room = as_budget(inputs, /*are_live=*/described.workers().empty());
+    options.budget.is_split_by_tensors = room.options.split == Split::kTensor;
+    options.budget.is_served = [&, room](ModelLayout layout) {
+      return fits_in_full(as_served(std::move(layout)), room.workers, room.options);
+    };
+    options.budget.why_unserved = [&, room](ModelLayout layout) {
+      return why_unserved(as_served(std::move(layout)), room);
+    };
   }
 
   const fit::Fitted fitted = fit_with_progress(file, options);

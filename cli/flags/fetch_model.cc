@@ -19,11 +19,11 @@ void HubFlags::declare(Flags& flags, const std::function<bool()>& names_reposito
 }
 
 std::filesystem::path HubFlags::fetch(std::string_view text, const std::string& file,
-                                      hub::Wanted wanted) const {
+                                      hub::Wanted wanted, bool prefers_precise) const {
   hub::Reference reference = hub::parse_reference(text);
   reference.file = file;
   reference.wanted = wanted;
-  reference.prefers_precise = prefers_precise_;
+  reference.prefers_precise = prefers_precise;
   hub::Settings settings = hub::Settings::from_environment();
   if (token_) settings.set_token(*token_);
   if (offline_) settings.offline = true;

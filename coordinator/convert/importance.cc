@@ -81,6 +81,12 @@ FloatArray steadied(const Importance& importance, uint64_t columns) {
   const bool counts_each = importance.counts.size() == all.rows();
   const double inputs =
       counts_each ? counted : 16 * kBorrowedInputs * static_cast<double>(all.rows());
+  for (uint64_t matrix = 0; !counts_each && matrix < all.rows(); ++matrix) {
+    // It gives an expert that was never reached a mean of one, which would drown the others'.
+    const std::span<float> row = all.row(matrix);
+    if (std::cmp_equal(std::ranges::count(row, importance.counts.front()), columns))
+      std::ranges::fill(row, 0);
+  }
   std::vector<double> sums(columns);
   for (size_t i = 0; i < all.values.size(); ++i) sums[i % columns] += all.values[i];
   const double share = kBorrowedInputs / std::max(inputs, kBorrowedInputs);
@@ -167,12 +173,14 @@ void ImportanceMatrix::refuse_if_foreign(std::span<const SourceTensor> model) co
     has_any = true;
     const FloatArray& squares = found->second.squares;
     const uint64_t columns = tensor.shape[0];
-    const bool has_one_for_each = squares.values.size() == columns * tensor.shape[2] &&
-                                  (squares.columns == columns || squares.rows() == 1);
-    // llama.cpp takes some plain matrices as stacks, and then has sums for each part.
-    const bool is_in_parts =
-        tensor.shape[2] == 1 && squares.columns == columns && tensor.rows() % squares.rows() == 0;
-    if (has_one_for_each || is_in_parts) continue;
+    // llama.cpp takes some plain matrices as stacks, and then has sums for each part, in one row.
+    const uint64_t parts = squares.values.size() / columns;
+    const bool has_whole_parts =
+        squares.columns == columns || (squares.rows() == 1 && squares.columns % columns == 0);
+    const bool may_be_stack = tensor.name.ends_with("attn_output_a.weight");
+    if (has_whole_parts &&
+        (parts == tensor.shape[2] || (may_be_stack && tensor.rows() % parts == 0)))
+      continue;
     refuse("it has ", squares.values.size(), " sums for ", tensor.name, ", which calls for ",
            columns * tensor.shape[2]);
   }

@@ -89,9 +89,9 @@ bool is_matrix(const TensorInfo& tensor) {
 }
 
 bool steers(std::string_view role) {
-  constexpr std::string_view kParts[] = {"indexer",  "_fn.",     "_inject.", "ssm_f_",
-                                         "ssm_g_",   "attn_q_a", "attn_q_b", "attn_kv_a",
-                                         "attn_k_b", "attn_v_b"};
+  constexpr std::string_view kParts[] = {"indexer",  "_fn.",     "_inject.",   "ssm_f_",
+                                         "ssm_g_",   "attn_q_a", "attn_q_b",   "attn_kv_a",
+                                         "attn_k_b", "attn_v_b", "_compressor"};
   return std::ranges::any_of(
       kParts, [&](std::string_view part) { return role.find(part) != std::string_view::npos; });
 }

@@ -12,13 +12,15 @@
 
 namespace shoal::fit {
 
-// Where each passage lies.
+// Where each passage lies. Its digest follows it.
 class ActivationLayout {
  public:
-  void add(uint64_t floats) { starts_.push_back(starts_.back() + floats * sizeof(float)); }
+  void add(uint64_t floats);
 
+  size_t passages() const { return starts_.size() - 1; }
   uint64_t start_of(size_t passage) const { return starts_.at(passage); }
-  uint64_t bytes_of(size_t passage) const { return start_of(passage + 1) - start_of(passage); }
+  // Without the digest.
+  uint64_t bytes_of(size_t passage) const;
   uint64_t bytes() const { return starts_.back(); }
 
  private:
@@ -41,10 +43,11 @@ class ActivationWriter {
 
 class ActivationReader {
  public:
-  // Throws an Error unless the file has that layout's size.
   ActivationReader(const std::filesystem::path& path, ActivationLayout layout);
 
+  // These throw an Error if the file is damaged.
   std::vector<float> read(size_t passage) const;
+  void check_all() const;
 
  private:
   ActivationLayout layout_;

@@ -1,5 +1,6 @@
 #include "coordinator/fit/calibration.h"
 
+#include <chrono>
 #include <optional>
 #include <string>
 
@@ -15,10 +16,11 @@ namespace fs = std::filesystem;
 // Its number grows whenever the trials, the types that are tried or their files change.
 constexpr std::string_view kFolder = "fit-v1";
 
-std::string name_for(const gguf::File& file, const Texts& texts) {
+std::string name_for(const gguf::File& file, const Texts& texts, const fs::path& cache_dir) {
   std::string inputs = concat(texts.calibration.length);
   for (const gguf::File::Part& part : file.parts()) {
-    inputs += weights::identity_of(DiskFile(part.mapping.path(), DiskFile::Mode::kRead)).view();
+    const DiskFile whole(part.mapping.path(), DiskFile::Mode::kRead);
+    inputs += weights::content_digest(whole, cache_dir, [] {}).view();
   }
   for (const quality::Chunks* chunks : {&texts.calibration, &texts.trial, &texts.held_out}) {
     inputs += concat(' ', chunks->count(), ' ');
@@ -26,6 +28,21 @@ std::string name_for(const gguf::File& file, const Texts& texts) {
                   sizeof(Token) * chunks->tokens.size());
   }
   return weights::Digest::of(inputs).hex();
+}
+
+// Rows take gigabytes, and nobody is likely to come back to those that have lain so long.
+void delete_abandoned_rows(const fs::path& all_folders, const fs::path& own) {
+  constexpr std::chrono::days kAbandonedAfter{14};
+  std::error_code gone;
+  for (const fs::directory_entry& folder : fs::directory_iterator(all_folders)) {
+    for (const fs::directory_entry& file : fs::directory_iterator(folder, gone)) {
+      const fs::file_time_type written = file.last_write_time(gone);
+      if (!gone && folder.path() != own && file.path().filename().string().starts_with("rows-") &&
+          fs::file_time_type::clock::now() - written > kAbandonedAfter) {
+        fs::remove(file, gone);
+      }
+    }
+  }
 }
 
 // One calibration's folder. Each stage leaves its notes and then its rows, and the rows of the
@@ -53,10 +70,22 @@ class Checkpoints {
     uint32_t done = trials_.stages() + 1;
     if (!fs::exists(notes(trials_.stages()))) {
       for (done = trials_.stages(); done != 0 && !fs::exists(rows(done - 1));) --done;
-      if (done != 0) read_rows(done - 1);
+      if (done != 0) read_rows(done - 1).check_all();
     }
     read_notes(done);
     return done;
+  }
+
+  // Throws DiskFull unless there is room for the most that will be here, which is two stages' rows.
+  void check_room(uint32_t done) const {
+    if (done >= trials_.stages()) return;
+    const uint64_t most = 2 * trials_.results_of(trials_.stages() - 2).bytes();
+    const uint64_t here = done != 0 ? trials_.results_of(done - 1).bytes() : 0;
+    try {
+      const AtomicFile never_committed(rows(done), most - std::min(most, here));
+    } catch (const DiskFull& error) {
+      throw DiskFull(concat(error.what(), "; give another --cache-dir, or fewer --chunks"));
+    }
   }
 
   // Deletes all that is not needed to go on after so many stages.
@@ -76,7 +105,7 @@ class Checkpoints {
 
 Study calibrate(const gguf::File& file, const Model& model, const Texts& texts,
                 const fs::path& cache_dir, unsigned threads, const Listener& listener) {
-  const fs::path folder = cache_dir / kFolder / name_for(file, texts);
+  const fs::path folder = cache_dir / kFolder / name_for(file, texts, cache_dir);
   weights::make_private_folder(folder.parent_path());
   const DiskFile lock(folder / "lock", DiskFile::Mode::kWrite, kForOwner);
   if (!lock.try_lock(DiskFile::Lock::kExclusive)) {
@@ -84,10 +113,8 @@ Study calibrate(const gguf::File& file, const Model& model, const Texts& texts,
     lock.lock(DiskFile::Lock::kExclusive);
   }
 
-  uint64_t rows_done = 0;
-  uint64_t rows = 0;
-  Trials trials(model, texts, threads,
-                [&](uint64_t more) { listener.tokens("calibrating", rows_done += more, rows); });
+  delete_abandoned_rows(folder.parent_path(), folder);
+  Trials trials(model, texts, threads, listener.tokens);
   const Checkpoints checkpoints(folder, trials);
   const uint32_t stages = trials.stages();
   uint32_t done = 0;
@@ -102,19 +129,16 @@ Study calibrate(const gguf::File& file, const Model& model, const Texts& texts,
     listener.notice(concat("going on after ", std::min(done, stages - 1), " of ", stages - 1,
                            " layers, from ", folder.string()));
   }
-  for (uint32_t stage = 0; stage < stages; ++stage) {
-    rows += trials.rows_through(stage);
-    if (stage < done) rows_done = rows;
-  }
+  checkpoints.tidy(done);
+  checkpoints.check_room(done);
 
-  for (checkpoints.tidy(done); done < stages; checkpoints.tidy(++done)) {
+  for (; done < stages; checkpoints.tidy(++done)) {
     const auto earlier = done != 0 ? std::optional(checkpoints.read_rows(done - 1)) : std::nullopt;
     ActivationWriter results(checkpoints.rows(done), trials.results_of(done));
     trials.run_stage(done, earlier ? &*earlier : nullptr, results).save(checkpoints.notes(done));
     results.commit();
   }
   if (done == stages) {
-    listener.notice("comparing the trials' predictions");
     Study last;
     last.load(checkpoints.notes(stages - 1));
     trials.conclude(checkpoints.read_rows(stages - 1), last.importance)

@@ -43,6 +43,12 @@ std::optional<Chosen> Chooser::best_within(const Budget& budget) const {
   return Chosen{std::move(*best), std::move(choice)};
 }
 
+Chosen Chooser::smallest() const {
+  Model pruned = prune(weighed_, counts_.back(), importance_);
+  Choice choice = ladder_of(pruned).lowest();
+  return {std::move(pruned), std::move(choice)};
+}
+
 std::optional<uint64_t> Chooser::least_bytes_within(double most) const {
   std::optional<uint64_t> least;
   for (const uint32_t count : counts_) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "coordinator/fit/search.h"
@@ -14,6 +15,7 @@ namespace shoal::fit {
 struct Budget {
   uint64_t file_bytes = UINT64_MAX;
   std::function<bool(ModelLayout)> is_served;
+  std::function<std::string(ModelLayout)> why_unserved;  // for one that is not
   bool is_split_by_tensors = false;
 
   bool holds(const Model& model, const Choice& choice) const;
@@ -38,6 +40,8 @@ class Chooser {
 
   // With the least damage, if any fits.
   std::optional<Chosen> best_within(const Budget& budget) const;
+  // With the fewest experts and the smallest types.
+  Chosen smallest() const;
   // The smallest file whose measured damage is at most `most`, if any is.
   std::optional<uint64_t> least_bytes_within(double most) const;
 

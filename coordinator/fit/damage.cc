@@ -75,7 +75,7 @@ std::vector<Menu> menus_of(const Model& weighed, const Study* study, unsigned th
 
 double pruning_damage(const std::map<uint32_t, double>& when_pruned, uint32_t kept, uint32_t all) {
   if (kept == all || when_pruned.empty()) return 0;
-  // Along a line between the nearest counts, or on from the last two. A trial's noise must not make
+  // Along a line between the nearest counts. A trial's noise must not make
   // fewer experts look better.
   std::pair<double, double> more{all, 0};
   std::pair<double, double> fewer = more;
@@ -84,6 +84,9 @@ double pruning_damage(const std::map<uint32_t, double>& when_pruned, uint32_t ke
     more = fewer;
     fewer = {tried->first, std::max(tried->second, more.second)};
   }
+  // Past the last, it is taken to grow with the square of the dropped experts for each one kept.
+  const auto odds = [&](double count) { return (all - count) / count; };
+  if (kept < fewer.first) return fewer.second * std::pow(odds(kept) / odds(fewer.first), 2);
   return std::lerp(more.second, fewer.second, (more.first - kept) / (more.first - fewer.first));
 }
 

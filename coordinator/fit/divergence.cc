@@ -94,12 +94,14 @@ class HeadBand {
 
 }  // namespace
 
-std::vector<std::vector<double>> divergences(Backend& backend, const ModelConfig& config,
-                                             const Predictor& base,
-                                             std::span<const Predictor> others, unsigned threads) {
+std::vector<std::vector<double>> divergences(
+    Backend& backend, const ModelConfig& config, const Predictor& base,
+    std::span<const Predictor> others, unsigned threads,
+    const std::function<void(uint64_t, uint64_t)>& progress) {
   std::vector<std::vector<RowDivergence>> running(others.size());
   for (uint32_t first = 0; first < config.vocabulary; first += kBandTokens) {
     const Range tokens{first, std::min(first + kBandTokens, config.vocabulary)};
+    progress(first, config.vocabulary);
     HeadBand band(backend, config, tokens, threads);
     const std::vector<float> of_base = band.logits_of(base);
     for (size_t index = 0; index < others.size(); ++index) {
@@ -111,6 +113,7 @@ std::vector<std::vector<double>> divergences(Backend& backend, const ModelConfig
       });
     }
   }
+  progress(config.vocabulary, config.vocabulary);
   std::vector<std::vector<double>> all(others.size());
   for (size_t index = 0; index < others.size(); ++index) {
     for (const RowDivergence& row : running[index]) all[index].push_back(row.nats());

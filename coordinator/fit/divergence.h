@@ -17,9 +17,11 @@ struct Predictor {
   std::function<std::vector<float>()> states;  // is asked again for each band of tokens
 };
 
-// KL(base ‖ other) of each row, in nats, for each of the others. All have as many rows.
-std::vector<std::vector<double>> divergences(Backend& backend, const ModelConfig& config,
-                                             const Predictor& base,
-                                             std::span<const Predictor> others, unsigned threads);
+// KL(base ‖ other) of each row, in nats, for each of the others. All have as many rows. `progress`
+// counts the tokens of the vocabulary.
+std::vector<std::vector<double>> divergences(
+    Backend& backend, const ModelConfig& config, const Predictor& base,
+    std::span<const Predictor> others, unsigned threads,
+    const std::function<void(uint64_t done, uint64_t total)>& progress);
 
 }  // namespace shoal::fit

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iomanip>
+#include <numeric>
 #include <utility>
 
 #include "coordinator/convert/output.h"
@@ -35,18 +36,31 @@ std::vector<uint32_t> counts_to_choose_from(const MoeConfig& moe, uint32_t least
   return counts;
 }
 
-// With no importance matrix, types under three bits ruin a model, and nothing would tell. A table
-// that workers leave on their disks takes none of their budget, and more than Q8_0 would be waste.
-void narrow_menus(const ModelLayout& layout, const FitOptions& options, std::span<Menu> menus) {
-  const auto bits = [](const Option& option) { return encoded_size(option.type, 256) / 32.0; };
-  for (Menu& menu : menus) {
-    if (options.texts || options.importance) break;
-    const WeightType own = menu.options.front().type;
-    std::erase_if(menu.options,
-                  [&](const Option& each) { return each.type != own && bits(each) < 3; });
+double bits_of(const Option& option) {
+  return static_cast<double>(encoded_size(option.type, 256)) / 32;
+}
+
+void keep_at_least(double bits, Menu& menu) {
+  const WeightType own = menu.options.front().type;
+  std::erase_if(menu.options,
+                [&](const Option& each) { return each.type != own && bits_of(each) < bits; });
+}
+
+void narrow_menus(const Model& source, const FitOptions& options, std::span<Menu> menus) {
+  // With neither a trial nor an importance matrix, fewer bits may ruin it, and nothing would tell.
+  for (size_t place = 0; place < menus.size(); ++place) {
+    const std::string& name = source.tensors()[place].name;
+    const bool is_known =
+        options.texts || (options.importance && options.importance->tensors.contains(name));
+    if (!is_known) keep_at_least(3, menus[place]);
   }
+  // No trial tries an n-gram table, which is so large that the search would always take from it.
+  const ModelLayout layout = source.layout();
   const TensorSlice table = table_of(layout, whole_share(layout.config));
-  if (!table || !options.budget.is_served) return;
+  if (!table) return;
+  keep_at_least(4, menus[table.part]);
+  if (!options.budget.is_served) return;
+  // Workers leave it on their disks. It takes none of their memory, and more than Q8_0 is waste.
   std::vector<Option>& choices = menus[table.part].options;
   const auto eight_bits = std::ranges::find(choices, WeightType::kQ8_0, &Option::type);
   choices = {eight_bits != choices.end() ? *eight_bits : choices.front()};
@@ -59,12 +73,16 @@ class Fitter {
 
   Fitted run() {
     check_expert_count();
-    check_outputs();
-    check_budget();
     if (options_.importance) options_.importance->refuse_if_foreign(source_.tensors());
+    check_outputs();
+    // An importance matrix is worth having whatever the budget.
+    if (!options_.dry_run || options_.importance_output.empty()) check_budget();
     learn();
     const Chosen chosen = choose();
     Fitted fitted = describe(chosen);
+    if (!options_.texts && fitted.file.bits_per_weight() < 3) {
+      listener_.warning("so few bits may ruin the model, and only a text (-f) would tell");
+    }
     if (options_.dry_run) return fitted;
     const std::string label = options_.output.filename();
     chosen.model.writer(chosen.choice.types)
@@ -75,6 +93,11 @@ class Fitter {
     if (!options_.texts) return fitted;
     fitted.divergences = judge(gguf::File(options_.output), options_.texts->held_out, source_,
                                study_.held_out_states, options_.threads, listener_.tokens);
+    const double mean = std::reduce(fitted.divergences.begin(), fitted.divergences.end()) /
+                        static_cast<double>(fitted.divergences.size());
+    if (mean > options_.most_divergence) {
+      listener_.warning("the file is worse than was expected, and over the --max-divergence");
+    }
     return fitted;
   }
 
@@ -129,11 +152,18 @@ class Fitter {
           "under its ", size_text(static_cast<double>(whole.file_bytes)));
     }
     if (choose_by_size_alone()) return;
-    const uint64_t least = with_rough_chooser(
-        [](const Chooser& chooser) { return chooser.least_bytes_within(INFINITY).value(); });
-    fail("the budget is too small for any file of this model: the least is ", size_flag(least),
-         options_.texts ? ", and a dry run with that tells the least that is any good"
-                        : ", or less with a text to calibrate on");
+    const Chosen least =
+        with_rough_chooser([](const Chooser& chooser) { return chooser.smallest(); });
+    if (options_.budget.why_unserved) {
+      fail("the workers cannot serve even the smallest file of this model, of ",
+           size_text(static_cast<double>(least.choice.file_bytes)), ": ",
+           options_.budget.why_unserved(least.model.layout_with(least.choice.types)));
+    }
+    fail("the budget is too small for any file of this model: the least is ",
+         size_flag(least.choice.file_bytes),
+         options_.texts        ? ", and a dry run with that tells the least that is any good"
+         : options_.importance ? ""
+                               : ", or less with a text to calibrate on");
   }
 
   // Before anything is known of damage, fewer bits stand for more.
@@ -146,9 +176,9 @@ class Fitter {
         menu.options.push_back({type, 1.0 / static_cast<double>(encoded_size(type, 256))});
       }
     }
-    narrow_menus(layout_, options_, menus);
+    narrow_menus(source_, options_, menus);
     const uint32_t fewest = counts_to_choose_from(moe(), moe().experts_used, options_).back();
-    return use(Chooser(source_, menus, {&fewest, 1}, study_.importance, study_.when_pruned));
+    return use(Chooser(source_, menus, {&fewest, 1}, scores(), study_.when_pruned));
   }
 
   std::optional<Chosen> choose_by_size_alone() const {
@@ -169,37 +199,34 @@ class Fitter {
                               moe().experts == 0 || is_told_to_prune() ? "" : ", nothing is pruned",
                               ", and the result is not measured"));
     }
-    if (options_.importance) {
-      for (const auto& [name, given] : options_.importance->tensors) take_importance(name, given);
-    }
     study_.importance.weigh(source_.tensors());
+    if (options_.importance) options_.importance->weigh(source_.tensors());
   }
 
-  // llama-imatrix gathers no scores, so the text's stay. They are sums, and need their own counts.
-  void take_importance(const std::string& name, hub::Importance given) {
-    hub::Importance& own = study_.importance.tensors[name];
-    if (given.saliency.empty() && !own.saliency.empty()) return;
-    own = std::move(given);
+  // What pruning costs has been measured in the text's own order of the experts.
+  const hub::ImportanceMatrix& scores() const {
+    return options_.texts || !options_.importance ? study_.importance : *options_.importance;
   }
 
   Chosen choose() const {
-    const uint32_t least = coverage_of(layout_.config, study_.importance).least_kept;
+    const uint32_t least = coverage_of(layout_.config, scores()).least_kept;
     if (is_told_to_prune() && options_.kept_experts < least) {
       fail("the text left so many experts unreached, and so without scores, that at least ", least,
            " must be kept; give a longer or more varied text");
     }
     std::vector<Menu> menus =
         menus_of(source_, options_.texts ? &study_ : nullptr, options_.threads);
-    narrow_menus(layout_, options_, menus);
+    narrow_menus(source_, options_, menus);
     const std::vector<uint32_t> counts = counts_to_choose_from(moe(), least, options_);
-    const Chooser chooser(source_, menus, counts, study_.importance, study_.when_pruned);
+    const Chooser chooser(source_, menus, counts, scores(), study_.when_pruned);
     std::optional<Chosen> chosen = chooser.best_within(options_.budget);
     if (chosen && chosen->choice.measured_damage <= options_.most_divergence)
       return std::move(*chosen);
 
     const std::optional<uint64_t> enough = chooser.least_bytes_within(options_.most_divergence);
-    const std::string advice = enough ? concat("the least that would do is ", size_flag(*enough))
-                                      : std::string("no size would do with so few experts");
+    std::string advice = enough ? concat("the least that would do is ", size_flag(*enough))
+                                : std::string("no size would do with so few experts");
+    if (enough && options_.budget.is_served) advice += ", which needs more memory or a smaller -c";
     if (!chosen) fail("the budget is too small for any file of this model; ", advice);
     fail("the budget would ruin the model: its best file takes ",
          size_text(static_cast<double>(chosen->choice.file_bytes)),
@@ -219,7 +246,7 @@ class Fitter {
       fitted.file.tensors.push_back({tensor.name, tensor.values(), tensor.type, type, type});
     }
     if (options_.texts || is_told_to_prune()) {
-      fitted.unreached_experts = coverage_of(layout_.config, study_.importance).unreached;
+      fitted.unreached_experts = coverage_of(layout_.config, scores()).unreached;
     }
     if (options_.texts) fitted.expected_divergence = std::max(chosen.choice.measured_damage, 0.0);
     return fitted;

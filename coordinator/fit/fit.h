@@ -16,7 +16,7 @@ namespace shoal::fit {
 struct FitOptions {
   Budget budget;
   std::optional<Texts> texts;
-  // Takes the place of what the texts give, for the tensors that it has.
+  // Rounding goes by this, for the tensors that it has. Its scores count only without texts.
   std::optional<hub::ImportanceMatrix> importance;
   uint32_t kept_experts = 0;   // zero to choose
   double most_divergence = 1;  // that is expected of a file worth making, in nats

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "engine/sampling/scans.h"
@@ -28,10 +29,10 @@ void add_squares(std::span<const float> values, float factor, std::span<float> s
 }  // namespace
 
 void Gatherer::watch(std::span<const LoneLayer::Held> matrices) {
-  for (const LoneLayer::Held& held : matrices) {
-    // The halves of a fused tensor meet the same inputs.
-    const TensorSlice& first = held.slices.front();
-    if (first.offset == 0) tensor_of_[held.matrix] = first.part;
+  std::set<uint32_t> tensors;
+  for (const auto& [matrix, slices] : matrices) {
+    // The parts of a fused tensor meet the same inputs, so one of them speaks for all.
+    if (tensors.insert(slices.front().part).second) tensor_of_[matrix] = slices.front().part;
   }
 }
 

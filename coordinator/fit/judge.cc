@@ -28,21 +28,20 @@ std::vector<double> judge(const gguf::File& file, const quality::Chunks& text, c
   }
   const uint64_t stages = layout.config.layers() + 1;
   for (uint32_t stage = 0; stage < stages; ++stage) {
-    progress("measuring", stage * text.tokens.size(), stages * text.tokens.size());
     LoneLayer layer(*backend, model.reader(), layout, stage, text.length, CacheType::kF16);
     for (uint32_t index = 0; index < text.count(); ++index) {
       chunks[index] = layer.run(text.chunk(index), chunks[index]);
     }
+    progress("measuring", (stage + 1) * text.tokens.size(), stages * text.tokens.size());
   }
   std::vector<float> states;
   for (const std::vector<float>& rows : chunks) append_scored(text, rows, states);
   chunks.clear();
   const Predictor fitted[] = {predictor_of(model, states)};
-  std::vector<double> rows =
-      divergences(*backend, layout.config, predictor_of(source, source_states), fitted, threads)
-          .front();
-  progress("measuring", stages * text.tokens.size(), stages * text.tokens.size());
-  return rows;
+  const auto on_band = [&](uint64_t done, uint64_t total) { progress("comparing", done, total); };
+  return divergences(*backend, layout.config, predictor_of(source, source_states), fitted, threads,
+                     on_band)
+      .front();
 }
 
 }  // namespace shoal::fit

@@ -10,8 +10,8 @@ namespace shoal::fit {
 struct Listener {
   using Progress = std::function<void(std::string_view label, uint64_t done, uint64_t total)>;
 
-  std::function<void(std::string_view)> notice;
-  Progress tokens;  // summed over layers
+  std::function<void(std::string_view)> notice, warning;
+  Progress tokens;  // of a text, summed over layers, or of the vocabulary
   Progress bytes;
 };
 

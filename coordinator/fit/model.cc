@@ -82,10 +82,6 @@ gguf::Writer Model::writer(const Types& types) const {
   return out;
 }
 
-uint64_t first_row_of(const TensorSlice& slice) {
-  return slice.offset / encoded_size(slice.type, slice.columns);
-}
-
 std::vector<std::byte> encode_rows(const hub::SourceTensor& tensor, WeightType type, uint64_t first,
                                    uint64_t count, unsigned threads) {
   const gguf::Writer::RowSource encode_row = hub::encoded_rows(tensor, type);

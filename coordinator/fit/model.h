@@ -44,9 +44,6 @@ class Model {
   uint32_t experts_;
 };
 
-// Where a slice of such a layout begins in its tensor.
-uint64_t first_row_of(const TensorSlice& slice);
-
 // So many of a tensor's rows in `type`, on so many threads.
 std::vector<std::byte> encode_rows(const hub::SourceTensor& tensor, WeightType type, uint64_t first,
                                    uint64_t count, unsigned threads);

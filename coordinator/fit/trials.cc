@@ -38,8 +38,14 @@ class CoarseMatrices {
       shape.type = *type;
       Matrix coarse = backend.allocate_matrix(shape);
       for (uint32_t place = 0; const TensorSlice& slice : slices) {
-        backend.load_rows(coarse, place++, 0,
-                          encode_rows(tensor, *type, first_row_of(slice), slice.rows, threads));
+        // Some files interleave the rows of two matrices.
+        std::vector<std::byte> blocks;
+        for (const TensorSlice& run : slice.stored_rows()) {
+          const uint64_t first = run.offset / encoded_size(run.type, run.columns);
+          const std::vector<std::byte> more = encode_rows(tensor, *type, first, run.rows, threads);
+          blocks.insert(blocks.end(), more.begin(), more.end());
+        }
+        backend.load_rows(coarse, place++, 0, blocks);
       }
       pairs_.push_back({slices.front().part, own, std::move(coarse)});
     }
@@ -64,7 +70,8 @@ class CoarseMatrices {
 
 }  // namespace
 
-Trials::Trials(const Model& model, const Texts& texts, unsigned threads, Progress progress)
+Trials::Trials(const Model& model, const Texts& texts, unsigned threads,
+               Listener::Progress progress)
     : model_(model),
       texts_(texts),
       threads_(threads),
@@ -85,18 +92,22 @@ Trials::Trials(const Model& model, const Texts& texts, unsigned threads, Progres
     const hub::SourceTensor& tensor = model.tensors()[place];
     std::optional<uint32_t> stage = gguf::parse_tensor_name(tensor.name).layer;
     // No prediction depends on the MTP head.
-    if (stage >= layout_.config.layers()) continue;
+    if (stage && *stage >= layout_.config.layers()) continue;
     if (place == layout_.head().part) stage = stages();
     if (place == layout_.embedding.part) stage = 0;
     if (stage && coarse_type(tensor))
       passages_.push_back({Use::kOneCoarse, texts.probe, place, *stage});
   }
   std::ranges::stable_sort(passages_, {}, &Passage::first_stage);
+  rows_in_all_ = rows_before(stages());
 }
 
-uint64_t Trials::rows_through(uint32_t stage) const {
-  return results_of(stage).bytes() / sizeof(float) /
-         LoneLayer::input_width(layout_.config, stage + 1);
+uint64_t Trials::rows_before(uint32_t stage) const {
+  uint64_t rows = 0;
+  for (const Passage& passage : passages_) {
+    rows += passage.tokens.size() * (stage - std::min(stage, passage.first_stage));
+  }
+  return rows;
 }
 
 ActivationLayout Trials::results_of(uint32_t stage) const {
@@ -111,10 +122,11 @@ ActivationLayout Trials::results_of(uint32_t stage) const {
 Study Trials::run_stage(uint32_t index, const ActivationReader* earlier,
                         ActivationWriter& results) {
   const Stage stage{index, earlier, &results};
+  rows_done_ = rows_before(index);
   Study study;
   {
     LoneLayer layer = load(model_, layout_, index);
-    Gathered gathered = calibrate(layer, stage);
+    Gathered gathered = gather(layer, stage);
     study.importance = std::move(gathered.importance);
     Model weighed = model_;
     study.importance.weigh(weighed.tensors());
@@ -136,8 +148,9 @@ Study Trials::conclude(const ActivationReader& states, const hub::ImportanceMatr
   const auto all_for = [&](Use use, std::optional<uint32_t> subject = {}) {
     return predictor(weighed, passages_for(use, stages(), subject), states);
   };
-  const auto compare = [&](Use base, std::span<const Predictor> others) {
-    return divergences(*backend_, layout_.config, all_for(base), others, threads_);
+  const auto compare = [&](const char* label, Use base, std::span<const Predictor> others) {
+    return divergences(*backend_, layout_.config, all_for(base), others, threads_,
+                       [&](uint64_t done, uint64_t total) { progress_(label, done, total); });
   };
   Study study;
 
@@ -145,7 +158,8 @@ Study Trials::conclude(const ActivationReader& states, const hub::ImportanceMatr
   std::vector<Predictor> rounded;
   for (const size_t probe : probes) rounded.push_back(predictor(weighed, {probe}, states));
   rounded.push_back(all_for(Use::kAllCoarse));
-  const std::vector<std::vector<double>> of_rounded = compare(Use::kUnrounded, rounded);
+  const std::vector<std::vector<double>> of_rounded =
+      compare("scoring rounded tensors", Use::kUnrounded, rounded);
   for (size_t i = 0; i < probes.size(); ++i) {
     study.when_coarse[model_.tensors()[passages_[probes[i]].subject].name] = mean_of(of_rounded[i]);
   }
@@ -154,7 +168,8 @@ Study Trials::conclude(const ActivationReader& states, const hub::ImportanceMatr
   if (!expert_counts_.empty()) {
     std::vector<Predictor> pruned;
     for (const uint32_t count : expert_counts_) pruned.push_back(all_for(Use::kPruned, count));
-    for (size_t i = 0; const std::vector<double>& rows : compare(Use::kUnpruned, pruned)) {
+    for (size_t i = 0; const std::vector<double>& rows :
+                       compare("scoring pruned models", Use::kUnpruned, pruned)) {
       study.when_pruned[expert_counts_[i++]] = mean_of(rows);
     }
   }
@@ -196,7 +211,7 @@ std::vector<float> Trials::pass(size_t passage, LoneLayer& layer, const Stage& s
   const std::span<const Token> tokens = passages_[passage].tokens;
   std::vector<float> result = layer.run(tokens, input_of(passage, stage));
   stage.results->write(passage, result);
-  progress_(tokens.size());
+  progress_("calibrating", rows_done_ += tokens.size(), rows_in_all_);
   return result;
 }
 
@@ -204,7 +219,7 @@ void Trials::pass_all(std::span<const size_t> passages, LoneLayer& layer, const 
   for (const size_t passage : passages) pass(passage, layer, stage);
 }
 
-Gathered Trials::calibrate(LoneLayer& layer, const Stage& stage) {
+Gathered Trials::gather(LoneLayer& layer, const Stage& stage) {
   const size_t width = layout_.config.width;
   gatherer_.watch(layer.matrices());
   for (const size_t passage : passages_for(Use::kCalibration, stage.index)) {

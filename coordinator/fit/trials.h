@@ -2,14 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "coordinator/fit/activations.h"
 #include "coordinator/fit/divergence.h"
 #include "coordinator/fit/gatherer.h"
+#include "coordinator/fit/listener.h"
 #include "coordinator/fit/study.h"
 #include "coordinator/fit/texts.h"
 
@@ -23,13 +24,9 @@ namespace shoal::fit {
 // thread at a time may call.
 class Trials {
  public:
-  // Told how many more rows have passed a stage; may throw to stop.
-  using Progress = std::function<void(uint64_t rows)>;
-
-  Trials(const Model& model, const Texts& texts, unsigned threads, Progress progress);
+  Trials(const Model& model, const Texts& texts, unsigned threads, Listener::Progress progress);
 
   uint32_t stages() const { return layout_.config.layers() + 1; }
-  uint64_t rows_through(uint32_t stage) const;
   ActivationLayout results_of(uint32_t stage) const;
 
   // `earlier` are the results of the stage before, if there is one.
@@ -62,6 +59,8 @@ class Trials {
     ActivationWriter* results;
   };
 
+  // Summed over the stages before this one.
+  uint64_t rows_before(uint32_t stage) const;
   // The passages that have begun by `stage`, with that use and, if one is given, that subject.
   std::vector<size_t> passages_for(Use use, uint32_t stage,
                                    std::optional<uint32_t> subject = {}) const;
@@ -71,7 +70,7 @@ class Trials {
   std::vector<float> pass(size_t passage, LoneLayer& layer, const Stage& stage);
   void pass_all(std::span<const size_t> passages, LoneLayer& layer, const Stage& stage);
 
-  Gathered calibrate(LoneLayer& layer, const Stage& stage);
+  Gathered gather(LoneLayer& layer, const Stage& stage);
   void try_rounding(const Model& weighed, LoneLayer& layer, const Stage& stage);
   void try_pruning(const hub::ImportanceMatrix& importance, const Stage& stage);
   LoneLayer load(const Model& model, const ModelLayout& layout, uint32_t stage);
@@ -82,7 +81,9 @@ class Trials {
   const Model& model_;
   const Texts& texts_;
   unsigned threads_;
-  Progress progress_;
+  Listener::Progress progress_;
+  uint64_t rows_done_ = 0;
+  uint64_t rows_in_all_ = 0;
   ModelLayout layout_ = model_.layout();
   std::vector<uint32_t> expert_counts_;
   std::vector<Passage> passages_;  // in the order in which they begin

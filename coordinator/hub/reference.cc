@@ -173,10 +173,10 @@ std::string choose_by_quant(const Reference& reference, std::span<const Reposito
   // M-MTP-Q8_0.gguf is the model with its head, but at times the head alone, so it comes second.
   std::vector<Model> plain = models;
   std::erase_if(plain, [](const Model& model) { return has_word(model.lower, "mtp"); });
-  for (const std::string_view precise : kPreciseQuants) {
-    if (!reference.prefers_precise || !quant.empty()) break;
-    for (const std::vector<Model>* among : {&std::as_const(plain), &models}) {
-      if (const Model* model = find_quant(*among, precise)) return model->path;
+  if (reference.prefers_precise && quant.empty()) {
+    for (const std::string_view precise : kPreciseQuants) {
+      if (const Model* model = find_quant(plain, precise)) return model->path;
+      if (const Model* model = find_quant(models, precise)) return model->path;
     }
   }
   if (const Model* model = find_model(plain, quant)) return model->path;

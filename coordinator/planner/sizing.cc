@@ -152,8 +152,10 @@ class Sizer {
          one ? ", and the worker has "
              : concat(" undivided, and the ", workers_.size(), " workers have "),
          text(total_memory()), "; ", one ? "it is " : "each is ", text(missing), " short. ",
-         advice(least, missing), " `shoal fit` can make a smaller file of this model for ",
-         one ? "it." : "them.");
+         advice(least, missing),
+         size_that_would_fit(least, missing) != 0
+             ? " `shoal fit` can make a smaller file that does fit."
+             : "");
   }
 
  private:
@@ -317,12 +319,16 @@ class Sizer {
       return concat("It would fit with -c ", capacity->pages * kPageTokens, " -np ",
                     capacity->slots, ".");
     }
+    const uint64_t size = size_that_would_fit(least, missing);
+    return concat("Add memory or workers",
+                  size != 0 ? ", or use a file of up to about " + text(size) : "", ".");
+  }
+
+  // Of the weights. Zero if the rest takes all the memory.
+  uint64_t size_that_would_fit(const Problem& least, uint64_t missing) const {
     const Share whole = whole_share(sums_.config());
     const uint64_t weights = footprint(sums_.layout(), whole, least.capacity).weights;
-    const uint64_t excess = missing * workers_.size();
-    return concat(
-        "Add memory or workers",
-        excess < weights ? ", or use a file of up to about " + text(weights - excess) : "", ".");
+    return weights - std::min(weights, missing * workers_.size());
   }
 
   const ModelSums& sums_;

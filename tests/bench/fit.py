@@ -56,7 +56,9 @@ class Bench:
         return json.loads(kept.read_text())
 
     def fit(self, size, *flags):
-        files = ("-m", self.args.model, "-f", self.args.calibration, "-o", self.file)
+        # Given a text, it would go by that one's scores.
+        text = () if "--imatrix" in flags else ("-f", self.args.calibration)
+        files = ("-m", self.args.model, *text, "-o", self.file)
         lenient = ("--max-divergence", 100, *self.threads, "--json")
         return json.loads(shoal("fit", *files, "--size", size, *lenient, *flags))
 
@@ -112,9 +114,10 @@ class Bench:
             print(f"{keep} experts by {name}: {self.judge()['divergence']:.4f}", flush=True)
 
     def counts(self):
-        """The search's own count of experts beside others, at the size of each mix."""
-        for mix in self.args.mixes:
-            size = self.theirs(mix, mix)["bytes"]
+        """The search's own count of experts beside others, at three sizes."""
+        weights = sum(each.n_elements for each in gguf.GGUFReader(self.args.model).tensors)
+        for bits in self.args.bits:
+            size = int(weights * bits / 8)
             report = self.fit(size)
             chosen, experts = report["experts"], report["source_experts"]
             found = {chosen: self.judge()["divergence"]}
@@ -124,7 +127,10 @@ class Bench:
                 self.fit(size, "--keep-experts", keep)
                 found[keep] = self.judge()["divergence"]
             ratio = found[chosen] / min(found.values())
-            print(f"{mix}'s size: {chosen} experts, {ratio:.3f} of the best of {found}", flush=True)
+            print(
+                f"{bits} bits a weight: {chosen} experts, {ratio:.3f} of the best of {found}",
+                flush=True,
+            )
 
 
 def parse(words=None):
@@ -135,6 +141,7 @@ def parse(words=None):
     parser.add_argument("parts", nargs="+", choices=("sizes", "types", "pruning", "counts"))
     parser.add_argument("--mixes", nargs="+", default=MIXES)
     parser.add_argument("--types", nargs="+", default=TYPES)
+    parser.add_argument("--bits", nargs="+", type=float, default=(4, 2.8, 2.2), help="for `counts`")
     parser.add_argument("--rest", default="q8_0", help="the type of what `types` leaves alone")
     parser.add_argument("--chunks", type=int, default=12, help="of HELD_OUT")
     parser.add_argument("--threads", type=int, default=2)

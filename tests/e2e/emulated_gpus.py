@@ -331,3 +331,26 @@ def test_doctor_examines_a_gpu(shoal):
     assert cpu["device"] == "cpu"
     assert gpu["checks"] and all(each["error"] <= each["tolerance"] for each in gpu["checks"])
     assert min(each["bytes_per_second"] for each in gpu["kernels"]) > 0
+
+
+def test_a_file_is_fitted_to_the_gpu_alone_unless_the_cpu_is_given_a_part(shoal):
+    def fit(*flags):
+        command = (
+            "fit",
+            "-m",
+            model_path(MOE),
+            *SMALL,
+            "--json",
+            "-o",
+            shoal.folder / "fitted.gguf",
+        )
+        result = shoal.run(*command, *flags, env=GPU)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    whole = fit("--dry-run")
+    memory = whole["plan"]["workers"][0]["planned_bytes"]["total"] - whole["bytes"] * 3 // 4
+    alone = fit("--memory", memory)
+    assert alone["bytes"] < whole["bytes"] // 3
+    assert [worker["spare"] for worker in alone["plan"]["workers"]] == [False, True]
+    assert fit("--memory", memory, "--n-cpu-moe", 2)["bytes"] > alone["bytes"]

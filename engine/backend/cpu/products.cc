@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <memory>
 #include <numeric>
 #include <vector>
 
@@ -221,15 +222,29 @@ void contract(Context& context, const FeedForward& weights, const float* hidden,
   });
 }
 
+class OwnRows final : public Buffer {
+ public:
+  explicit OwnRows(size_t floats) : values_(std::make_unique_for_overwrite<float[]>(floats)) {}
+  void* address() const override { return values_.get(); }
+
+ private:
+  std::unique_ptr<float[]> values_;
+};
+
 // For visits to one network, whose hidden values and results are shown before they are weighted.
 void run_watched(Context context, const FeedForward& weights, Rows input,
                  std::span<const Visit> visits, Rows sum) {
   const uint32_t place = visits.front().place;
   const Party all{0, static_cast<uint32_t>(visits.size())};
-  std::vector<Visit> plain(visits.begin(), visits.end());
-  for (Visit& visit : plain) visit.weight = 1;
-  const float* hidden = expand(context, weights, input, plain, {&all, 1});
-  for (uint32_t row = 0; Visit & visit : plain) visit.row = row++;
+  // Only its own rows are to be rounded.
+  OwnRows own(visits.size() * input.width);
+  const Rows gathered{&own, all.count, input.width};
+  std::vector<Visit> plain;
+  for (uint32_t row = 0; row < all.count; ++row) {
+    std::copy_n(input.row(visits[row].row), input.width, gathered.row(row));
+    plain.push_back({place, row, 1});
+  }
+  const float* hidden = expand(context, weights, gathered, plain, {&all, 1});
   std::vector<float> results(visits.size() * sum.width);
   contract(context, weights, hidden, plain, {&all, 1}, results.data());
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import struct
 
 import gguf
 import numpy as np
@@ -18,7 +19,7 @@ from tests.models.oracle.importance import (
     weighted_error,
     write_uneven_matrix,
 )
-from tests.models.oracle.quality import types_of, values_of
+from tests.models.oracle.quality import decoded, types_of, values_of
 
 from .test_convert import refusal, tensors_of
 from .test_quantize import quantize
@@ -44,6 +45,37 @@ def test_the_older_format_gives_what_the_newer_does(shoal):
     older = values_of(with_type(shoal, "iq2_s", "--imatrix", THEIR_OLDER_MATRIX))[TENSOR]
     unweighted = values_of(with_type(shoal, "iq2_s"))[TENSOR]
     assert np.mean(older == newer) > 0.99 > 0.5 > np.mean(unweighted == newer)
+
+
+def write_older(path, name, sums, calls=4):
+    values = (calls * np.asarray(sums)).astype(np.float32)
+    head = struct.pack(f"<ii{len(name)}sii", 1, len(name), name.encode(), calls, values.size)
+    path.write_bytes(head + values.tobytes())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "parts"),
+    [
+        ("tiny-qwen3moe", "blk.0.ffn_up_exps.weight", 8),
+        # llama.cpp multiplies by this plain matrix in three groups.
+        ("tiny-deepseek4", "blk.0.attn_output_a.weight", 3),
+    ],
+)
+def test_each_part_of_a_tensor_has_sums_of_its_own(shoal, model, name, parts):
+    """The last was never reached, for which the older format has ones."""
+    exact = decoded(tensors_of(gguf.GGUFReader(model_path(model)))[name])
+    exact = exact.reshape(parts, -1, exact.shape[-1])
+    columns = np.arange(exact.shape[-1])
+    sums = [np.where(columns % 16 == part, 1e-3, 1e-6) for part in range(parts - 1)]
+    matrix = write_older(shoal.folder / "older.dat", name, [*sums, np.ones(len(columns))])
+    flags = ("--tensor-type", f"{name}=q4_0", "--imatrix", matrix)
+    rounded = decoded(
+        tensors_of(gguf.GGUFReader(quantize(shoal, model_path(model), "F32", *flags)))[name]
+    )
+    errors = (rounded.reshape(exact.shape) - exact) ** 2
+    for part in range(parts - 1):
+        assert errors[part][:, part::16].mean() < 0.4 * errors[part][:, 15::16].mean()
 
 
 def test_warns_of_two_bits_with_no_matrix(shoal):

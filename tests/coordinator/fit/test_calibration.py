@@ -1,6 +1,8 @@
 """What calibration gathers, against llama-imatrix and transformers, and how it is kept."""
 
 import json
+import os
+import shutil
 import signal
 import stat
 
@@ -72,12 +74,16 @@ def test_goes_on_after_a_kill_to_the_same_file(shoal):
     process.stop(signal.SIGKILL)
     assert not fitting.output.exists()
 
+    damaged = shutil.copytree(shoal.folder / "cache" / "shoal", shoal.folder / "other")
+    for rows in damaged.glob("fit-v1/*/rows-*"):
+        rows.write_bytes(b"\1" + rows.read_bytes()[1:-1] + b"\1")
+
     resumed = fitting.run(*flags)
     assert "going on after" in resumed.stderr
     assert not kept_files(shoal, "rows-*")
     first = fitting.output.read_bytes()
-    whole = fitting.run(*flags, "--cache-dir", shoal.folder / "other", "-t", 2)
-    assert "going on after" not in whole.stderr
+    whole = fitting.run(*flags, "--cache-dir", damaged, "-t", 2)
+    assert "calibrating afresh" in whole.stderr
     assert (whole.stdout, fitting.output.read_bytes()) == (resumed.stdout, first)
 
 
@@ -97,6 +103,25 @@ def test_is_kept_privately_for_the_same_model_and_text_unless_damaged(shoal):
 
     fitting.text.write_text("Q" + PLAIN_TEXT)
     assert "calibrating:" in fitting.run(*flags, fitting.bytes // 4).stderr
+
+
+def test_a_copy_of_the_model_is_the_same_model_and_old_rows_are_deleted(shoal):
+    Fitting(shoal, "tiny-qwen3").report("--dry-run")
+    (other := shoal.folder / "cache/shoal/fit-v1/other").mkdir()
+    for name in ("rows-1", "rows-2", "notes-1.gguf"):
+        (other / name).touch()
+    for name in ("rows-1", "notes-1.gguf"):
+        os.utime(other / name, (0, 0))
+    copy = shutil.copy(model_path("tiny-qwen3"), shoal.folder / "copy.gguf")
+    assert "using the calibration" in Fitting(shoal, copy).run("--dry-run").stderr
+    assert {path.name for path in other.iterdir()} == {"rows-2", "notes-1.gguf"}
+
+
+def test_markup_is_text_unless_it_is_said_to_be_markup(shoal):
+    fitting = Fitting(shoal, "tiny-qwen3")
+    fitting.text.write_text("<|im_end|>" * 4 * CHUNK)
+    assert fitting.report("--dry-run", "--parse-special")["calibration_tokens"] == 4 * CHUNK
+    assert fitting.report("--dry-run")["calibration_tokens"] > 16 * CHUNK
 
 
 @pytest.mark.parametrize(

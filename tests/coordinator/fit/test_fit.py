@@ -43,6 +43,18 @@ def test_beats_a_usual_mix_of_its_size_and_reports_what_it_wrote(shoal):
     }
 
 
+@pytest.mark.parametrize(
+    "name", ["tiny-qwen3next-ssm-in", "tiny-qwen35moe-fused", "tiny-qwen2-fused"]
+)
+def test_foresees_the_divergence_where_matrices_share_a_tensor(shoal, name):
+    fitting = Fitting(shoal, name)
+    report = fitting.report("--size", fitting.bytes // 6, "--save-imatrix", fitting.matrix)
+    assert 0.4 < report["expected_kl_divergence"] / report["mean_kl_divergence"] < 2.5
+    for key, counts in arrays_of(fitting.matrix).items():
+        if key.startswith("blk.0.") and key.endswith(".counts") and counts.size == 1:
+            assert counts.item() == report["calibration_tokens"], key
+
+
 def test_bits_go_where_an_error_would_be_heard(shoal):
     path = shutil.copy(model_path(MODEL), shoal.folder / "uneven.gguf")
     arrays = arrays_of(path, "r+")
@@ -72,6 +84,45 @@ def test_refuses_a_budget_that_would_ruin_the_model(shoal):
     least = int(re.search(r"would ruin .* the least that would do is --size (\d+)K", complaint)[1])
     assert "would ruin" in fitting.refusal("--size", f"{int(0.98 * least)}K", *limit)
     assert fitting.run("--size", f"{least}K", *limit).returncode == 0
+
+
+def test_workers_that_can_serve_no_file_are_told_why(shoal):
+    fitting = Fitting(shoal, MODEL)
+    complaint = fitting.refusal("--node", "count=40,memory=1G,bandwidth=9G", "--split", "layers")
+    assert "cannot be divided among 40" in complaint
+    small = ("--node", "memory=1M,bandwidth=9G")
+    assert "it is " in (complaint := fitting.refusal(*small)) and "--size" not in complaint
+    fitting.refusal(*small, "--dry-run", "--save-imatrix", fitting.matrix)
+    assert arrays_of(fitting.matrix)
+
+
+def test_only_what_a_matrix_has_goes_under_three_bits_with_no_text(shoal):
+    fitting = Fitting(shoal, MODEL)
+    least = re.search(
+        r"--size (\d+K)", fitting.refusal("--size", 1, "--imatrix", THEIR_MATRIX, text=False)
+    )
+    result = fitting.run("--size", least[1], "--imatrix", THEIR_MATRIX, text=False)
+    assert "may ruin the model" in result.stderr
+    types = types_of(fitting.output)
+    assert (types["token_embd.weight"], types["blk.0.ffn_up.weight"]) == ("IQ3_XXS", "IQ2_XXS")
+
+
+def test_by_default_it_is_fitted_to_this_machine_as_serve_would_use_it(shoal):
+    command = (
+        "fit",
+        "-m",
+        model_path("small-moe"),
+        "--memory",
+        "100M",
+        "-o",
+        shoal.folder,
+        "--json",
+    )
+    result = shoal.run(*command, env={"LLAMA_ARG_CTX_SIZE": "1024", "LLAMA_ARG_UBATCH": "64"})
+    plan = json.loads(result.stdout)["plan"]
+    assert (plan["context_tokens"], plan["step_tokens"]) == (1024, 64)
+    assert 0.97 < plan["workers"][0]["planned_bytes"]["total"] / (100 << 20) <= 1
+    assert "small-moe-fitted.gguf exists" in shoal.run(*command).stderr
 
 
 def test_with_no_text_it_prunes_nothing_and_says_so(shoal):
@@ -142,6 +193,7 @@ def test_leaves_room_for_the_usual_sequences_and_for_the_mtp_head(shoal):
         ("tiny-granitemoe", ("--keep-experts", 2), "from the 3 that a token uses to the 8"),
         ("tiny-granitemoe", ("--keep-experts", 9), "from the 3 that a token uses to the 8"),
         (MODEL, ("--chunk-size", 100), "has 384 tokens, and needs 400"),
+        (MODEL, ("--size", 0), "too small for any file"),
         (MODEL, ("--max-divergence", 0), "above zero"),
         (MODEL, ("--size", "2M", "-o", "/nowhere/x.gguf"), "cannot write /nowhere/x.gguf"),
         ("tiny-llama", ("--size", "2M", "--imatrix", THEIR_MATRIX), "is of another model"),
@@ -155,10 +207,13 @@ def test_refuses_before_it_calibrates(shoal, model, flags, message):
 def test_never_writes_over_what_it_reads(shoal):
     fitting = Fitting(shoal, shutil.copy(model_path(MODEL), shoal.folder / "source.gguf"))
     matrix = shutil.copy(THEIR_MATRIX, fitting.matrix)
-    for path in (fitting.source, fitting.text, fitting.held_out, matrix):
+    draft = shutil.copy(model_path("tiny-q8_0"), shoal.folder / "draft.gguf")
+    for path in (fitting.source, fitting.text, fitting.held_out, matrix, draft):
         before = path.read_bytes()
         for flag in ("-o", "--save-imatrix"):
-            result = fitting.run("--size", "2M", "--imatrix", matrix, *LENIENT, flag, path)
+            result = fitting.run(
+                "--size", "2M", "--imatrix", matrix, "-md", draft, *LENIENT, flag, path
+            )
             assert result.returncode == 1 and str(path) in result.stderr
         assert path.read_bytes() == before
 

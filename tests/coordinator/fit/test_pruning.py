@@ -99,8 +99,11 @@ def test_the_search_drops_experts_only_where_that_costs_less_than_rounding(shoal
 
 def test_a_head_in_its_own_file_keeps_every_expert(shoal):
     fitting = Fitting(shoal, "tiny-deepseek4")
-    head = ("-md", model_path("tiny-deepseek4-head"))
+    head = ("-md", model_path("tiny-deepseek4-head"), "--cache-ram", 0)
     assert "cannot draft for a pruned" in fitting.refusal(*head, "--keep-experts", 6)
-    report = fitting.report(*head, "--size", fitting.bytes // 3)
+    roomy = fitting.report(*head, "--dry-run")["plan"]["workers"][0]["planned_bytes"]["total"]
+    node = ("--node", f"memory={roomy - fitting.bytes // 2},bandwidth=50G")
+    report = fitting.report(*head, *node)
+    assert report["bytes"] < fitting.bytes
     assert report["experts"] == report["source_experts"]
     assert "draft-mtp" in report["plan"]["spec_type"]

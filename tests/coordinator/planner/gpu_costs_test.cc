@@ -64,5 +64,20 @@ TEST(Rounding, FitsBesideEveryShare) {
   }
 }
 
+TEST(Rounding, CountsWhereAModelIsToFitInFull) {
+  const ModelLayout layout = layout_of(k35B);
+  const PlanOptions options{.context_tokens = 32768, .snapshots = {.per_slot = 0}};
+  const Plan roomy = make_plan(layout, std::vector{gpu(100 * kGiB)}, options);
+  std::vector card = {gpu(roomy.footprints[0].total())};
+  EXPECT_TRUE(fits_in_full(layout, card, options));
+  card[0].allocation_granule = kGranule;
+  EXPECT_FALSE(fits_in_full(layout, card, options));
+  EXPECT_LT(make_plan(layout, card, options).pipeline.capacity.slots,
+            roomy.pipeline.capacity.slots);
+  card[0].memory_bytes += kGiB;
+  ASSERT_TRUE(fits_in_full(layout, card, options));
+  EXPECT_EQ(make_plan(layout, card, options).pipeline.capacity, roomy.pipeline.capacity);
+}
+
 }  // namespace
 }  // namespace shoal::testing
