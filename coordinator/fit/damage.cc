@@ -13,9 +13,10 @@ namespace {
 constexpr double kLeastSeenDivergence = 1e-7;
 
 // What an error costs in each role, against the same share of error in a network's first matrices.
+// These are about what trials find in SmolLM2 and Granite.
 double usual_sensitivity(const hub::SourceTensor& tensor, bool is_head) {
   const std::string_view role = gguf::parse_tensor_name(tensor.name).role;
-  if (is_head) return 16;
+  if (is_head) return 32;
   if (role == "attn_q.weight" || role == "attn_k.weight") return 0.5;
   return 1;
 }

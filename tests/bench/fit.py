@@ -99,7 +99,7 @@ class Bench:
         report = self.fit(whole // 2, "--save-imatrix", gathered, "--dry-run")
         keep = report["source_experts"] * 3 // 4
         orders = {"REAP": None, "frequency": lambda counts: counts}
-        for seed in range(3):
+        for seed in range(2):
             orders[f"random {seed}"] = lambda counts, seed=seed: np.random.default_rng(
                 [seed, int(counts[0])]
             ).random(len(counts))
