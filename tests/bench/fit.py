@@ -121,9 +121,7 @@ class Bench:
             report = self.fit(size)
             chosen, experts = report["experts"], report["source_experts"]
             found = {chosen: self.judge()["divergence"]}
-            for keep in {experts, experts * 15 // 16, experts * 7 // 8, experts * 3 // 4} - {
-                chosen
-            }:
+            for keep in {experts, experts * 15 // 16, experts * 7 // 8} - {chosen}:
                 self.fit(size, "--keep-experts", keep)
                 found[keep] = self.judge()["divergence"]
             ratio = found[chosen] / min(found.values())

@@ -112,11 +112,14 @@ float best_scale(const Codebook& codebook, Group group) {
   return scale_at(walk(CodebookSearch(codebook, group), kMiddle, 2 * kMiddle, scale_at).place);
 }
 
-// The unit with the least error, now that the entries are known.
+// Once the entries are known. The unit with the least error makes all weights a little too small,
+// and that compounds from layer to layer where other errors cancel. So this goes halfway from there
+// to the unit that keeps their size.
 float refit_unit(const Format& format, Group magnitudes, const Coded& coded) {
   const Codebook& codebook = format.codebook;
   double products = 0;
   double norms = 0;
+  double squares = 0;
   for (size_t first = 0; first < kBlock; first += codebook.run) {
     const float multiple = multiple_of(coded.group_scales[first / format.group_size]);
     const size_t entry = coded.entries[first / codebook.run];
@@ -125,9 +128,11 @@ float refit_unit(const Format& format, Group magnitudes, const Coded& coded) {
       const double value = magnitudes.values[i];
       products += magnitudes.importance[i] * value * code;
       norms += magnitudes.importance[i] * code * code;
+      squares += magnitudes.importance[i] * value * value;
     }
   }
-  return static_cast<float>(std::max(products / norms, 0.0));
+  if (products <= 0) return 0;
+  return static_cast<float>((products / norms + squares / products) / 2);
 }
 
 Coded code_block(const Format& format, Group weights) {
