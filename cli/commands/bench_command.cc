@@ -8,13 +8,13 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/own_workers.h"
 #include "cli/commands/plan_report.h"
-#include "cli/commands/statistics.h"
 #include "cli/flags/llama_flags.h"
 #include "cli/flags/model_flags.h"
 #include "cli/terminal/cluster_progress.h"
 #include "cli/terminal/figures.h"
 #include "cli/terminal/table.h"
 #include "coordinator/cluster/served_layout.h"
+#include "engine/base/statistics.h"
 #include "proto/transport/log.h"
 
 namespace shoal::cli {

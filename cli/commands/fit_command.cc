@@ -102,12 +102,13 @@ std::string why_unserved(const ModelLayout& layout, const PlanInputs& room) {
     make_plan(layout, room.workers, room.options);
   } catch (const Error& error) {
     const std::string_view cause = error.what();
-    return std::string(cause.substr(0, cause.find(" `shoal fit`")));
+    return std::string(cause.substr(0, cause.find(kAdviceToFit)));
   }
   return "it leaves too little room; ask for less with -c, -np, -ub or --spec-type none";
 }
 
-void check_paths(const fit::FitOptions& options, const TextFlags& text, const gguf::File* draft) {
+void check_paths(const fit::FitOptions& options, const TextFlags& text, const fs::path& imatrix,
+                 const gguf::File* draft) {
   if (text.text.empty() && !options.importance_output.empty()) {
     fail("--save-imatrix needs a text to gather it from; give -f FILE");
   }
@@ -115,7 +116,7 @@ void check_paths(const fit::FitOptions& options, const TextFlags& text, const gg
   if (fs::equivalent(text.text, text.held_out, absent)) {
     fail("--held-out must be another text than -f; without it, some of that one is held out");
   }
-  std::vector<fs::path> inputs = {text.text, text.held_out};
+  std::vector<fs::path> inputs = {text.text, text.held_out, imatrix};
   if (draft != nullptr) {
     for (const gguf::File::Part& part : draft->parts()) inputs.push_back(part.mapping.path());
   }
@@ -209,7 +210,7 @@ void fit_command(Flags& flags) {
     }
   }
   cluster.open_draft_file(model);
-  check_paths(options, text, cluster.cluster.draft_file.get());
+  check_paths(options, text, imatrix, cluster.cluster.draft_file.get());
   const ModelLayout served = layout_to_serve(file, cluster.cluster);
   const bool has_head_file = cluster.cluster.draft_file && !served.draft_model;
   if (has_head_file) keep_every_expert(served.config.moe.experts, options);

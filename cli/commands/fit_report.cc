@@ -7,19 +7,15 @@
 #include <string>
 #include <vector>
 
-#include "cli/commands/statistics.h"
 #include "cli/terminal/figures.h"
 #include "cli/terminal/table.h"
 #include "engine/base/join.h"
 #include "engine/base/size_text.h"
+#include "engine/base/statistics.h"
 #include "engine/gguf/tensor_name.h"
 
 namespace shoal::cli {
 namespace {
-
-double standard_error(std::span<const double> values) {
-  return standard_deviation(values) / std::sqrt(static_cast<double>(values.size()));
-}
 
 // A row for each role that has any choice in it. The JSON has every tensor.
 void print_types(std::ostream& out, const hub::Conversion& file) {

@@ -8,7 +8,6 @@
 
 #include "cli/commands/commands.h"
 #include "cli/commands/own_workers.h"
-#include "cli/commands/statistics.h"
 #include "cli/commands/text_tokens.h"
 #include "cli/flags/llama_flags.h"
 #include "cli/flags/model_flags.h"
@@ -19,6 +18,7 @@
 #include "cli/terminal/table.h"
 #include "coordinator/quality/perplexity.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
+#include "engine/base/statistics.h"
 #include "proto/transport/log.h"
 
 namespace shoal::cli {
@@ -95,8 +95,7 @@ struct Figure {
 };
 
 Figure mean_of(const char* key, const char* name, const std::vector<double>& values) {
-  return {key, name, mean(values),
-          standard_deviation(values) / std::sqrt(static_cast<double>(values.size()))};
+  return {key, name, mean(values), standard_error(values)};
 }
 
 Figure exponential(const Figure& figure) {

@@ -15,11 +15,16 @@ namespace fs = std::filesystem;
 
 // Its number grows whenever the trials, the types that are tried or their files change.
 constexpr std::string_view kFolder = "fit-v1";
+constexpr std::string_view kLockFile = "lock";
 
-std::string name_for(const gguf::File& file, const Texts& texts, const fs::path& cache_dir) {
+std::string name_for(const gguf::File& file, const Texts& texts, const fs::path& cache_dir,
+                     const Listener& listener) {
   std::string inputs = concat(texts.calibration.length);
   for (const gguf::File::Part& part : file.parts()) {
     const DiskFile whole(part.mapping.path(), DiskFile::Mode::kRead);
+    if (!weights::remembered_digest(weights::identity_of(whole), cache_dir)) {
+      listener.notice(concat("reading ", whole.path().string(), " through, to know it again"));
+    }
     inputs += weights::content_digest(whole, cache_dir, [] {}).view();
   }
   for (const quality::Chunks* chunks : {&texts.calibration, &texts.trial, &texts.held_out}) {
@@ -31,16 +36,19 @@ std::string name_for(const gguf::File& file, const Texts& texts, const fs::path&
 }
 
 // Rows take gigabytes, and nobody is likely to come back to those that have lain so long.
-void delete_abandoned_rows(const fs::path& all_folders, const fs::path& own) {
+void delete_abandoned_rows(const fs::path& all_folders) {
   constexpr std::chrono::days kAbandonedAfter{14};
   std::error_code gone;
   for (const fs::directory_entry& folder : fs::directory_iterator(all_folders)) {
+    if (folder.is_symlink() || !fs::exists(folder.path() / kLockFile, gone)) continue;
+    // This passes over the caller's own folder too.
+    const DiskFile lock(folder.path() / kLockFile, DiskFile::Mode::kWrite, kForOwner);
+    if (!lock.try_lock(DiskFile::Lock::kExclusive)) continue;
     for (const fs::directory_entry& file : fs::directory_iterator(folder, gone)) {
+      if (!file.path().filename().string().starts_with("rows-")) continue;
       const fs::file_time_type written = file.last_write_time(gone);
-      if (!gone && folder.path() != own && file.path().filename().string().starts_with("rows-") &&
-          fs::file_time_type::clock::now() - written > kAbandonedAfter) {
+      if (!gone && fs::file_time_type::clock::now() - written > kAbandonedAfter)
         fs::remove(file, gone);
-      }
     }
   }
 }
@@ -105,15 +113,15 @@ class Checkpoints {
 
 Study calibrate(const gguf::File& file, const Model& model, const Texts& texts,
                 const fs::path& cache_dir, unsigned threads, const Listener& listener) {
-  const fs::path folder = cache_dir / kFolder / name_for(file, texts, cache_dir);
+  const fs::path folder = cache_dir / kFolder / name_for(file, texts, cache_dir, listener);
   weights::make_private_folder(folder.parent_path());
-  const DiskFile lock(folder / "lock", DiskFile::Mode::kWrite, kForOwner);
+  const DiskFile lock(folder / kLockFile, DiskFile::Mode::kWrite, kForOwner);
   if (!lock.try_lock(DiskFile::Lock::kExclusive)) {
     listener.notice("waiting for another process, which calibrates this model on this text");
     lock.lock(DiskFile::Lock::kExclusive);
   }
 
-  delete_abandoned_rows(folder.parent_path(), folder);
+  delete_abandoned_rows(folder.parent_path());
   Trials trials(model, texts, threads, listener.tokens);
   const Checkpoints checkpoints(folder, trials);
   const uint32_t stages = trials.stages();

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "engine/base/statistics.h"
 #include "engine/gguf/tensor_name.h"
 
 namespace shoal::fit {
@@ -33,13 +34,6 @@ std::optional<double> measured_sensitivity(const Study* study, const std::string
   return found->second / errors.back();
 }
 
-double median_or_one(std::vector<double> values) {
-  if (values.empty()) return 1;
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
-
 }  // namespace
 
 std::vector<Menu> menus_of(const Model& weighed, const Study* study, unsigned threads) {
@@ -59,7 +53,7 @@ std::vector<Menu> menus_of(const Model& weighed, const Study* study, unsigned th
   }
   // Single trials miss what a changed route costs, and how errors compound.
   const double together = one_by_one > 0 ? study->when_all_coarse / one_by_one : 1;
-  const double typical = median_or_one(std::move(against_usual));
+  const double typical = against_usual.empty() ? 1 : percentile(against_usual, 50);
 
   std::vector<Menu> menus;
   for (size_t place = 0; place < tensors.size(); ++place) {
@@ -76,8 +70,7 @@ std::vector<Menu> menus_of(const Model& weighed, const Study* study, unsigned th
 
 double pruning_damage(const std::map<uint32_t, double>& when_pruned, uint32_t kept, uint32_t all) {
   if (kept == all || when_pruned.empty()) return 0;
-  // Along a line between the nearest counts. A trial's noise must not make
-  // fewer experts look better.
+  // Along a line between the nearest counts. Noise must not make fewer experts look better.
   std::pair<double, double> more{all, 0};
   std::pair<double, double> fewer = more;
   for (auto tried = when_pruned.rbegin(); tried != when_pruned.rend() && kept < fewer.first;

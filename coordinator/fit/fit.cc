@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <iomanip>
-#include <numeric>
 #include <utility>
 
 #include "coordinator/convert/output.h"
@@ -12,6 +11,7 @@
 #include "coordinator/fit/pruning.h"
 #include "engine/base/atomic_file.h"
 #include "engine/base/size_text.h"
+#include "engine/base/statistics.h"
 
 namespace shoal::fit {
 namespace {
@@ -93,9 +93,7 @@ class Fitter {
     if (!options_.texts) return fitted;
     fitted.divergences = judge(gguf::File(options_.output), options_.texts->held_out, source_,
                                study_.held_out_states, options_.threads, listener_.tokens);
-    const double mean = std::reduce(fitted.divergences.begin(), fitted.divergences.end()) /
-                        static_cast<double>(fitted.divergences.size());
-    if (mean > options_.most_divergence) {
+    if (mean(fitted.divergences) > options_.most_divergence) {
       listener_.warning("the file is worse than was expected, and over the --max-divergence");
     }
     return fitted;
@@ -134,7 +132,7 @@ class Fitter {
     const auto check = [&](const std::filesystem::path& output, uint64_t bytes) {
       for (const gguf::File::Part& part : file_.parts())
         hub::refuse_to_replace(part.mapping.path(), output);
-      if (options_.importance) hub::refuse_to_replace(options_.importance->path, output);
+
       const AtomicFile never_committed(output, bytes);
     };
     if (!options_.importance_output.empty()) check(options_.importance_output, 0);
@@ -151,6 +149,10 @@ class Fitter {
           "--size ",
           "under its ", size_text(static_cast<double>(whole.file_bytes)));
     }
+    refuse_if_nothing_fits();
+  }
+
+  void refuse_if_nothing_fits() const {
     if (choose_by_size_alone()) return;
     const Chosen least =
         with_rough_chooser([](const Chooser& chooser) { return chooser.smallest(); });
@@ -192,6 +194,7 @@ class Fitter {
                          listener_);
       if (const auto& path = options_.importance_output; !path.empty()) {
         study_.importance.write(path, permissions_of(path));
+        listener_.notice(concat("the importance matrix is in ", path.string()));
       }
     } else {
       listener_.notice(concat("with no text (-f), types are chosen from the weights",
@@ -223,9 +226,12 @@ class Fitter {
     if (chosen && chosen->choice.measured_damage <= options_.most_divergence)
       return std::move(*chosen);
 
+    if (!chosen) refuse_if_nothing_fits();
     const std::optional<uint64_t> enough = chooser.least_bytes_within(options_.most_divergence);
-    std::string advice = enough ? concat("the least that would do is ", size_flag(*enough))
-                                : std::string("no size would do with so few experts");
+    std::string advice =
+        enough ? concat("the least that would do is ", size_flag(*enough))
+               : std::string(is_told_to_prune() ? "no size would do with so few experts"
+                                                : "even the source's own types are over that");
     if (enough && options_.budget.is_served) advice += ", which needs more memory or a smaller -c";
     if (!chosen) fail("the budget is too small for any file of this model; ", advice);
     fail("the budget would ruin the model: its best file takes ",

@@ -1,10 +1,10 @@
 #include "coordinator/fit/trials.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "coordinator/fit/pruning.h"
+#include "engine/base/statistics.h"
 #include "engine/gguf/tensor_name.h"
 
 namespace shoal::fit {
@@ -20,10 +20,6 @@ std::vector<uint32_t> counts_to_try(const MoeConfig& moe) {
     if (count < (counts.empty() ? moe.experts : counts.back())) counts.push_back(count);
   }
   return counts;
-}
-
-double mean_of(std::span<const double> values) {
-  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }
 
 // A layer's matrices in their coarse types, each of which can change places with the layer's own.
@@ -161,16 +157,16 @@ Study Trials::conclude(const ActivationReader& states, const hub::ImportanceMatr
   const std::vector<std::vector<double>> of_rounded =
       compare("scoring rounded tensors", Use::kUnrounded, rounded);
   for (size_t i = 0; i < probes.size(); ++i) {
-    study.when_coarse[model_.tensors()[passages_[probes[i]].subject].name] = mean_of(of_rounded[i]);
+    study.when_coarse[model_.tensors()[passages_[probes[i]].subject].name] = mean(of_rounded[i]);
   }
-  study.when_all_coarse = mean_of(of_rounded.back());
+  study.when_all_coarse = mean(of_rounded.back());
 
   if (!expert_counts_.empty()) {
     std::vector<Predictor> pruned;
     for (const uint32_t count : expert_counts_) pruned.push_back(all_for(Use::kPruned, count));
     for (size_t i = 0; const std::vector<double>& rows :
                        compare("scoring pruned models", Use::kUnpruned, pruned)) {
-      study.when_pruned[expert_counts_[i++]] = mean_of(rows);
+      study.when_pruned[expert_counts_[i++]] = mean(rows);
     }
   }
   for (const size_t passage : passages_for(Use::kHeldOut, stages())) {

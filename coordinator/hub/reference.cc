@@ -175,8 +175,8 @@ std::string choose_by_quant(const Reference& reference, std::span<const Reposito
   std::erase_if(plain, [](const Model& model) { return has_word(model.lower, "mtp"); });
   if (reference.prefers_precise && quant.empty()) {
     for (const std::string_view precise : kPreciseQuants) {
-      if (const Model* model = find_quant(plain, precise)) return model->path;
-      if (const Model* model = find_quant(models, precise)) return model->path;
+      if (const Model* model = find_quant(plain.empty() ? models : plain, precise))
+        return model->path;
     }
   }
   if (const Model* model = find_model(plain, quant)) return model->path;

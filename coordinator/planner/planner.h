@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "coordinator/planner/plan.h"
@@ -18,6 +19,9 @@ using ExpertPicks = std::vector<std::vector<uint64_t>>;
 
 // Unless told, a plan has at least this many slots where memory allows.
 inline constexpr uint32_t kLeastDefaultSlots = 8;
+
+// It ends a refusal for want of memory or disk, if a smaller file could be the way out.
+inline constexpr std::string_view kAdviceToFit = " `shoal fit` makes smaller files of a model.";
 
 // The most tokens in a draft, unless told. Each takes memory in every slot, so drafts that nobody
 // asked for are shorter.

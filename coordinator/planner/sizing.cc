@@ -152,10 +152,7 @@ class Sizer {
          one ? ", and the worker has "
              : concat(" undivided, and the ", workers_.size(), " workers have "),
          text(total_memory()), "; ", one ? "it is " : "each is ", text(missing), " short. ",
-         advice(least, missing),
-         size_that_would_fit(least, missing) != 0
-             ? " `shoal fit` can make a smaller file that does fit."
-             : "");
+         advice(least, missing), size_that_would_fit(least, missing) != 0 ? kAdviceToFit : "");
   }
 
  private:
@@ -186,7 +183,7 @@ class Sizer {
                              "tensor split divides)")
                     : "",
          sums_.layout().draft_model ? " beside the draft model's" : "", rooms,
-         ". Free some space, raise --cache-size, or use --model-dir.");
+         ". Free some space, raise --cache-size, or use --model-dir.", kAdviceToFit);
   }
 
   // With the context that was asked for, or else the least that is any use.

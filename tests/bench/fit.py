@@ -80,9 +80,9 @@ class Bench:
         return *ends, "--tensor-type", f"{layers}={kind}", "--tensor-type", f"blk={rest}"
 
     def types(self):
-        """The same types from both, with their importance matrix. What the rest costs is taken off."""
+        """The same types from both, with their importance matrix."""
         floor = self.theirs("rest", "Q8_0", *self.flags_for(self.args.rest))["divergence"]
-        print(f"{self.args.rest} alone: {floor:.5f}")
+        print(f"The floor, with everything in {self.args.rest}: {floor:.5f}")
         for kind in self.args.types:
             flags = self.flags_for(kind)
             theirs = self.theirs(kind, "Q8_0", *flags)
@@ -90,7 +90,8 @@ class Bench:
             shoal("convert", *files, *flags, *self.threads)
             ours = self.judge()
             assert ours["types"] == theirs["types"]
-            print_pair(kind, ours["divergence"] - floor, theirs["divergence"] - floor)
+            print_pair(kind, ours["divergence"], theirs["divergence"])
+            print_pair("  less the floor", ours["divergence"] - floor, theirs["divergence"] - floor)
 
     def pruning(self):
         """A quarter of the experts gone, by three orders, with no tensor rounded."""
@@ -121,7 +122,7 @@ class Bench:
             report = self.fit(size)
             chosen, experts = report["experts"], report["source_experts"]
             found = {chosen: self.judge()["divergence"]}
-            for keep in {experts, experts * 15 // 16, experts * 7 // 8} - {chosen}:
+            for keep in {experts * part // 16 for part in (16, 15, 14, 12)} - {chosen}:
                 self.fit(size, "--keep-experts", keep)
                 found[keep] = self.judge()["divergence"]
             ratio = found[chosen] / min(found.values())

@@ -10,8 +10,8 @@
 
 namespace shoal::encoding {
 
-// Neighbouring weights. An encoder seeks the least sum of their squared errors, each times its
-// importance, which is positive.
+// Neighbouring weights. An encoder seeks codes with the least sum of their squared errors, each
+// times its importance, which is positive.
 struct Group {
   std::span<const float> values;
   std::span<const float> importance;

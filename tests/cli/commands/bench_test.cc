@@ -3,7 +3,7 @@
 #include <set>
 #include <thread>
 
-#include "cli/commands/statistics.h"
+#include "engine/base/statistics.h"
 #include "tests/support/support.h"
 
 namespace shoal::cli {

@@ -40,6 +40,14 @@ def test_errs_no_more_than_llama_quantize_and_less_than_unweighted(shoal, kind):
     assert error < 0.85 * weighted_error(with_type(shoal, kind), matrix)
 
 
+def test_two_bits_shrink_weights_by_half_as_much_as_least_squares_would(shoal):
+    """Least squares leaves them too small by just the share that their squared error has."""
+    exact = values_of(model_path(MODEL))[TENSOR]
+    rounded = values_of(with_type(shoal, "iq2_xxs"))[TENSOR]
+    shrinkage = 1 - (rounded * exact).sum() / (exact**2).sum()
+    assert 0.4 < shrinkage / (((rounded - exact) ** 2).sum() / (exact**2).sum()) < 0.6
+
+
 def test_the_older_format_gives_what_the_newer_does(shoal):
     newer = values_of(with_type(shoal, "iq2_s", "--imatrix", THEIR_MATRIX))[TENSOR]
     older = values_of(with_type(shoal, "iq2_s", "--imatrix", THEIR_OLDER_MATRIX))[TENSOR]

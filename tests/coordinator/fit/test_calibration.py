@@ -108,13 +108,13 @@ def test_is_kept_privately_for_the_same_model_and_text_unless_damaged(shoal):
 def test_a_copy_of_the_model_is_the_same_model_and_old_rows_are_deleted(shoal):
     Fitting(shoal, "tiny-qwen3").report("--dry-run")
     (other := shoal.folder / "cache/shoal/fit-v1/other").mkdir()
-    for name in ("rows-1", "rows-2", "notes-1.gguf"):
+    for name in ("rows-1", "rows-2", "notes-1.gguf", "lock"):
         (other / name).touch()
     for name in ("rows-1", "notes-1.gguf"):
         os.utime(other / name, (0, 0))
     copy = shutil.copy(model_path("tiny-qwen3"), shoal.folder / "copy.gguf")
     assert "using the calibration" in Fitting(shoal, copy).run("--dry-run").stderr
-    assert {path.name for path in other.iterdir()} == {"rows-2", "notes-1.gguf"}
+    assert {path.name for path in other.iterdir()} == {"rows-2", "notes-1.gguf", "lock"}
 
 
 def test_markup_is_text_unless_it_is_said_to_be_markup(shoal):

@@ -92,8 +92,21 @@ def test_workers_that_can_serve_no_file_are_told_why(shoal):
     assert "cannot be divided among 40" in complaint
     small = ("--node", "memory=1M,bandwidth=9G")
     assert "it is " in (complaint := fitting.refusal(*small)) and "--size" not in complaint
-    fitting.refusal(*small, "--dry-run", "--save-imatrix", fitting.matrix)
+    complaint = fitting.refusal(*small, "--dry-run", "--save-imatrix", fitting.matrix)
+    assert f"matrix is in {fitting.matrix}" in complaint and "cannot serve even" in complaint
     assert arrays_of(fitting.matrix)
+
+
+def test_warns_of_a_file_that_measures_over_the_limit(shoal):
+    fitting = Fitting(shoal, "tiny-granitemoe")
+    size = ("--size", fitting.bytes // 6)
+    report = fitting.report(*size)
+    expected, measured = report["expected_kl_divergence"], report["mean_kl_divergence"]
+    for limit in ((expected + measured) / 2, 2 * max(expected, measured)):
+        result = fitting.run(*size, "--max-divergence", limit)
+        assert ("would ruin" in result.stderr) == (expected > limit)
+        assert ("worse than was expected" in result.stderr) == (expected <= limit < measured)
+    assert "must be another text" in fitting.run(*size, "--held-out", fitting.text).stderr
 
 
 def test_only_what_a_matrix_has_goes_under_three_bits_with_no_text(shoal):
@@ -154,9 +167,7 @@ def test_the_workers_serve_what_was_fitted_to_them(shoal, split, sizes):
     asked = ("-c", 2048, "-ub", 64, "-np", 2, "--split", split)
     addresses = [shoal.worker("--memory", size).address for size in sizes]
     workers = ("--workers", ",".join(addresses))
-    assert (
-        "`shoal fit` can make" in shoal.run("plan", "-m", fitting.source, *workers, *asked).stderr
-    )
+    assert "`shoal fit` makes" in shoal.run("plan", "-m", fitting.source, *workers, *asked).stderr
 
     fitting.report(*workers, *asked, text=False)
     server = shoal.serve("-m", fitting.output, *workers, *asked)

@@ -97,6 +97,15 @@ def test_the_search_drops_experts_only_where_that_costs_less_than_rounding(shoal
     assert Fitting(shoal, path).report(*size)["experts"] < 8
 
 
+def test_far_fewer_experts_than_were_tried_are_expected_to_cost_far_more(shoal):
+    fitting = Fitting(shoal, "tiny-qwen3moe")
+    half, quarter = (
+        fitting.report("--keep-experts", count, "--dry-run")["expected_kl_divergence"]
+        for count in (4, 2)
+    )
+    assert quarter > 3 * half > 0
+
+
 def test_a_head_in_its_own_file_keeps_every_expert(shoal):
     fitting = Fitting(shoal, "tiny-deepseek4")
     head = ("-md", model_path("tiny-deepseek4-head"), "--cache-ram", 0)

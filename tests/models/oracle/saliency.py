@@ -4,8 +4,7 @@ pip install torch transformers gguf
 python -m tests.models.oracle.saliency                       # writes what the tests expect
 python -m tests.models.oracle.saliency REPO TEXT IMATRIX     # checks a pretrained model's
 
-IMATRIX is from `shoal fit -f TEXT --held-out OTHER --save-imatrix IMATRIX`, with a text of under
-256 chunks.
+IMATRIX is from `shoal fit -f TEXT --save-imatrix IMATRIX`, with a text of under 256 chunks.
 """
 
 import json
@@ -25,12 +24,13 @@ from .from_transformers import pretrained
 from .in_transformers import loader_of
 
 
-def calibration_chunks(tokens, length):
-    """All but the sixteenth that `shoal fit` sets aside to try pruning on."""
-    count = len(tokens) // length
-    trials = min(max(count // 16, 1), 8)
-    aside = {(2 * index + 1) * count // (2 * trials) for index in range(trials)}
-    return [tokens[at * length : (at + 1) * length] for at in range(count) if at not in aside]
+def calibration_chunks(tokens, length, divisors):
+    """What is left once `shoal fit` has set aside each of those parts of the text."""
+    chunks = [tokens[at : at + length] for at in range(0, len(tokens) - length + 1, length)]
+    for count in [min(max(len(chunks) // divisor, 1), 8) for divisor in divisors]:
+        aside = {(2 * index + 1) * len(chunks) // (2 * count) for index in range(count)}
+        chunks = [chunk for at, chunk in enumerate(chunks) if at not in aside]
+    return chunks
 
 
 def scores_of(model, chunks):
@@ -64,7 +64,7 @@ def write_expected():
         preset = PRESETS[name]
         tokens = [Vocabulary(preset.vocabulary).tokens.index(letter) for letter in PLAIN_TEXT]
         model = loader_of(preset, model_path(name)).model()
-        expected[name] = scores_of(model, calibration_chunks(tokens, CHUNK))
+        expected[name] = scores_of(model, calibration_chunks(tokens, CHUNK, [16]))
     SCORES.write_text(json.dumps(expected) + "\n")
 
 
@@ -73,12 +73,17 @@ def check(repository, text, imatrix):
         words = file.read().removesuffix("\n")
     tokens = transformers.AutoTokenizer.from_pretrained(repository)(words)["input_ids"]
     ours = {tensor.name: tensor.data.ravel() for tensor in gguf.GGUFReader(imatrix).tensors}
-    errors = []
-    for layer, scores in scores_of(pretrained(repository), calibration_chunks(tokens, 512)).items():
+    errors, counts = [], []
+    for layer, scores in scores_of(
+        pretrained(repository), calibration_chunks(tokens, 512, [8, 16])
+    ).items():
         name = f"blk.{layer}.ffn_down_exps.weight"
         errors += list(abs(ours[f"{name}.saliency"] / ours[f"{name}.counts"] / scores - 1))
+        counts += list(ours[f"{name}.counts"])
     print(f"{len(errors)} scores: median error {np.median(errors):.1e}, largest {max(errors):.1e}")
-    print(f"over 1e-3: {sum(error > 1e-3 for error in errors)}")
+    print(
+        f"over 1e-3: {sorted((error, count) for error, count in zip(errors, counts, strict=True) if error > 1e-3)}"
+    )
 
 
 if __name__ == "__main__":

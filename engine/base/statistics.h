@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-namespace shoal::cli {
+namespace shoal {
 
 inline double mean(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
@@ -21,6 +21,11 @@ inline double standard_deviation(std::span<const double> values) {
   return std::sqrt(squares / static_cast<double>(values.size() - 1));
 }
 
+// Of their mean.
+inline double standard_error(std::span<const double> values) {
+  return standard_deviation(values) / std::sqrt(static_cast<double>(values.size()));
+}
+
 // By nearest rank, so it is always a value that was seen.
 inline double percentile(std::vector<double> values, double percent) {
   std::ranges::sort(values);
@@ -28,4 +33,4 @@ inline double percentile(std::vector<double> values, double percent) {
   return values.at(static_cast<size_t>(std::max(rank, 1.0)) - 1);
 }
 
-}  // namespace shoal::cli
+}  // namespace shoal
