@@ -54,6 +54,19 @@ void each_between(float first, float last, int count, const auto& visit) {
   }
 }
 
+// The range of a group's weights, with each drawn towards zero as far as its importance falls short
+// of the greatest. A grid that spans only this may be the best, since it clips only where an error
+// counts little.
+std::ranges::minmax_result<float> vital_range(Group group) {
+  constexpr float kLeastPart = 0.3F;
+  const float greatest = std::ranges::max(group.importance);
+  std::array<float, 32> drawn{};
+  for (size_t i = 0; i < group.size(); ++i) {
+    drawn[i] = group.values[i] * std::max(std::sqrt(group.importance[i] / greatest), kLeastPart);
+  }
+  return std::ranges::minmax(std::span(drawn).first(group.size()));
+}
+
 // What a search has found, before it is packed.
 struct Rounded {
   Half scale = 0;
@@ -115,11 +128,13 @@ Rounded round_groups_about_zero(Group weights, size_t size, Levels levels, int m
   for (size_t index = 0; index < weights.size() / size; ++index) {
     const Group group = weights.part(index, size);
     const float extreme = group.extreme();
+    const auto [low, high] = vital_range(group);
+    const float vital = std::max(-low, high);
     GridSearch search(group, levels);
     for (const Reach reach : reaches_of(levels)) {
       const int sign = extreme * reach.most < 0 ? -1 : 1;
-      each_multiple(unit, std::abs(extreme / reach.most), std::abs(extreme / reach.least),
-                    most_units, [&](int units) {
+      each_multiple(unit, vital / std::abs(reach.most), std::abs(extreme / reach.least), most_units,
+                    [&](int units) {
                       search.consider(
                           {.step = unit * static_cast<float>(sign * units), .scale = sign * units});
                     });
@@ -150,19 +165,29 @@ Rounded round_groups_with_offsets(Group weights, size_t size, Levels levels, int
   const float depth_unit = half_to_float(rounded.min_scale);
 
   for (size_t index = 0; index < groups; ++index) {
-    GridSearch search(weights.part(index, size), levels);
-    const float width = highs[index] - lows[index];
-    const auto try_scale = [&](int scale) {
-      const float step = step_unit * static_cast<float>(scale);
-      const float centred = (top * step - lows[index] - highs[index]) / 2;
-      // A grid that is too short for its group may cover either end.
-      const float reach = std::max(kMostShift * step, (width - top * step) * 0.5F + step * 0.2F);
-      each_multiple(depth_unit, centred - reach, centred + reach, most_units, [&](int min) {
-        search.consider({step, -depth_unit * static_cast<float>(min), scale, min});
-      });
+    const Group group = weights.part(index, size);
+    GridSearch search(group, levels);
+    const auto try_to_span = [&](float low, float high) {
+      const float width = high - low;
+      const auto try_scale = [&](int scale) {
+        const float step = step_unit * static_cast<float>(scale);
+        const float centred = (top * step - low - high) / 2;
+        // A grid that is too short for its group may cover either end.
+        const float reach = std::max(kMostShift * step, (width - top * step) * 0.5F + step * 0.2F);
+        each_multiple(depth_unit, centred - reach, centred + reach, most_units, [&](int min) {
+          search.consider({step, -depth_unit * static_cast<float>(min), scale, min});
+        });
+      };
+      each_multiple(step_unit, width / (top + kMostClipped), width / (top - kMostSpare), most_units,
+                    try_scale);
     };
-    each_multiple(step_unit, width / (top + kMostClipped), width / (top - kMostSpare), most_units,
-                  try_scale);
+    try_to_span(lows[index], highs[index]);
+    const auto [low, high] = vital_range(group);
+    // Only if that search has not reached such short grids already.
+    if ((high - std::min(low, 0.0F)) * (top + kMostClipped) <
+        (highs[index] - lows[index]) * (top - kMostSpare)) {
+      try_to_span(std::min(low, 0.0F), high);
+    }
     rounded.groups[index] = search.finish(rounded.codes_of(index, size));
   }
   return rounded;
