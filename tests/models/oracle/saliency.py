@@ -81,9 +81,9 @@ def check(repository, text, imatrix):
         errors += list(abs(ours[f"{name}.saliency"] / ours[f"{name}.counts"] / scores - 1))
         counts += list(ours[f"{name}.counts"])
     print(f"{len(errors)} scores: median error {np.median(errors):.1e}, largest {max(errors):.1e}")
-    print(
-        f"over 1e-3: {sorted((error, count) for error, count in zip(errors, counts, strict=True) if error > 1e-3)}"
-    )
+    for error, count in zip(errors, counts, strict=True):
+        if error > 1e-3:
+            print(f"{error:.1e} for an expert of {count:.0f} tokens")
 
 
 if __name__ == "__main__":
