@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <iomanip>
 #include <utility>
 
@@ -155,7 +156,7 @@ class Fitter {
   void refuse_if_nothing_fits() const {
     if (choose_by_size_alone()) return;
     const Chosen least =
-        with_rough_chooser([](const Chooser& chooser) { return chooser.smallest(); });
+        with_rough_chooser<Chosen>([](const Chooser& chooser) { return chooser.smallest(); });
     if (options_.budget.why_unserved) {
       fail("the workers cannot serve even the smallest file of this model, of ",
            size_text(static_cast<double>(least.choice.file_bytes)), ": ",
@@ -169,8 +170,8 @@ class Fitter {
   }
 
   // Before anything is known of damage, fewer bits stand for more.
-  template <typename Use>
-  std::invoke_result_t<Use, Chooser> with_rough_chooser(Use use) const {
+  template <typename Result>
+  Result with_rough_chooser(const std::function<Result(const Chooser&)>& use) const {
     std::vector<Menu> menus;
     for (const hub::SourceTensor& tensor : source_.tensors()) {
       Menu& menu = menus.emplace_back();
@@ -184,7 +185,7 @@ class Fitter {
   }
 
   std::optional<Chosen> choose_by_size_alone() const {
-    return with_rough_chooser(
+    return with_rough_chooser<std::optional<Chosen>>(
         [&](const Chooser& chooser) { return chooser.best_within(options_.budget); });
   }
 

@@ -1,6 +1,7 @@
 #include "coordinator/fit/texts.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace shoal::fit {

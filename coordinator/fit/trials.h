@@ -30,7 +30,7 @@ class Trials {
   ActivationLayout results_of(uint32_t stage) const;
 
   // `earlier` are the results of the stage before, if there is one.
-  Study run_stage(uint32_t stage, const ActivationReader* earlier, ActivationWriter& results);
+  Study run_stage(uint32_t index, const ActivationReader* earlier, ActivationWriter& results);
   // Given the results of the last stage, and what that stage gathered.
   Study conclude(const ActivationReader& states, const hub::ImportanceMatrix& importance);
 

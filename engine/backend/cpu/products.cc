@@ -224,7 +224,7 @@ void contract(Context& context, const FeedForward& weights, const float* hidden,
 
 class OwnRows final : public Buffer {
  public:
-  explicit OwnRows(size_t floats) : values_(std::make_unique_for_overwrite<float[]>(floats)) {}
+  explicit OwnRows(size_t floats) : values_(std::make_unique<float[]>(floats)) {}
   void* address() const override { return values_.get(); }
 
  private:

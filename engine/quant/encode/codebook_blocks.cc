@@ -147,9 +147,11 @@ Coded code_block(const Format& format, Group weights) {
   for (size_t index = 0; index < groups; ++index)
     likely[index] = likely_scale(codebook, group(index));
   const size_t largest = std::ranges::max_element(likely) - likely.begin();
-  const float unit = std::max(likely[largest], best_scale(codebook, group(largest))) /
-                     multiple_of(kMostStoredScale);
-  if (!std::isnormal(unit)) return coded;
+  const float widest = std::max(likely[largest], best_scale(codebook, group(largest)));
+  if (!std::isnormal(widest)) return coded;
+  // The groups' multiples are chosen for a unit that can be stored, which matters for tiny weights.
+  const float wanted = widest / multiple_of(kMostStoredScale) * format.scale_per_unit;
+  const float unit = half_to_float(half_at_least(wanted)) / format.scale_per_unit;
 
   const size_t runs = format.group_size / codebook.run;
   for (size_t index = 0; index < groups; ++index) {

@@ -57,7 +57,7 @@ void each_between(float first, float last, int count, const auto& visit) {
 // The range of a group's weights, with each drawn towards zero as far as its importance falls short
 // of the greatest. A grid that spans only this may be the best, since it clips only where an error
 // counts little.
-std::ranges::minmax_result<float> vital_range(Group group) {
+auto vital_range(Group group) {
   constexpr float kLeastPart = 0.3F;
   const float greatest = std::ranges::max(group.importance);
   std::array<float, 32> drawn{};

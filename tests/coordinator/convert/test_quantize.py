@@ -78,8 +78,8 @@ def test_awkward_rows_come_back_as_closely_as_the_type_allows(shoal, kind):
     assert types_of(output)[UP] == kind
     exact, rounded = values_of(source)[UP], values_of(output)[UP]
     if kind.startswith("I"):
-        # Their levels are uneven, and a codebook lacks most runs of equal values.
-        most = {"4": 0.15, "3": 0.35, "2": 0.65}[kind[2]] * np.linalg.norm(exact, axis=1)
+        # None has a level of zero, so the zeros around a lone weight all become the lowest level.
+        most = {"4": 0.15, "3": 0.45, "2": 0.85}[kind[2]] * np.linalg.norm(exact, axis=1)
         assert (np.linalg.norm(rounded - exact, axis=1) <= most).all()
         return
     levels = 2 ** (9 if kind == "BF16" else int(kind[1]))
