@@ -1,8 +1,7 @@
 #include "coordinator/fit/fit.h"
 
 #include <algorithm>
-#include <cmath>
-#include <functional>
+#include <array>
 #include <iomanip>
 #include <utility>
 
@@ -47,7 +46,8 @@ void keep_at_least(double bits, Menu& menu) {
                 [&](const Option& each) { return each.type != own && bits_of(each) < bits; });
 }
 
-void narrow_menus(const Model& source, const FitOptions& options, std::span<Menu> menus) {
+void narrow_menus(const Model& source, const ModelLayout& layout, const FitOptions& options,
+                  std::span<Menu> menus) {
   // With neither a trial nor an importance matrix, fewer bits may ruin it, and nothing would tell.
   for (size_t place = 0; place < menus.size(); ++place) {
     const std::string& name = source.tensors()[place].name;
@@ -56,7 +56,6 @@ void narrow_menus(const Model& source, const FitOptions& options, std::span<Menu
     if (!is_known) keep_at_least(3, menus[place]);
   }
   // No trial tries an n-gram table, which is so large that the search would always take from it.
-  const ModelLayout layout = source.layout();
   const TensorSlice table = table_of(layout, whole_share(layout.config));
   if (!table) return;
   keep_at_least(4, menus[table.part]);
@@ -75,7 +74,7 @@ class Fitter {
   Fitted run() {
     check_expert_count();
     if (options_.importance) options_.importance->refuse_if_foreign(source_.tensors());
-    check_outputs();
+    if (!options_.importance_output.empty()) check_output(options_.importance_output, 0);
     // An importance matrix is worth having whatever the budget.
     if (!options_.dry_run || options_.importance_output.empty()) check_budget();
     learn();
@@ -129,20 +128,16 @@ class Fitter {
   }
 
   // Calibration may take hours, so whatever would stop the writing is found first.
-  void check_outputs() const {
-    const auto check = [&](const std::filesystem::path& output, uint64_t bytes) {
-      for (const gguf::File::Part& part : file_.parts())
-        hub::refuse_to_replace(part.mapping.path(), output);
-
-      const AtomicFile never_committed(output, bytes);
-    };
-    if (!options_.importance_output.empty()) check(options_.importance_output, 0);
-    if (options_.dry_run) return;
-    const std::optional<Chosen> like = choose_by_size_alone();
-    check(options_.output, like ? like->choice.file_bytes : 0);
+  void check_output(const std::filesystem::path& output, uint64_t bytes) const {
+    for (const gguf::File::Part& part : file_.parts()) {
+      hub::refuse_to_replace(part.mapping.path(), output);
+    }
+    const AtomicFile never_committed(output, bytes);
   }
 
   void check_budget() const {
+    const std::optional<Chosen> like = choose_by_size_alone();
+    if (!options_.dry_run) check_output(options_.output, like ? like->choice.file_bytes : 0);
     const Choice whole{source_.types(), source_.writer(source_.types()).file_bytes()};
     if (!options_.dry_run && !is_told_to_prune() && options_.budget.holds(source_, whole)) {
       fail(
@@ -150,13 +145,11 @@ class Fitter {
           "--size ",
           "under its ", size_text(static_cast<double>(whole.file_bytes)));
     }
-    refuse_if_nothing_fits();
+    if (!like) refuse_as_too_small();
   }
 
-  void refuse_if_nothing_fits() const {
-    if (choose_by_size_alone()) return;
-    const Chosen least =
-        with_rough_chooser<Chosen>([](const Chooser& chooser) { return chooser.smallest(); });
+  [[noreturn]] void refuse_as_too_small() const {
+    const Chosen least = chooser_of(rough_menus(), fewest_experts()).smallest();
     if (options_.budget.why_unserved) {
       fail("the workers cannot serve even the smallest file of this model, of ",
            size_text(static_cast<double>(least.choice.file_bytes)), ": ",
@@ -170,8 +163,7 @@ class Fitter {
   }
 
   // Before anything is known of damage, fewer bits stand for more.
-  template <typename Result>
-  Result with_rough_chooser(const std::function<Result(const Chooser&)>& use) const {
+  std::vector<Menu> rough_menus() const {
     std::vector<Menu> menus;
     for (const hub::SourceTensor& tensor : source_.tensors()) {
       Menu& menu = menus.emplace_back();
@@ -179,14 +171,21 @@ class Fitter {
         menu.options.push_back({type, 1.0 / static_cast<double>(encoded_size(type, 256))});
       }
     }
-    narrow_menus(source_, options_, menus);
-    const uint32_t fewest = counts_to_choose_from(moe(), moe().experts_used, options_).back();
-    return use(Chooser(source_, menus, {&fewest, 1}, scores(), study_.when_pruned));
+    narrow_menus(source_, layout_, options_, menus);
+    return menus;
+  }
+
+  std::array<uint32_t, 1> fewest_experts() const {
+    return {counts_to_choose_from(moe(), moe().experts_used, options_).back()};
+  }
+
+  // It borrows both.
+  Chooser chooser_of(std::span<const Menu> menus, std::span<const uint32_t> counts) const {
+    return {source_, menus, counts, scores(), study_.when_pruned};
   }
 
   std::optional<Chosen> choose_by_size_alone() const {
-    return with_rough_chooser<std::optional<Chosen>>(
-        [&](const Chooser& chooser) { return chooser.best_within(options_.budget); });
+    return chooser_of(rough_menus(), fewest_experts()).best_within(options_.budget);
   }
 
   void learn() {
@@ -220,14 +219,14 @@ class Fitter {
     }
     std::vector<Menu> menus =
         menus_of(source_, options_.texts ? &study_ : nullptr, options_.threads);
-    narrow_menus(source_, options_, menus);
+    narrow_menus(source_, layout_, options_, menus);
     const std::vector<uint32_t> counts = counts_to_choose_from(moe(), least, options_);
-    const Chooser chooser(source_, menus, counts, scores(), study_.when_pruned);
+    const Chooser chooser = chooser_of(menus, counts);
     std::optional<Chosen> chosen = chooser.best_within(options_.budget);
     if (chosen && chosen->choice.measured_damage <= options_.most_divergence)
       return std::move(*chosen);
 
-    if (!chosen) refuse_if_nothing_fits();
+    if (!chosen && !choose_by_size_alone()) refuse_as_too_small();
     const std::optional<uint64_t> enough = chooser.least_bytes_within(options_.most_divergence);
     std::string advice =
         enough ? concat("the least that would do is ", size_flag(*enough))

@@ -178,17 +178,23 @@ void put_scales(uint8_t (&nibbles)[kBytes], const Coded& coded) {
   }
 }
 
+// For a block that keeps every sign, and apart from each entry's low byte its `kHighBits` others.
+template <int kHighBits, typename Block>
+void pack_with_signs(const Coded& coded, Block& block, uint8_t* high_bits) {
+  block.scale = coded.scale;
+  put_scales(block.scale_nibbles, coded);
+  std::ranges::copy(coded.signs, block.signs);
+  for (int run = 0; run < std::ssize(block.entries); ++run) {
+    block.entries[run] = static_cast<uint8_t>(coded.entries[run]);
+    put_packed_field<kHighBits>(high_bits, run, coded.entries[run] >> 8);
+  }
+}
+
 }  // namespace
 
 void fit(BlockIQ3_S& block, Group weights) {
   const Coded coded = code_block({kCodebook<kIq3SGrid>, 32, Signs::kAll, 1}, weights);
-  block.scale = coded.scale;
-  put_scales(block.scale_nibbles, coded);
-  std::ranges::copy(coded.signs, block.signs);
-  for (int run = 0; run < 64; ++run) {
-    block.entries[run] = static_cast<uint8_t>(coded.entries[run]);
-    put_packed_field<1>(block.entry_high_bits, run, coded.entries[run] >> 8);
-  }
+  pack_with_signs<1>(coded, block, block.entry_high_bits);
 }
 
 void fit(BlockIQ3_XXS& block, Group weights) {
@@ -200,13 +206,7 @@ void fit(BlockIQ3_XXS& block, Group weights) {
 
 void fit(BlockIQ2_S& block, Group weights) {
   const Coded coded = code_block({kCodebook<kIq2SGrid>, 16, Signs::kAll, 8}, weights);
-  block.scale = coded.scale;
-  put_scales(block.scale_nibbles, coded);
-  std::ranges::copy(coded.signs, block.signs);
-  for (int run = 0; run < 32; ++run) {
-    block.entries[run] = static_cast<uint8_t>(coded.entries[run]);
-    put_packed_field<2>(block.entry_high_pairs, run, coded.entries[run] >> 8);
-  }
+  pack_with_signs<2>(coded, block, block.entry_high_pairs);
 }
 
 void fit(BlockIQ2_XS& block, Group weights) {
