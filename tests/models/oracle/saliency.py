@@ -2,7 +2,7 @@
 
 pip install torch transformers gguf
 python -m tests.models.oracle.saliency                       # writes what the tests expect
-python -m tests.models.oracle.saliency REPO TEXT IMATRIX     # checks a pretrained model's
+python -m tests.models.oracle.saliency REPO TEXT IMATRIX...  # checks a pretrained model's
 
 IMATRIX is from `shoal fit -f TEXT --save-imatrix IMATRIX`, with a text of under 256 chunks.
 """
@@ -34,7 +34,8 @@ def calibration_chunks(tokens, length, divisors):
 
 
 def scores_of(model, chunks):
-    """By layer: the mean over each expert's tokens of its weight times the length of its result."""
+    """By layer: the mean over each expert's tokens of its weight times the length of its result,
+    and how many tokens those are."""
     terms = {}
 
     def note(layer, experts, states, picks, weights):
@@ -51,11 +52,12 @@ def scores_of(model, chunks):
             )
     for chunk in chunks:
         model.base_model(torch.tensor([chunk]), use_cache=False)
-    scores = {}
+    scores, counts = {}, {}
     for layer, pairs in terms.items():
         picks, values = (np.concatenate(column) for column in zip(*pairs, strict=True))
-        scores[layer] = (np.bincount(picks, values) / np.bincount(picks).clip(1)).tolist()
-    return scores
+        counts[layer] = np.bincount(picks)
+        scores[layer] = (np.bincount(picks, values) / counts[layer].clip(1)).tolist()
+    return scores, counts
 
 
 def write_expected():
@@ -64,26 +66,33 @@ def write_expected():
         preset = PRESETS[name]
         tokens = [Vocabulary(preset.vocabulary).tokens.index(letter) for letter in PLAIN_TEXT]
         model = loader_of(preset, model_path(name)).model()
-        expected[name] = scores_of(model, calibration_chunks(tokens, CHUNK, [16]))
+        expected[name], _ = scores_of(model, calibration_chunks(tokens, CHUNK, [16]))
     SCORES.write_text(json.dumps(expected) + "\n")
 
 
-def check(repository, text, imatrix):
+def compare(imatrix, scores, counts):
+    """Where a router is all but tied, the two programs may give a token to different experts."""
+    ours = {tensor.name: tensor.data.ravel() for tensor in gguf.GGUFReader(imatrix).tensors}
+    errors = []
+    for layer, expected in scores.items():
+        name = f"blk.{layer}.ffn_down_exps.weight"
+        our_counts = ours[f"{name}.counts"]
+        found = abs(ours[f"{name}.saliency"] / our_counts / expected - 1)
+        errors += list(found)
+        for expert in np.flatnonzero((found > 1e-3) | (our_counts != counts[layer])):
+            tokens = f"{our_counts[expert]:.0f} tokens for their {counts[layer][expert]}"
+            print(f"layer {layer}, expert {expert}: {found[expert]:.1e}, with {tokens}")
+    print(f"{len(errors)} scores: median error {np.median(errors):.1e}, largest {max(errors):.1e}")
+
+
+def check(repository, text, *imatrices):
     with open(text) as file:
         words = file.read().removesuffix("\n")
     tokens = transformers.AutoTokenizer.from_pretrained(repository)(words)["input_ids"]
-    ours = {tensor.name: tensor.data.ravel() for tensor in gguf.GGUFReader(imatrix).tensors}
-    errors, counts = [], []
-    for layer, scores in scores_of(
-        pretrained(repository), calibration_chunks(tokens, 512, [8, 16])
-    ).items():
-        name = f"blk.{layer}.ffn_down_exps.weight"
-        errors += list(abs(ours[f"{name}.saliency"] / ours[f"{name}.counts"] / scores - 1))
-        counts += list(ours[f"{name}.counts"])
-    print(f"{len(errors)} scores: median error {np.median(errors):.1e}, largest {max(errors):.1e}")
-    for error, count in zip(errors, counts, strict=True):
-        if error > 1e-3:
-            print(f"{error:.1e} for an expert of {count:.0f} tokens")
+    scores, counts = scores_of(pretrained(repository), calibration_chunks(tokens, 512, [8, 16]))
+    for imatrix in imatrices:
+        print(imatrix)
+        compare(imatrix, scores, counts)
 
 
 if __name__ == "__main__":
