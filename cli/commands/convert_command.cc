@@ -13,6 +13,7 @@
 #include "cli/terminal/progress_bar.h"
 #include "cli/terminal/table.h"
 #include "coordinator/convert/convert.h"
+#include "coordinator/convert/output.h"
 #include "engine/base/join.h"
 #include "engine/base/lower_case.h"
 #include "engine/base/size_text.h"
@@ -158,10 +159,7 @@ void convert_command(Flags& flags) {
     output /= concat(name.filename().string(), '-', hub::mix_of(options.type).name, ".gguf");
     // From NAME-Q4_K_M.gguf comes NAME-F16.gguf, which may well be the original that it was made
     // of.
-    if (std::filesystem::is_regular_file(source) && std::filesystem::exists(output) &&
-        !options.dry_run) {
-      fail(output.string(), " exists; give its name to -o to replace it, or give another");
-    }
+    if (std::filesystem::is_regular_file(source) && !options.dry_run) hub::refuse_if_taken(output);
   }
   std::optional<hub::ImportanceMatrix> importance;
   if (!imatrix.empty())

@@ -13,6 +13,7 @@
 #include "cli/terminal/figures.h"
 #include "cli/terminal/progress_bar.h"
 #include "coordinator/cluster/served_layout.h"
+#include "coordinator/convert/output.h"
 #include "engine/base/size_text.h"
 #include "proto/transport/log.h"
 #include "proto/wire/weights/cache_dir.h"
@@ -205,9 +206,7 @@ void fit_command(Flags& flags) {
   const gguf::File file(source);
   if (options.output.empty() || fs::is_directory(options.output)) {
     options.output /= hub::source_name(source) + "-fitted.gguf";
-    if (fs::exists(options.output) && !options.dry_run) {
-      fail(options.output.string(), " exists; give its name to -o to replace it, or give another");
-    }
+    if (!options.dry_run) hub::refuse_if_taken(options.output);
   }
   cluster.open_draft_file(model);
   check_paths(options, text, imatrix, cluster.cluster.draft_file.get());

@@ -1,6 +1,7 @@
 #include "coordinator/convert/importance.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <memory>
@@ -92,9 +93,10 @@ FloatArray steadied(const Importance& importance, uint64_t columns) {
   const double share = kBorrowedInputs / std::max(inputs, kBorrowedInputs);
   for (uint64_t matrix = 0; matrix < all.rows(); ++matrix) {
     const std::span<float> row = all.row(matrix);
-    // Quartered, so that sums near a float's limit stay finite.
+    // Divided, so that this stays finite even if every matrix's sums are near a float's limit.
+    const auto divisor = static_cast<double>(std::bit_ceil(2 * (all.rows() + 1)));
     for (size_t i = 0; i < columns; ++i)
-      row[i] = static_cast<float>((row[i] + share * sums[i]) / 4);
+      row[i] = static_cast<float>((row[i] + share * sums[i]) / divisor);
     std::vector<float> sorted(row.begin(), row.end());
     const auto median = sorted.begin() + std::ssize(sorted) / 2;
     std::ranges::nth_element(sorted, median);

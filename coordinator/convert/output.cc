@@ -84,6 +84,12 @@ void refuse_to_replace(const fs::path& input, const fs::path& output) {
   }
 }
 
+void refuse_if_taken(const fs::path& output) {
+  if (fs::exists(output)) {
+    fail(output.string(), " exists; give its name to -o to replace it, or give another");
+  }
+}
+
 mode_t permissions_after(std::span<const fs::path> inputs, const fs::path& output) {
   struct stat status{};
   const fs::path folder = fs::absolute(output).parent_path();

@@ -24,6 +24,9 @@ void add_file_type(WeightType type, gguf::Writer& out);
 // Throws an Error if the two are one file.
 void refuse_to_replace(const std::filesystem::path& input, const std::filesystem::path& output);
 
+// For an output whose name the user did not choose. Throws an Error if there is such a file.
+void refuse_if_taken(const std::filesystem::path& output);
+
 // Whoever may not read one of `inputs` may not read what is made from them. A group's right carries
 // over only if the output will belong to that same group.
 mode_t permissions_after(std::span<const std::filesystem::path> inputs,

@@ -17,7 +17,7 @@ constexpr double kLeastSeenDivergence = 1e-7;
 // These are about what trials find in SmolLM2 and Granite.
 double usual_sensitivity(const hub::SourceTensor& tensor, bool is_head) {
   const std::string_view role = gguf::parse_tensor_name(tensor.name).role;
-  if (is_head) return 32;
+  if (is_head || role == "nextn.shared_head_head.weight") return 32;
   if (role == "attn_q.weight" || role == "attn_k.weight") return 0.5;
   return 1;
 }

@@ -12,6 +12,7 @@
 #include "engine/base/atomic_file.h"
 #include "engine/base/size_text.h"
 #include "engine/base/statistics.h"
+#include "engine/gguf/tensor_name.h"
 
 namespace shoal::fit {
 namespace {
@@ -51,8 +52,10 @@ void narrow_menus(const Model& source, const ModelLayout& layout, const FitOptio
   // With neither a trial nor an importance matrix, fewer bits may ruin it, and nothing would tell.
   for (size_t place = 0; place < menus.size(); ++place) {
     const std::string& name = source.tensors()[place].name;
+    const std::optional<uint32_t> layer = gguf::parse_tensor_name(name).layer;
+    const bool is_tried = options.texts && layer.value_or(0) < layout.config.layers();
     const bool is_known =
-        options.texts || (options.importance && options.importance->tensors.contains(name));
+        is_tried || (options.importance && options.importance->tensors.contains(name));
     if (!is_known) keep_at_least(3, menus[place]);
   }
   // No trial tries an n-gram table, which is so large that the search would always take from it.
@@ -136,7 +139,9 @@ class Fitter {
   }
 
   void check_budget() const {
-    const std::optional<Chosen> like = choose_by_size_alone();
+    // Only with all the experts that it may keep does a file fill a large budget.
+    std::optional<Chosen> like = choose_by_size_alone(most_experts());
+    if (!like) like = choose_by_size_alone(fewest_experts());
     if (!options_.dry_run) check_output(options_.output, like ? like->choice.file_bytes : 0);
     const Choice whole{source_.types(), source_.writer(source_.types()).file_bytes()};
     if (!options_.dry_run && !is_told_to_prune() && options_.budget.holds(source_, whole)) {
@@ -175,6 +180,9 @@ class Fitter {
     return menus;
   }
 
+  std::array<uint32_t, 1> most_experts() const {
+    return {counts_to_choose_from(moe(), moe().experts_used, options_).front()};
+  }
   std::array<uint32_t, 1> fewest_experts() const {
     return {counts_to_choose_from(moe(), moe().experts_used, options_).back()};
   }
@@ -184,8 +192,8 @@ class Fitter {
     return {source_, menus, counts, scores(), study_.when_pruned};
   }
 
-  std::optional<Chosen> choose_by_size_alone() const {
-    return chooser_of(rough_menus(), fewest_experts()).best_within(options_.budget);
+  std::optional<Chosen> choose_by_size_alone(std::span<const uint32_t> counts) const {
+    return chooser_of(rough_menus(), counts).best_within(options_.budget);
   }
 
   void learn() {
@@ -226,7 +234,7 @@ class Fitter {
     if (chosen && chosen->choice.measured_damage <= options_.most_divergence)
       return std::move(*chosen);
 
-    if (!chosen && !choose_by_size_alone()) refuse_as_too_small();
+    if (!chosen && !choose_by_size_alone(fewest_experts())) refuse_as_too_small();
     const std::optional<uint64_t> enough = chooser.least_bytes_within(options_.most_divergence);
     std::string advice =
         enough ? concat("the least that would do is ", size_flag(*enough))

@@ -105,8 +105,10 @@ void renumber_table(const Experts& kept, SourceTensor& table) {
 Coverage coverage_of(const ModelConfig& config, const hub::ImportanceMatrix& importance) {
   const auto [experts, used] = config.moe;
   Coverage coverage;
-  for (uint32_t layer = 0; layer < config.layers(); ++layer) {
-    if (config.experts_in(layer) == 0) continue;
+  const auto is_routed = [](const Block& block) { return block.needs().experts != 0; };
+  for (uint32_t layer = 0; layer <= config.layers(); ++layer) {
+    const auto& blocks = layer < config.layers() ? config.trunk[layer] : config.mtp_layer;
+    if (std::ranges::none_of(blocks, is_routed)) continue;
     const auto unreached = static_cast<uint32_t>(
         std::ranges::count(scores_of(layer, experts, importance), kUnreached));
     coverage.unreached += unreached;

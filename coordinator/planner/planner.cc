@@ -183,11 +183,6 @@ void add_snapshots(const ModelLayout& layout, std::span<const WorkerDescription>
   }
 }
 
-Capacity with_vital_snapshots(const PlanOptions& options, Capacity capacity) {
-  if (!options.snapshots.bytes) capacity.snapshots = std::min(capacity.snapshots, kVitalSnapshots);
-  return capacity;
-}
-
 // With all of `capacity`, but for any snapshots that would cost speed.
 Plan plan_with(const ModelSums& sums, std::span<const WorkerDescription> workers,
                const PlanOptions& options, const Capacity& capacity) {

@@ -121,9 +121,8 @@ class Sizer {
 
   std::optional<Capacity> without_economy() const {
     Problem problem = problem_with(kEconomies[0]);
-    const uint32_t wanted = snapshots_wanted(problem.capacity);
-    problem.capacity.snapshots =
-        options_.snapshots.bytes ? wanted : std::min(wanted, kVitalSnapshots);
+    problem.capacity.snapshots = snapshots_wanted(problem.capacity);
+    problem.capacity = with_vital_snapshots(options_, problem.capacity);
     return any_fits(problem) ? std::optional(problem.capacity) : std::nullopt;
   }
 
@@ -348,6 +347,11 @@ std::optional<Capacity> find_capacity(const ModelSums& sums,
                                       std::span<const WorkerDescription> workers,
                                       const PlanOptions& options) {
   return Sizer(sums, workers, options).choose();
+}
+
+Capacity with_vital_snapshots(const PlanOptions& options, Capacity capacity) {
+  if (!options.snapshots.bytes) capacity.snapshots = std::min(capacity.snapshots, kVitalSnapshots);
+  return capacity;
 }
 
 std::optional<Capacity> full_capacity(const ModelSums& sums,

@@ -18,6 +18,9 @@ inline constexpr uint32_t kAmpleContext = 65536;
 // So many snapshots are worth a slower plan.
 inline constexpr uint32_t kVitalSnapshots = 8;
 
+// With no more snapshots than those, unless the user has said how much they may take.
+Capacity with_vital_snapshots(const PlanOptions& options, Capacity capacity);
+
 // Of one snapshot, over all workers. Zero for a model with no slot state.
 uint64_t snapshot_bytes(const ModelSums& sums, Capacity capacity);
 

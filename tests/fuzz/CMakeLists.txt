@@ -22,6 +22,7 @@ endfunction()
 
 shoal_fuzz_target(gguf shoal_model_types shoal_sampling shoal_text)
 shoal_fuzz_target(safetensors shoal_convert)
+shoal_fuzz_target(imatrix shoal_convert)
 shoal_fuzz_target(template shoal_text)
 shoal_fuzz_target(tokenizer shoal_text)
 shoal_fuzz_target(step shoal_worker)

@@ -95,6 +95,23 @@ def safetensors_seeds() -> Iterator[bytes]:
         yield b"model.safetensors\n" + length.to_bytes(8, "little") + header + b"\n1234"
 
 
+def imatrix_seeds() -> Iterator[bytes]:
+    import numpy as np
+
+    from tests.models.oracle.importance import write_matrix
+
+    stacks = {"blk.0.attn_q.weight": 1, "blk.0.ffn_down_exps.weight": 3}
+    sums = {name: np.arange(4 * count, dtype="f4").reshape(-1, 4) for name, count in stacks.items()}
+    yield struct.pack("<i", len(sums)) + b"".join(
+        struct.pack(f"<i{len(name)}sii", len(name), name.encode(), 2, each.size) + each.tobytes()
+        for name, each in sums.items()
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        arrays = {f"{name}.in_sum2": each for name, each in sums.items()}
+        arrays |= {f"{name}.counts": each[:, :1].copy() for name, each in sums.items()}
+        yield write_matrix(Path(folder) / "imatrix.gguf", arrays).read_bytes()
+
+
 def template_seeds() -> Iterator[bytes]:
     from tests.coordinator.text.jinja.test_jinja import snippets
 
@@ -210,6 +227,7 @@ TARGETS = {
     "safetensors": Target(
         safetensors_seeds, BINARY_WORDS + TEXT_WORDS, ["coordinator/convert/*.cc"]
     ),
+    "imatrix": Target(imatrix_seeds, BINARY_WORDS, ["coordinator/convert/importance.cc"]),
     "template": Target(
         template_seeds,
         [*TEXT_WORDS, b"SECRET", b"{{ ", b" }}", b"{% ", b" %}", b"{%-", b"{#", b" | ", b" * 9999"],

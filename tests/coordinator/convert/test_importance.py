@@ -22,7 +22,7 @@ from tests.models.oracle.importance import (
 from tests.models.oracle.quality import decoded, types_of, values_of
 
 from .test_convert import refusal, tensors_of
-from .test_quantize import quantize
+from .test_quantize import UP, quantize, with_rows
 
 
 def with_type(shoal, kind, *flags, name="out.gguf"):
@@ -38,6 +38,17 @@ def test_errs_no_more_than_llama_quantize_and_less_than_unweighted(shoal, kind):
     error = weighted_error(output, matrix)
     assert error < 1.03 * json.loads(ERRORS.read_text())[kind]
     assert error < 0.85 * weighted_error(with_type(shoal, kind), matrix)
+
+
+@pytest.mark.parametrize("kind", ["Q2_K", "Q3_K"])
+def test_a_large_weight_that_counts_for_nothing_is_clipped(shoal, kind):
+    is_large = np.arange(256) % 16 == 3
+    row = np.where(is_large, 3, np.sin(np.arange(256)))
+    sums = np.where(is_large, 1e-6, 1)
+    matrix = write_older(shoal.folder / "matrix.dat", UP, sums)
+    flags = ("--tensor-type", f"{UP}={kind}", "--imatrix", matrix)
+    rounded = values_of(quantize(shoal, with_rows(shoal, [row]), "F16", *flags))[UP][0]
+    assert (rounded[is_large] < 2.6).mean() > 0.5
 
 
 def test_two_bits_shrink_weights_by_half_as_much_as_least_squares_would(shoal):

@@ -79,8 +79,12 @@ def test_awkward_rows_come_back_as_closely_as_the_type_allows(shoal, kind):
     exact, rounded = values_of(source)[UP], values_of(output)[UP]
     if kind.startswith("I"):
         # None has a level of zero, so the zeros around a lone weight all become the lowest level.
-        most = {"4": 0.15, "3": 0.45, "2": 0.85}[kind[2]] * np.linalg.norm(exact, axis=1)
-        assert (np.linalg.norm(rounded - exact, axis=1) <= most).all()
+        # Tiny weights are hard too, since a scale that small has few bits.
+        usual, when_hard = {"4": (0.1, 0.15), "3": (0.25, 0.45), "2": (0.45, 0.85)}[kind[2]]
+        most = np.where(np.isin(np.arange(len(exact)), (6, 7, 8)), when_hard, usual)
+        assert (
+            np.linalg.norm(rounded - exact, axis=1) <= most * np.linalg.norm(exact, axis=1)
+        ).all()
         return
     levels = 2 ** (9 if kind == "BF16" else int(kind[1]))
     steps = 2 * np.abs(exact).max(axis=1) / (levels - 1)

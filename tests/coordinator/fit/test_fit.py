@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import gguf
 import numpy as np
@@ -12,6 +13,8 @@ from tests.coordinator.convert.test_convert import keys_of
 from tests.models import model_path
 from tests.models.oracle.importance import MODEL, THEIR_MATRIX
 from tests.models.oracle.quality import types_of
+from tests.models.presets import PRESETS
+from tests.models.synthetic import write_model
 
 from .fitting import LENIENT, Fitting, arrays_of
 
@@ -102,11 +105,25 @@ def test_warns_of_a_file_that_measures_over_the_limit(shoal):
     size = ("--size", fitting.bytes // 6)
     report = fitting.report(*size)
     expected, measured = report["expected_kl_divergence"], report["mean_kl_divergence"]
-    for limit in ((expected + measured) / 2, 2 * max(expected, measured)):
+    assert expected < measured, "or no limit lies between"
+    for limit in (expected / 2, (expected + measured) / 2, 2 * measured):
         result = fitting.run(*size, "--max-divergence", limit)
         assert ("would ruin" in result.stderr) == (expected > limit)
         assert ("worse than was expected" in result.stderr) == (expected <= limit < measured)
     assert "must be another text" in fitting.run(*size, "--held-out", fitting.text).stderr
+
+
+def test_an_mtp_head_keeps_three_bits_since_no_trial_sees_it(shoal):
+    preset = replace(PRESETS["tiny-glm4moe-mtp"], hidden=256)
+    fitting = Fitting(shoal, write_model(preset, shoal.folder / "source.gguf"))
+    least = re.search(r"--size (\d+K)", fitting.refusal("--size", 1))[1]
+    narrow = [
+        each["name"]
+        for each in fitting.report("--size", least, "--dry-run")["tensors"]
+        if each["type"].startswith(("IQ2", "Q2"))
+    ]
+    assert narrow
+    assert not [name for name in narrow if name.startswith(f"blk.{preset.layers}.")]
 
 
 def test_only_what_a_matrix_has_goes_under_three_bits_with_no_text(shoal):

@@ -6,7 +6,8 @@ import pytest
 
 from tests.models import model_path
 from tests.models.oracle.calibration import CHUNK
-from tests.models.oracle.importance import PRUNED_MODELS
+from tests.models.oracle.importance import PRUNED_MODELS, write_matrix
+from tests.models.oracle.quality import values_of
 from tests.models.presets import PRESETS
 
 from .fitting import Fitting, arrays_of, scores_in
@@ -56,8 +57,30 @@ def test_keeps_the_highest_scores_and_nothing_else_changes(shoal, name):
         assert shoal.run("bench", *flags).returncode == 0
 
 
-def test_experts_that_the_text_never_reached_are_counted_and_kept(shoal):
-    fitting = Fitting(shoal, "tiny-granitemoe")
+def test_a_kept_expert_is_rounded_by_its_own_importance(shoal):
+    fitting, name = Fitting(shoal, "small-moe"), "blk.0.ffn_up_exps.weight"
+    experts, columns, kept = PRESETS["small-moe"].experts, PRESETS["small-moe"].hidden, 12
+    is_vital = np.arange(columns) % experts == np.arange(experts)[:, None]
+    ranks = np.arange(1, experts + 1, dtype="f4")[:, None]  # so the last ones are kept
+    arrays = {f"{name}.in_sum2": np.where(is_vital, 1e6, 1e3).astype("f4")}
+    arrays[f"{name}.counts"] = counts = 0 * ranks + 1000
+    for layer in range(PRESETS["small-moe"].layers):
+        down = f"blk.{layer}.ffn_down_exps.weight"
+        arrays[f"{down}.in_sum2"] = np.ones((experts, PRESETS["small-moe"].ffn), "f4")
+        arrays |= {f"{down}.counts": counts, f"{down}.saliency": ranks}
+    write_matrix(fitting.matrix, arrays)
+    flags = ("--keep-experts", kept, "--imatrix", fitting.matrix, "--size", fitting.bytes // 4)
+    assert fitting.run(*flags, text=False).returncode == 0
+    exact = values_of(fitting.source)[name].reshape(experts, -1, columns)[-kept:]
+    errors = ((values_of(fitting.output)[name].reshape(exact.shape) - exact) ** 2).mean(axis=1)
+    assert 0 < errors.mean() < 0.2 * (exact**2).mean()
+    for error, vital in zip(errors, is_vital[-kept:], strict=True):
+        assert error[vital].mean() < 0.5 * error[~vital].mean()
+
+
+@pytest.mark.parametrize("name", ["tiny-granitemoe", "tiny-glm4moe-mtp"])
+def test_experts_that_the_text_never_reached_are_counted_and_kept(shoal, name):
+    fitting = Fitting(shoal, name)
     fitting.text.write_text("Q" * 8 * CHUNK)
     arrays = fitting.gather()
     unreached = [
@@ -68,7 +91,7 @@ def test_experts_that_the_text_never_reached_are_counted_and_kept(shoal):
     assert f"never reached, over all layers: {sum(map(len, unreached))}. They have no score" in (
         fitting.run("--dry-run").stdout
     )
-    least = max(map(len, unreached)) + PRESETS["tiny-granitemoe"].experts_used
+    least = max(map(len, unreached)) + PRESETS[name].experts_used
     assert f"at least {least} must be kept" in fitting.refusal("--keep-experts", least - 1)
 
 

@@ -39,6 +39,18 @@ PRUNED_MODELS = (
 )
 
 
+def write_matrix(path, arrays):
+    writer = gguf.GGUFWriter(path, "imatrix")
+    writer.add_type("imatrix")
+    for name, values in arrays.items():
+        writer.add_tensor(name, values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
 def write_uneven_matrix(path):
     """Theirs, but TENSOR's columns differ as a pretrained model's do: tenfold, and a few far more."""
     shutil.copy(THEIR_MATRIX, path)
