@@ -24,9 +24,9 @@ shoal_library(shoal_flags
           flags/draft_flags.cc flags/fault_flags.cc flags/fetch_model.cc flags/flag_sources.cc
           flags/flags.cc flags/help_text.cc flags/http_flags.cc flags/link_flags.cc
           flags/gpu_flags.cc
-          flags/llama_flags.cc flags/llama_options.cc flags/model_flags.cc flags/offload_flags.cc
-          flags/reply_flags.cc flags/rope_flags.cc
-          flags/sampling_flags.cc flags/tensor_pattern.cc flags/text_file.cc
+          flags/llama_flags.cc flags/llama_options.cc flags/model_flags.cc
+          flags/models_folder.cc flags/offload_flags.cc flags/reply_flags.cc flags/rope_flags.cc
+          flags/sampling_flags.cc flags/served_models.cc flags/tensor_pattern.cc flags/text_file.cc
           flags/values.cc
   PUBLIC shoal_cluster shoal_gateway shoal_process
   PRIVATE shoal_hub shoal_terminal shoal_tls tomlplusplus::tomlplusplus)
@@ -41,13 +41,14 @@ shoal_library(shoal_commands
   SOURCES commands/bench.cc commands/bench_command.cc commands/certificate_authority.cc
           commands/certs_command.cc commands/chat_command.cc commands/convert_command.cc
           commands/doctor_command.cc commands/examination.cc commands/fit_command.cc
-          commands/fit_report.cc commands/own_workers.cc commands/perplexity_command.cc
+          commands/fit_report.cc commands/listing.cc commands/own_workers.cc
+          commands/perplexity_command.cc
           commands/plan_command.cc commands/plan_inputs.cc commands/plan_report.cc
           commands/pull_command.cc commands/serve_command.cc commands/status_command.cc
-          commands/text_tokens.cc commands/worker_command.cc
+          commands/store.cc commands/store_commands.cc commands/text_tokens.cc commands/worker_command.cc
   PUBLIC shoal_flags
-  PRIVATE shoal_client shoal_convert shoal_fit shoal_quality shoal_terminal shoal_tls shoal_visit
-          spdlog::spdlog)
+  PRIVATE shoal_client shoal_convert shoal_fit shoal_hub shoal_quality shoal_terminal shoal_tls
+          shoal_visit shoal_weight_store shoal_weight_transfer spdlog::spdlog)
 
 # The GPU tests link this with an emulator too.
 add_library(shoal_program OBJECT main.cc)

@@ -23,10 +23,13 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
-    {"serve", "Serve a model through the OpenAI and Anthropic APIs", serve_command},
+    {"serve", "Serve models through OpenAI's, Anthropic's and Ollama's APIs", serve_command},
     {"chat", "Talk to a model in the terminal", chat_command},
     {"worker", "Hold a share of a model for a coordinator", worker_command},
     {"pull", "Download a model from huggingface.co, and print its path", pull_command},
+    {"list", "Show the models and the workers' caches on this machine, with their sizes",
+     list_command},
+    {"rm", "Delete one of those", rm_command},
     {"plan", "Show how a model would be placed, and how fast it would run", plan_command},
     {"bench", "Measure prefill and decode speed", bench_command},
     {"perplexity", "Measure a model's quality on a text, or against another's", perplexity_command},

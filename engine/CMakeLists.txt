@@ -57,8 +57,8 @@ endif()
 file(GLOB block_runs CONFIGURE_DEPENDS runtime/blocks/*.cc)
 shoal_library(shoal_engine
   SOURCES backend/cpu/attention.cc backend/cpu/cores.cc backend/cpu/cpu_backend.cc
-          backend/cpu/delta_net.cc backend/cpu/indexer.cc backend/cpu/router.cc
-          backend/cpu/sparse_attention.cc backend/cpu/streams.cc
+          backend/cpu/delta_net.cc backend/cpu/encoder_attention.cc backend/cpu/indexer.cc
+          backend/cpu/router.cc backend/cpu/sparse_attention.cc backend/cpu/streams.cc
           backend/cpu/processor.cc backend/cpu/products.cc backend/cpu/speed.cc
           backend/cpu/thread_pool.cc backend/cpu/tiles.cc backend/host_backend.cc backend/observer.cc
           backend/reference/attention.cc backend/reference/reference_backend.cc
@@ -66,7 +66,7 @@ shoal_library(shoal_engine
           runtime/borrowed_experts.cc runtime/draft_model.cc runtime/forward.cc
           runtime/handover.cc runtime/head_sampler.cc runtime/lone_layer.cc runtime/lookahead.cc
           runtime/mtp_head.cc runtime/ngram_lookup.cc runtime/overlap.cc runtime/pooled_logits.cc
-          runtime/shard.cc runtime/weights.cc
+          runtime/shard.cc runtime/summaries.cc runtime/weights.cc
   PUBLIC shoal_model_types shoal_sampling
   PRIVATE shoal_cpu_kernels Threads::Threads)
 # So that their loops are vectorised.

@@ -33,50 +33,38 @@ std::unique_ptr<Table> open_table(std::shared_ptr<const HeldWeights> source,
   return std::make_unique<CheckedTable>(std::move(source), kept);
 }
 
-// Replaces the back end, so nothing may be loaded.
-void check_kernels(Resources& resources, const ModelLayout& layout) {
-  if (!resources.open_checked) return;
-  std::unique_ptr<Backend> checked = resources.open_checked(layout);
-  // One that lost its matrix cores says so in its name, and is slower.
-  if (checked->name() != resources.backend->name()) resources.speed.reset();
-  resources.backend = std::move(checked);
-}
-
 }  // namespace
 
-HeldShare::HeldShare(Resources& resources, const Assignment& assignment, const std::string& ticket,
-                     const Hooks& hooks) {
+HeldShare::HeldShare(const Resources& resources, Berth& berth, const Assignment& assignment,
+                     const std::string& ticket, const Hooks& hooks) {
   open_delivery(resources.weights, assignment, ticket);
   const Share& share = assignment.share;
   const Capacity& capacity = assignment.capacity;
   const HeldWeights& of_head = has_head_file(layout_) ? *for_drafts_ : *delivered_;
   const Footprint parts = footprint(layout_, share, capacity);
   const uint64_t needed = parts.total();
-  if (needed > resources.memory_bytes) {
-    fail("its share needs ", needed, " bytes, and it has ", resources.memory_bytes);
-  }
+  hooks.claim(needed);
   std::vector<TensorSlice> slices = slices_of(layout_, share, capacity.mtp);
   of_head.require(extract_head_slices(slices));
   delivered_->require(slices);
-  ResidentWeights& on_device = resources.on_device;
+  ResidentWeights& on_device = berth.on_device;
   if (!on_device.are_of(delivered_->fingerprint())) {
     on_device.free("another model needs the memory");
-    check_kernels(resources, layout_);
+    if (resources.open_checked) berth.backend = resources.open_checked(layout_);
   }
+  Backend& backend = resources.backend_of(berth);
   std::shared_ptr<Weights> weights =
       on_device.lend(delivered_->fingerprint(), of_head.fingerprint(), parts.weights);
 
   std::unique_ptr<Shard> small;
-  if (layout_.draft_model) small = load_draft_model(resources, capacity, hooks);
+  if (layout_.draft_model) small = load_draft_model(berth, capacity, hooks);
   std::unique_ptr<Table> table =
       open_table(delivered_, table_of(layout_for(layout_, share), share),
                  on_device.table_checksums(), counting(hooks, parts.weights));
-  shard_ =
-      std::make_unique<Shard>(*resources.backend, reader_of(*delivered_, of_head), layout_, share,
-                              capacity, counting(hooks), std::move(weights), std::move(table));
+  shard_ = std::make_unique<Shard>(backend, reader_of(*delivered_, of_head), layout_, share,
+                                   capacity, counting(hooks), std::move(weights), std::move(table));
   if (small) shard_->draft_with(std::move(small), hooks.attend);
-  if (capacity.borrow_from_rows != 0 && resources.backend->downloads_are_costly() &&
-      delivered_->is_whole()) {
+  if (capacity.borrow_from_rows != 0 && backend.downloads_are_costly() && delivered_->is_whole()) {
     shard_->borrow_experts(delivered_->reader(), layout_);
   }
   log_info("loaded a share of ", needed >> 20, " MiB",
@@ -106,7 +94,7 @@ void HeldShare::open_delivery(const WeightStore& store, const Assignment& assign
 }
 
 // Its kernels are not checked at start-up, since no answer depends on their results.
-std::unique_ptr<Shard> HeldShare::load_draft_model(Resources& resources, const Capacity& capacity,
+std::unique_ptr<Shard> HeldShare::load_draft_model(Berth& berth, const Capacity& capacity,
                                                    const Hooks& hooks) {
   const ModelLayout& layout = *layout_.draft_model;
   const Share whole = whole_share(layout.config);
@@ -118,10 +106,9 @@ std::unique_ptr<Shard> HeldShare::load_draft_model(Resources& resources, const C
   std::shared_ptr<const TableChecksums> checksums;
   std::unique_ptr<Table> table =
       open_table(for_drafts_, table_of(layout, whole), checksums, on_progress);
-  return std::make_unique<Shard>(*resources.backend, for_drafts_->reader(), layout, whole,
-                                 capacity_of_draft_model(capacity), on_progress,
-                                 resources.on_device.lend_for_drafts(for_drafts_->fingerprint()),
-                                 std::move(table));
+  return std::make_unique<Shard>(
+      *berth.backend, for_drafts_->reader(), layout, whole, capacity_of_draft_model(capacity),
+      on_progress, berth.on_device.lend_for_drafts(for_drafts_->fingerprint()), std::move(table));
 }
 
 // For the next part of the load, whose bytes it adds to those read so far.

@@ -20,20 +20,21 @@ struct Assignment {
   bool operator==(const Assignment&) const = default;
 };
 
-// An assignment on a worker's device, with the files that its steps still read. Only the loop's
-// thread may call.
+// An assignment on a worker's device, with the files that its steps still read. One thread at a
+// time may call.
 class HeldShare {
  public:
   struct Hooks {
+    std::function<void(uint64_t bytes)> claim;         // throws unless the share may take so many
     std::function<void(double fraction)> on_progress;  // of the load
     std::function<void()> attend;  // lets the loop run, and throws if the work is abandoned
   };
 
   // Loads what the device lacks from the delivery that has that ticket. For a new model it may
-  // replace the back end, so no other share may be held. `resources` must outlive this.
+  // replace the berth's back end, so that may hold no other share. Both must outlive this.
   // Throws WeightsDamaged, after which what was loaded before the damage is sound, and stays.
-  HeldShare(Resources& resources, const Assignment& assignment, const std::string& ticket,
-            const Hooks& hooks);
+  HeldShare(const Resources& resources, Berth& berth, const Assignment& assignment,
+            const std::string& ticket, const Hooks& hooks);
 
   const ModelLayout& layout() const { return layout_; }
   Shard& shard() const { return *shard_; }
@@ -47,7 +48,7 @@ class HeldShare {
  private:
   void open_delivery(const WeightStore& store, const Assignment& assignment,
                      const std::string& ticket);
-  std::unique_ptr<Shard> load_draft_model(Resources& resources, const Capacity& capacity,
+  std::unique_ptr<Shard> load_draft_model(Berth& berth, const Capacity& capacity,
                                           const Hooks& hooks);
   Shard::Progress counting(const Hooks& hooks, uint64_t bytes_to_follow = 0);
 

@@ -1,7 +1,7 @@
 #include "worker/pulse.h"
 
-#include <atomic>
 #include <condition_variable>
+#include <map>
 #include <mutex>
 #include <optional>
 
@@ -16,34 +16,47 @@ class Pulse::Service final : public v1::Pulse::Service {
     v1::WatchRequest request;
     if (!stream->Read(&request)) return grpc::Status::CANCELLED;
     v1::Beat beat;
-    for (bool first = true; next_beat_is_due(request.session(), first); first = false) {
-      beat.set_progress(progress);
+    for (bool first = true; const auto progress = next_beat(request.session(), first);
+         first = false) {
+      beat.set_progress(*progress);
       if (!stream->Write(beat)) break;
     }
     return grpc::Status::OK;
   }
 
-  void serve(std::optional<uint64_t> session, std::chrono::nanoseconds interval) {
+  void begin(uint64_t session, std::chrono::nanoseconds interval) {
     const std::scoped_lock lock(mutex_);
-    session_ = session;
-    interval_ = interval;
-    changed_.notify_all();
+    hearts_[session] = {.interval = interval};
   }
 
-  std::atomic<uint64_t> progress = 0;
+  void end(uint64_t session) {
+    const std::scoped_lock lock(mutex_);
+    hearts_.erase(session);
+    ended_.notify_all();
+  }
+
+  void note_progress(uint64_t session) {
+    const std::scoped_lock lock(mutex_);
+    ++hearts_.at(session).progress;
+  }
 
  private:
-  // Sleeps until it is. False if the session is over.
-  bool next_beat_is_due(uint64_t session, bool first) {
+  struct Heart {
+    std::chrono::nanoseconds interval{};
+    uint64_t progress = 0;
+  };
+
+  // Sleeps until it is due, and returns the progress. Nothing if the session is over.
+  std::optional<uint64_t> next_beat(uint64_t session, bool first) {
     std::unique_lock lock(mutex_);
-    return !changed_.wait_for(lock, first ? std::chrono::nanoseconds(0) : interval_,
-                              [&] { return session_ != session; });
+    const auto is_over = [&] { return !hearts_.contains(session); };
+    if (!first && !is_over()) ended_.wait_for(lock, hearts_.at(session).interval, is_over);
+    return is_over() ? std::nullopt : std::optional(hearts_.at(session).progress);
   }
 
   std::mutex mutex_;
-  std::condition_variable changed_;
-  std::optional<uint64_t> session_;
-  std::chrono::nanoseconds interval_{};
+  std::condition_variable ended_;
+  std::map<uint64_t, Heart> hearts_;  // by session
 };
 
 Pulse::Pulse() : service_(std::make_unique<Service>()) {}
@@ -53,11 +66,11 @@ Pulse::~Pulse() = default;
 grpc::Service& Pulse::service() { return *service_; }
 
 void Pulse::begin(uint64_t session, std::chrono::nanoseconds interval) {
-  service_->serve(session, interval);
+  service_->begin(session, interval);
 }
 
-void Pulse::end() { service_->serve(std::nullopt, {}); }
+void Pulse::end(uint64_t session) { service_->end(session); }
 
-void Pulse::note_progress() { ++service_->progress; }
+void Pulse::note_progress(uint64_t session) { service_->note_progress(session); }
 
 }  // namespace shoal::worker

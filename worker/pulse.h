@@ -19,15 +19,15 @@ class Pulse {
   Pulse();
   ~Pulse();
 
-  // A synchronous service, to register on a server that stops after `end`.
+  // A synchronous service, to register on a server that stops after every session's `end`.
   grpc::Service& service();
 
   // Beats go to whoever names this session, until `end`.
   void begin(uint64_t session, std::chrono::nanoseconds interval);
-  void end();
+  void end(uint64_t session);
 
   // The compute thread calls this now and then, to show that its device has not hung.
-  void note_progress();
+  void note_progress(uint64_t session);
 
  private:
   class Service;

@@ -14,7 +14,7 @@ class TableChecksums;
 
 // The weights on a worker's device. They outlive shards and sessions, so that the next plan or the
 // next coordinator loads only what is new. Nothing of any sequence is among them. The back end must
-// outlive this. Only the loop's thread may call.
+// outlive this. One thread at a time may call.
 class ResidentWeights {
  public:
   // `model` is a HeldWeights::fingerprint.

@@ -1,5 +1,6 @@
 #include "worker/server.h"
 
+#include <algorithm>
 #include <future>
 #include <list>
 #include <thread>
@@ -36,16 +37,17 @@ void describe_machine(const WorkerOptions& options, v1::Welcome& welcome) {
 
 class WorkerServer::Impl {
  public:
-  Impl(std::unique_ptr<Backend> backend, const WorkerOptions& options)
+  Impl(const OpenBackend& open_backend, const WorkerOptions& options)
       : address_(parse_address(options.listen)),
-        resources_{.backend = std::move(backend),
+        resources_{.open_backend = open_backend,
+                   .open_checked = options.open_checked,
+                   .device = open_backend()->name(),
+                   .speed = options.speed,
                    .weights = worker::WeightStore({.model_dir = options.model_dir,
                                                    .cache_dir = options.cache_dir,
                                                    .cache_size = options.cache_size,
                                                    .on_loopback = address_.is_loopback()}),
-                   .memory_bytes = memory_of(options),
-                   .speed = options.speed,
-                   .open_checked = options.open_checked,
+                   .berths = worker::Berths(memory_of(options)),
                    .keep_weights = options.keep_weights},
         loop_(options.security) {
     if (!options.join.empty()) parse_address(options.join);
@@ -54,15 +56,13 @@ class WorkerServer::Impl {
     }
     welcome_.set_protocol_version(kProtocolVersion);
     welcome_.set_worker_id(random_id());
-    welcome_.set_memory_bytes(resources_.memory_bytes);
+    welcome_.set_memory_bytes(resources_.berths.memory_bytes());
     welcome_.set_allocation_granule(options.allocation_granule);
     describe_machine(options, welcome_);
 
     address_ = loop_.listen_as_worker(
         address_, [this](CoordinatorStream::Ptr stream) { admit(std::move(stream)); },
-        [this](PeerStream::Ptr stream) {
-          if (session_) session_->adopt(std::move(stream));
-        },
+        [this](PeerStream::Ptr stream) { adopt(std::move(stream)); },
         {&resources_.weights.service(), &resources_.pulse.service()});
     if (!options.join.empty()) {
       joiner_.emplace(loop_, options.join,
@@ -74,7 +74,7 @@ class WorkerServer::Impl {
   ~Impl() {
     loop_.post([this] {
       leaving_ = true;
-      if (session_) session_->end();
+      for (worker::Session& session : sessions_) session.end();
     });
   }
 
@@ -84,97 +84,145 @@ class WorkerServer::Impl {
     loop_.post([this] {
       leaving_ = true;
       joiner_.reset();
-      if (session_) session_->announce_leaving();
+      for (worker::Session& session : sessions_) session.announce_leaving();
     });
     return left_.get_future().wait_for(timeout) == std::future_status::ready;
   }
 
  private:
+  using Caller = std::list<CoordinatorStream::Ptr>::iterator;
+
+  // Sessions do the work. This thread only drives the loop while none of them does, and buries
+  // them.
   void serve() {
-    while (!leaving_ || (session_ && !session_->forsaken())) {
-      if (session_ && session_->has_work()) {
-        session_->work();
-      } else if (!session_ || !loop_.spin(session_->awake_until())) {
-        loop_.wait();
-      }
-      if (session_ && session_->ended()) close_session();
+    const auto may_leave = [this] {
+      return leaving_ && std::ranges::all_of(sessions_, &worker::Session::forsaken);
+    };
+    while (!may_leave()) {
+      taker_.wait_until(
+          [&] { return may_leave() || std::ranges::any_of(sessions_, &worker::Session::is_over); });
+      close_sessions();
     }
     left_.set_value();
+    for (worker::Session& session : sessions_) session.end();
+    taker_.wait_until([this] { return std::ranges::all_of(sessions_, &worker::Session::is_over); });
+    close_sessions();
   }
 
-  // All that the coordinator's sequences left goes with the session. Only the weights stay.
-  void close_session() {
-    const Clock::time_point deadline = session_->last_heard() + resources_.keep_weights;
-    session_.reset();
-    resources_.weights.cancel_deliveries();
-    keeping_ = loop_.at(deadline,
-                        [this] { resources_.on_device.free("no coordinator has come for them"); });
+  void close_sessions() {
+    sessions_.remove_if([this](const worker::Session& session) {
+      if (!session.is_over()) return false;
+      peers_.remove_if([&](const Peer& peer) { return peer.session == &session; });
+      worker::Berth& berth = session.berth();
+      berth.keeping = loop_.at(session.last_heard() + resources_.keep_weights, [&berth] {
+        berth.on_device.free("no coordinator has come for them");
+        berth.backend.reset();
+      });
+      return true;
+    });
+  }
+
+  // A link belongs to the session that its first message names.
+  void adopt(PeerStream::Ptr stream) {
+    const auto peer = peers_.insert(peers_.end(), {.stream = std::move(stream)});
+    peer->stream->on_end = [this, peer](const std::string&) { peers_.erase(peer); };
+    peer->stream->on_message = [this, peer](v1::PeerMessage& message) {
+      const auto session = std::ranges::find(sessions_, message.session(), &worker::Session::id);
+      if (session == sessions_.end()) return static_cast<void>(peers_.erase(peer));
+      peer->session = &*session;
+      session->receive_from_peer(*peer->stream, message);
+    };
+  }
+
+  worker::Session* session_with(const CoordinatorStream& stream) {
+    const auto found = std::ranges::find_if(
+        sessions_, [&](const worker::Session& session) { return session.is_with(stream); });
+    return found == sessions_.end() ? nullptr : &*found;
   }
 
   void admit(CoordinatorStream::Ptr stream) {
     CoordinatorStream& caller = *stream;
     const auto place = callers_.insert(callers_.end(), std::move(stream));
-    const auto in_session = [this, &caller] { return session_ && session_->is_with(caller); };
-    caller.on_message = [this, place, in_session](v1::Command& command) {
-      if (in_session()) return session_->receive(command);
+    caller.on_message = [this, place, &caller](v1::Command& command) {
+      if (worker::Session* session = session_with(caller)) return session->receive(command);
       if (command.has_hello()) return greet(place, command.hello());
       callers_.erase(place);
     };
-    caller.on_end = [this, place, in_session](const std::string&) {
-      if (in_session()) {
+    caller.on_end = [this, place, &caller](const std::string&) {
+      if (worker::Session* session = session_with(caller)) {
         log_info("the coordinator has left");
-        session_->end();
+        session->end();
       } else {
         callers_.erase(place);
       }
     };
   }
 
-  void greet(std::list<CoordinatorStream::Ptr>::iterator caller, const v1::Hello& hello) {
+  // Empty if there is no reason.
+  std::string why_refused(const v1::Hello& hello) {
+    if (hello.protocol_version() != kProtocolVersion) {
+      return concat("it speaks protocol version ", kProtocolVersion,
+                    ", and the coordinator version ", hello.protocol_version());
+    }
+    if (leaving_) return "it is shutting down";
+    std::string refusal;
+    for (worker::Session& session : sessions_) {
+      if (session.coordinator() == hello.coordinator() && session.id() != hello.session()) continue;
+      refusal = "it is serving another coordinator";
+      // The caller tries again, by when the work for the last has been unwound.
+      if (session.forsaken()) session.end();
+    }
+    return refusal;
+  }
+
+  void greet(Caller caller, const v1::Hello& hello) {
     v1::Report report;
     v1::Welcome& welcome = *report.mutable_welcome() = welcome_;
-    welcome.set_device(resources_.backend->name());
+    welcome.set_device(resources_.device);
     if (const auto bytes = resources_.weights.disk_bytes()) welcome.set_disk_bytes(*bytes);
-    if (hello.protocol_version() != kProtocolVersion) {
-      welcome.set_refusal(concat("it speaks protocol version ", kProtocolVersion,
-                                 ", and the coordinator version ", hello.protocol_version()));
-    } else if (leaving_) {
-      welcome.set_refusal("it is shutting down");
-    } else if (session_) {
-      welcome.set_refusal("it is serving another coordinator");
-      // The caller tries again, by when the work for the last has been unwound.
-      if (session_->forsaken()) session_->end();
-    }
-    if (welcome.refusal().empty() && resources_.on_device.bytes() > 0) {
-      welcome.set_plan_basis(resources_.plan_basis);
-    }
+    welcome.set_refusal(why_refused(hello));
     CoordinatorStream& stream = **caller;
+    if (!welcome.refusal().empty()) return stream.send(report);
+
+    worker::Berth* berth = resources_.berths.take(hello.model());
+    if (berth == nullptr) {
+      welcome.set_refusal(
+          concat("it has served ", worker::kMostBerths, " models, and can take no more"));
+      return stream.send(report);
+    }
+    welcome.set_berth(berth->number);
+    if (berth->on_device.bytes() > 0) welcome.set_plan_basis(berth->plan_basis);
     // A welcomed coordinator asks for the session's heartbeats at once, and another thread answers.
     // So the session must begin first.
-    if (welcome.refusal().empty()) {
-      log_info("serving the coordinator at ", stream.peer_host());
-      keeping_.reset();
-      session_.emplace(loop_, resources_, std::move(*caller), hello);
-      callers_.erase(caller);
-    }
+    if (sessions_.empty()) log_info("serving the coordinator at ", stream.peer_host());
+    sessions_.emplace_back(turns_, resources_, *berth, std::move(*caller), hello);
+    callers_.erase(caller);
     stream.send(report);
   }
+
+  // A link that another worker has dialled.
+  struct Peer {
+    PeerStream::Ptr stream;
+    const worker::Session* session = nullptr;
+  };
 
   Address address_;
   worker::Resources resources_;
   v1::Welcome welcome_;
   EventLoop loop_;
+  worker::Turns turns_{loop_};
+  worker::Turns::Taker taker_{turns_};
   std::list<CoordinatorStream::Ptr> callers_;  // yet to say hello, or refused
-  std::optional<worker::Session> session_;
-  EventLoop::Timer keeping_;  // frees the weights, unless a session begins
+  std::list<Peer> peers_;
+  std::list<worker::Session> sessions_;
   std::optional<worker::Joiner> joiner_;
-  bool leaving_ = false;  // once the session is over
+  bool leaving_ = false;  // once the sessions are over
   std::promise<void> left_;
   std::jthread thread_;
 };
 
-WorkerServer::WorkerServer(std::unique_ptr<Backend> backend, const WorkerOptions& options)
-    : impl_(std::make_unique<Impl>(std::move(backend), options)) {}
+WorkerServer::WorkerServer(const OpenBackend& open_backend, const WorkerOptions& options)
+    : impl_(std::make_unique<Impl>(open_backend, options)) {}
 
 WorkerServer::~WorkerServer() = default;
 

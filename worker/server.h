@@ -37,12 +37,15 @@ struct WorkerOptions {
   std::function<std::unique_ptr<Backend>(const ModelLayout&)> open_checked;
 };
 
-// A worker: holds a share of a model and runs its steps, for one coordinator at a time. It serves
-// on a thread of its own from construction to destruction. Any thread may call.
+// Each model gets a back end of its own. Any thread may call it, and it may throw an Error.
+using OpenBackend = std::function<std::unique_ptr<Backend>()>;
+
+// A worker: holds shares of models and runs their steps, for one coordinator at a time. It serves
+// on threads of its own from construction to destruction. Any thread may call.
 class WorkerServer {
  public:
   // Throws an Error if it cannot listen.
-  WorkerServer(std::unique_ptr<Backend> backend, const WorkerOptions& options);
+  WorkerServer(const OpenBackend& open_backend, const WorkerOptions& options);
   ~WorkerServer();
 
   // HOST:PORT, with the port that was bound.

@@ -26,21 +26,44 @@ constexpr uint64_t kMeasurementBytes = 1 << 30;
 
 }  // namespace
 
-Session::Session(EventLoop& loop, Resources& resources, CoordinatorStream::Ptr coordinator,
-                 const v1::Hello& hello)
-    : waiter_(loop),
+Session::Session(Turns& turns, Resources& resources, Berth& berth,
+                 CoordinatorStream::Ptr coordinator, const v1::Hello& hello)
+    : waiter_(turns),
       resources_(resources),
+      berth_(berth),
       coordinator_(std::move(coordinator)),
       id_(hello.session()),
+      coordinator_id_(hello.coordinator()),
       heartbeat_timeout_(std::max<Clock::duration>(
           std::chrono::milliseconds(hello.heartbeat_timeout_ms()), kLeastHeartbeatTimeout)),
-      watchdog_(loop, heartbeat_timeout_, [this] { tick(); }) {
+      watchdog_(turns.loop(), heartbeat_timeout_, [this] { tick(); }),
+      thread_([this] { run(); }) {
   resources_.pulse.begin(id_, watchdog_.interval());
 }
 
-// Ticks come only while the compute thread attends to the loop: idle, or between layers.
+// All that the coordinator's sequences left goes with the session. Only the weights stay.
+Session::~Session() {
+  resources_.pulse.end(id_);
+  resources_.weights.cancel_deliveries(berth_.number);
+  drop_share();
+  berth_.has_session = false;
+}
+
+void Session::run() {
+  Turns::Taker& taker = waiter_.taker();
+  taker.enter();
+  while (!ended_) {
+    taker.wait_until([this] { return ended_ || !queue_.empty(); });
+    if (!ended_) work();
+  }
+  is_over_ = true;
+  taker.leave();
+}
+
+// Ticks come only while a thread attends to the loop: idle, or between layers. They say nothing of
+// a load, which goes on apart from that.
 void Session::tick() {
-  resources_.pulse.note_progress();
+  if (!waiter_.is_apart()) resources_.pulse.note_progress(id_);
   if (!forsaken()) return;
   if (!silent_since_) {
     silent_since_ = Clock::now();
@@ -63,17 +86,12 @@ void Session::receive(v1::Command& command) {
     epoch_ = command.epoch();
     serving_ = false;
     waiter_.abandon();
+  } else if (command.has_vacate()) {
+    std::erase_if(queue_, [](const v1::Command& each) { return each.epoch() != 0; });
+    serving_ = false;
+    waiter_.abandon();
   }
   queue_.push_back(std::move(command));
-}
-
-void Session::adopt(PeerStream::Ptr peer) {
-  const auto place = peers_.insert(peers_.end(), std::move(peer));
-  (*place)->on_end = [this, place](const std::string&) { peers_.erase(place); };
-  (*place)->on_message = [this, place](v1::PeerMessage& message) {
-    if (message.session() == id_) return receive_from_peer(**place, message);
-    peers_.erase(place);
-  };
 }
 
 void Session::receive_from_peer(PeerStream& peer, v1::PeerMessage& message) {
@@ -91,7 +109,7 @@ void Session::receive_from_peer(PeerStream& peer, v1::PeerMessage& message) {
     if (!answer_.sums().error().empty()) fault_if_device_failed();
     if (serving_) peer.send(answer_);
     busy_ += Clock::now() - start;
-    awake_until_ = Clock::now() + kStayAwake;
+    waiter_.stay_awake();
   } else if (message.has_sums() && stage_) {
     stage_->deliver(*message.mutable_sums());
   } else if (message.has_step()) {
@@ -133,6 +151,7 @@ void Session::carry_out(v1::Command& command) {
   if (command.has_measure_speed()) return measure_speed();
   if (command.has_measure_pace()) return measure_pace();
   if (command.has_measure_link()) return measure_link(command.measure_link().address());
+  if (command.has_vacate()) return vacate();
   if (command.epoch() != epoch_) return;
   if (command.has_prepare()) return prepare(command.prepare());
   if (command.has_load()) return load(command.load());
@@ -142,15 +161,16 @@ void Session::carry_out(v1::Command& command) {
 
 // Before the first Prepare, whatever is on the device is an earlier coordinator's.
 void Session::make_room_to_measure() {
-  if (epoch_ == 0 && resources_.on_device.bytes() + kMeasurementBytes > resources_.memory_bytes) {
-    resources_.on_device.free("a measurement needs the memory");
+  const uint64_t needed = berth_.on_device.bytes() + kMeasurementBytes;
+  if (epoch_ == 0 && !resources_.berths.make_room(berth_, needed)) {
+    berth_.on_device.free("a measurement needs the memory");
   }
 }
 
 void Session::measure_speed() {
   if (!resources_.speed) {
     make_room_to_measure();
-    resources_.speed = resources_.backend->measure_speed();
+    resources_.speed = resources_.backend_of(berth_).measure_speed();
   }
   v1::Report report;
   *report.mutable_speed() = to_wire(*resources_.speed);
@@ -160,7 +180,7 @@ void Session::measure_speed() {
 void Session::measure_pace() {
   make_room_to_measure();
   v1::Report report;
-  report.mutable_pace()->set_fraction(pace_of(*resources_.backend, resources_.speed));
+  report.mutable_pace()->set_fraction(pace_of(resources_.backend_of(berth_), resources_.speed));
   send(report);
 }
 
@@ -191,7 +211,7 @@ void Session::measure_link(const std::string& address) {
   };
   while (!report.has_link()) {
     if (ended_ || std::ranges::any_of(queue_, supersedes)) return;
-    waiter_.loop().wait();
+    waiter_.taker().wait_for_event();
     if (patience.silent()) report.mutable_link()->set_error("no answer");
   }
   report.mutable_link()->set_address(address);
@@ -204,14 +224,28 @@ void Session::prepare(const v1::Prepare& request) {
   mendings_ = 0;
   Assignment next{from_wire(request.share()), from_wire(request.capacity()),
                   from_wire(request.rope()), request.has_head_file()};
-  if (next != assignment_ || (held_ && held_->found_damage())) held_.reset();
-  resources_.on_device.keep_only(next.share, next.capacity.mtp, request.keeps_draft_model());
-  resources_.plan_basis = next.share == Share{} ? "" : request.plan_basis();
+  if (next != assignment_ || (held_ && held_->found_damage())) drop_share();
+  berth_.on_device.keep_only(next.share, next.capacity.mtp, request.keeps_draft_model());
+  berth_.plan_basis = next.share == Share{} ? "" : request.plan_basis();
   assignment_ = std::move(next);
 
   v1::Report report;
   report.mutable_prepared()->set_holds_share(held_ != nullptr);
   send(report);
+}
+
+void Session::vacate() {
+  drop_share();
+  assignment_ = {};
+  berth_.on_device.free("the model is unloaded");
+  berth_.backend.reset();
+  resources_.weights.release(berth_.number);
+}
+
+void Session::drop_share() {
+  stage_.reset();
+  held_.reset();
+  berth_.claimed_bytes = 0;
 }
 
 void Session::load(const v1::Load& request) {
@@ -230,7 +264,7 @@ void Session::load(const v1::Load& request) {
     };
     stage_.emplace(LinkContext{waiter_, id_, epoch_, heartbeat_timeout_, on_broken}, held_->shard(),
                    held_->layout(), assignment_.share, request,
-                   resources_.backend->downloads_are_costly());
+                   berth_.backend->downloads_are_costly());
   }
   // The survey's probes and the last plan's buffers would otherwise stay in the heap.
   malloc_trim(0);
@@ -245,14 +279,52 @@ void Session::load_share(const std::string& ticket) {
   const auto on_progress = [&](double fraction) {
     if (Clock::now() < next_report) return;
     next_report = Clock::now() + kProgressInterval;
-    v1::Report report;
-    report.mutable_load_progress()->set_fraction(fraction);
-    send(report);
-    waiter_.poll();
+    waiter_.in_turn([&] {
+      v1::Report report;
+      report.mutable_load_progress()->set_fraction(fraction);
+      send(report);
+      resources_.pulse.note_progress(id_);
+      waiter_.poll();
+    });
   };
-  held_ = std::make_unique<HeldShare>(resources_, assignment_, ticket,
-                                      HeldShare::Hooks{on_progress, [this] { waiter_.poll(); }});
+  const HeldShare::Hooks hooks{
+      .claim = [this](uint64_t bytes) { waiter_.in_turn([&] { claim_memory(bytes); }); },
+      .on_progress = on_progress,
+      .attend =
+          [this] {
+            resources_.pulse.note_progress(id_);
+            waiter_.poll();
+          }};
+  std::unique_ptr<HeldShare> loaded;
+  // Until it knows what it needs, it claims what it has, so that no other session frees that.
+  berth_.claimed_bytes = std::max<uint64_t>(berth_.on_device.bytes(), 1);
+  try {
+    waiter_.apart([&] {
+      loaded = std::make_unique<HeldShare>(resources_, berth_, assignment_, ticket, hooks);
+    });
+  } catch (...) {
+    drop_share();
+    throw;
+  }
+  held_ = std::move(loaded);
   reported_picks_.clear();
+  // A back end that lost its matrix cores in the check says so in its name, and is slower.
+  const std::string device = berth_.backend->name();
+  if (std::exchange(resources_.device, device) != device) resources_.speed.reset();
+  waiter_.poll();  // the load may have been abandoned since it last looked
+}
+
+// The coordinator has told other sessions to make room, but on other streams, so they may be late.
+void Session::claim_memory(uint64_t bytes) {
+  const uint64_t all = resources_.berths.memory_bytes();
+  if (bytes > all) fail("its share needs ", bytes, " bytes, and it has ", all);
+  const Clock::time_point deadline = Clock::now() + 2 * heartbeat_timeout_;
+  while (!resources_.berths.make_room(berth_, bytes)) {
+    if (Clock::now() > deadline)
+      fail("its share needs ", bytes, " bytes, and other models have them");
+    waiter_.wait();
+  }
+  berth_.claimed_bytes = bytes;
 }
 
 void Session::ask_for_mending(const WeightsDamaged& damage) {
@@ -269,10 +341,10 @@ void Session::ask_for_mending(const WeightsDamaged& damage) {
 // A bad step fails only its requests, but a device that has failed would fail all later ones too.
 void Session::fault_if_device_failed() {
   try {
-    const std::unique_ptr<Buffer> zeroed = resources_.backend->allocate(1);
-    resources_.backend->finish();
+    const std::unique_ptr<Buffer> zeroed = berth_.backend->allocate(1);
+    berth_.backend->finish();
   } catch (const Error& error) {
-    resources_.on_device.distrust();
+    berth_.on_device.distrust();
     fault(error.what());
   }
 }
@@ -289,7 +361,7 @@ void Session::run_step(v1::Step& step) {
   });
   busy_ += waiter_.work_time() - start;
   step_seconds_.push_back(std::chrono::duration<float>(Clock::now() - arrival).count());
-  awake_until_ = Clock::now() + kStayAwake;
+  waiter_.stay_awake();
   if (!result) return;
   if (!result->error().empty()) {
     // The coordinator has its tokens, and will not look at a second answer's error.

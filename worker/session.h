@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <deque>
-#include <list>
 #include <map>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "proto/transport/watchdog.h"
@@ -16,45 +16,50 @@
 
 namespace shoal::worker {
 
-// All that a worker does for one coordinator. Handlers answer probes and expert calls on the spot,
-// even in the middle of a step, and queue the rest for `work`. Only the loop's thread may call.
+// All that a worker does for one model of a coordinator, on a thread of its own. Handlers answer
+// probes and expert calls on the spot, even in the middle of a step, and queue the rest for that
+// thread. Only whoever has the turn may call.
 class Session {
  public:
   // The stream's handlers stay the caller's, and must call `receive` and `end`.
-  Session(EventLoop& loop, Resources& resources, CoordinatorStream::Ptr coordinator,
+  Session(Turns& turns, Resources& resources, Berth& berth, CoordinatorStream::Ptr coordinator,
           const v1::Hello& hello);
-  ~Session() { resources_.pulse.end(); }
+  // Only once it is over.
+  ~Session();
 
+  uint64_t id() const { return id_; }
+  uint64_t coordinator() const { return coordinator_id_; }
+  Berth& berth() const { return berth_; }
   bool is_with(const CoordinatorStream& stream) const { return coordinator_.get() == &stream; }
 
   // For handlers.
   void receive(v1::Command& command);
-  void adopt(PeerStream::Ptr peer);
+  void receive_from_peer(PeerStream& peer, v1::PeerMessage& message);
   void announce_leaving();
   void end();
 
-  bool ended() const { return ended_; }
+  // Whether it has ended, and its work has been unwound.
+  bool is_over() const { return is_over_; }
   // Whether the coordinator has fallen silent. It may yet return, so the share is kept for it
   // for as long as weights are.
   bool forsaken() const { return watchdog_.silent(); }
   Clock::time_point last_heard() const { return silent_since_.value_or(Clock::now()); }
-  bool has_work() const { return !queue_.empty(); }
-  // Until when the next expert call is worth staying awake for.
-  Clock::time_point awake_until() const { return awake_until_; }
-  // Carries out the next command. Not for handlers.
-  void work();
 
  private:
+  void run();
+  void work();
   void tick();
-  void receive_from_peer(PeerStream& peer, v1::PeerMessage& message);
   void carry_out(v1::Command& command);
   void make_room_to_measure();
   void measure_speed();
   void measure_pace();
   void measure_link(const std::string& address);
   void prepare(const v1::Prepare& request);
+  void vacate();
+  void drop_share();
   void load(const v1::Load& request);
   void load_share(const std::string& ticket);
+  void claim_memory(uint64_t bytes);
   void ask_for_mending(const WeightsDamaged& damage);
   void fault_if_device_failed();
   void run_step(v1::Step& step);
@@ -66,15 +71,18 @@ class Session {
 
   Waiter waiter_;
   Resources& resources_;
+  Berth& berth_;
   CoordinatorStream::Ptr coordinator_;
   const uint64_t id_;
+  const uint64_t coordinator_id_;
   const Clock::duration heartbeat_timeout_;
   Watchdog watchdog_;
   std::optional<Clock::time_point> silent_since_;
   bool ended_ = false;
+  bool is_over_ = false;
   std::deque<v1::Command> queue_;
-  std::list<PeerStream::Ptr> peers_;  // those that dialled this worker
-  v1::PeerMessage answer_;            // kept for its buffers
+
+  v1::PeerMessage answer_;  // kept for its buffers
 
   uint64_t epoch_ = 0;    // of the latest Prepare to arrive
   bool serving_ = false;  // loaded for that epoch, with no fault since
@@ -83,12 +91,13 @@ class Session {
   unsigned mendings_ = 0;            // asked for in this epoch
   std::optional<Stage> stage_;
   uint64_t last_step_ = 0;  // that it has worked on in this epoch
-  Clock::time_point awake_until_;
 
   // Since the last report.
   std::vector<float> step_seconds_;
   Clock::duration busy_{};
   std::map<uint32_t, std::vector<uint64_t>> reported_picks_;  // by layer, since the load
+
+  std::jthread thread_;
 };
 
 }  // namespace shoal::worker

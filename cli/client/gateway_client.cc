@@ -158,6 +158,13 @@ void GatewayClient::stream(std::string_view path, const std::string& body,
   Transfer(*this, path, cancelled).stream(body, on_event);
 }
 
+std::string GatewayClient::escaped(const std::string& text) {
+  const std::unique_ptr<char, void (*)(void*)> safe(curl_easy_escape(nullptr, text.c_str(), 0),
+                                                    curl_free);
+  if (!safe) throw std::bad_alloc();
+  return safe.get();
+}
+
 void GatewayClient::reject_answer() const { fail(url_, " did not answer as a Shoal gateway does"); }
 
 void GatewayFlags::declare(Flags& flags) {

@@ -20,6 +20,9 @@ class GatewayClient {
 
   const std::string& url() const { return url_; }
 
+  // As a value in a query.
+  static std::string escaped(const std::string& text);
+
   // These two hang up within a second once `cancelled` holds, with whatever has come by then.
   std::string get(std::string_view path, const std::function<bool()>& cancelled = {}) const;
   // Posts `body`, and gives `on_event` the data of each server-sent event.

@@ -69,7 +69,9 @@ std::vector<std::string> worker_row(const Json& worker, const std::optional<Rate
 void print_state(std::ostream& out, const Json& cluster) {
   const auto text = [&](const char* key) { return cluster.at(key).get<std::string>(); };
   const bool ready = cluster.at("ready");
-  if (cluster.value(ready ? "recovering" : "accepting", false)) {
+  if (cluster.value("status", "") == "unloaded") {
+    out << text("model") << " is not loaded; a request will load it.\n";
+  } else if (cluster.value(ready ? "recovering" : "accepting", false)) {
     out << text("model") << " is recovering, and requests wait: " << text("detail") << '\n';
   } else if (ready) {
     out << text("model") << " is ready, split by " << text("split") << ".\n"
@@ -84,6 +86,24 @@ void print_state(std::ostream& out, const Json& cluster) {
   } else {
     out << text("model") << " is not ready: " << text("detail") << '\n';
   }
+}
+
+void print_models(std::ostream& out, const Json& models) {
+  std::vector<std::vector<std::string>> rows = {
+      {"MODEL", "FOR", "STATE", "MEMORY", "RUNNING", "WAITING"}};
+  std::string notes;
+  for (const Json& model : models) {
+    const std::string name = model.at("id");
+    const std::string state = model.at("status");
+    const std::string detail = model.at("detail");
+    const double bytes = model.at("planned_bytes");
+    rows.push_back({name, model.at("purpose"), model.at("pinned") ? state + ", pinned" : state,
+                    bytes > 0 ? size_text(bytes) : "-", model.at("running_requests").dump(),
+                    model.at("waiting_requests").dump()});
+    if (!detail.empty()) notes += concat(name, ": ", detail, '\n');
+  }
+  print_table(out, rows);
+  out << notes << '\n';
 }
 
 void print_prediction(std::ostream& out, const Json& predicted) {
@@ -119,8 +139,10 @@ std::optional<std::string> status_report(const StatusSample& now, const StatusSa
     std::optional<Rates> rates;
     if (earlier != nullptr) {
       rates.emplace(Rates{Json::parse(earlier->json), now.seconds - earlier->seconds});
+      if (rates->earlier.at("model") != cluster.at("model")) rates.reset();
     }
     std::ostringstream out;
+    if (cluster.value("models", Json::array()).size() > 1) print_models(out, cluster.at("models"));
     print_state(out, cluster);
     if (const double cached = cluster.value("cached_tokens", 0.0); cached > 0) {
       out << "The cache has served "

@@ -10,6 +10,7 @@
 #include "cli/commands/plan_report.h"
 #include "cli/flags/llama_flags.h"
 #include "cli/flags/model_flags.h"
+#include "cli/flags/vocabulary_check.h"
 #include "cli/terminal/cluster_progress.h"
 #include "cli/terminal/figures.h"
 #include "cli/terminal/table.h"
@@ -211,7 +212,7 @@ void bench_command(Flags& flags) {
   model.declare(flags);
   bench_flags.declare(flags);
   // An answer to random tokens soon repeats itself, so copies would flatter its speed.
-  cluster_flags.cluster.plan.drafts.sources = {};
+  cluster_flags.model.plan.drafts.sources = {};
   cluster_flags.declare(flags);
   borrow_llama_variables(flags);
   flags.example("shoal bench -m model.gguf -t 8 -p 512 -n 128");
@@ -221,12 +222,13 @@ void bench_command(Flags& flags) {
 
   const std::vector<BenchTest> tests = bench_flags.tests();
   const uint32_t most_at_once = std::ranges::max(tests, {}, &BenchTest::concurrency).concurrency;
-  uint32_t& slots = cluster_flags.cluster.plan.slots;
+  uint32_t& slots = cluster_flags.model.plan.slots;
   if (slots == 0 && most_at_once > kLeastDefaultSlots) slots = most_at_once;
 
   const gguf::File file(model.resolve());
   cluster_flags.open_draft_file(model);
-  const ModelLayout layout = layout_to_serve(file, cluster_flags.cluster);
+  const ModelLayout layout = layout_to_serve(file, cluster_flags.model);
+  require_generating(layout.config, "bench");
   StartedCluster started(file, cluster_flags);
   Cluster& cluster = started.cluster;
   wait_until_ready(cluster);

@@ -7,6 +7,7 @@
 #include "cli/client/chat_prompt.h"
 #include "cli/client/piped_input.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/listing.h"
 #include "cli/commands/own_workers.h"
 #include "cli/flags/llama_flags.h"
 #include "cli/flags/model_flags.h"
@@ -24,6 +25,7 @@ namespace {
 struct ChatFlags {
   ModelFlags model;
   GatewayFlags server;
+  std::string served_name;
   std::string prompt;
   std::string system;
   bool single_turn = false;
@@ -36,7 +38,11 @@ struct ChatFlags {
     model.declare(flags);
     flags.group("Or a running server");
     flags.only_if([this] { return !is_local(); }, "a model is named, and loaded here",
-                  [&] { server.declare(flags); });
+                  [&] {
+                    server.declare(flags);
+                    flags.value("-a,--alias", "NAME", served_name,
+                                "Which of its models (default: the first that is loaded)");
+                  });
     flags.group("Conversation");
     flags.value("-p,--prompt", "TEXT", prompt, "Answer this, after any piped text, and exit");
     flags.value("-sys,--system-prompt", "TEXT", system, "The system message");
@@ -68,11 +74,12 @@ class PrivateServer {
  public:
   explicit PrivateServer(const ChatFlags& flags)
       : file_(flags.model.resolve()),
-        model_(flags.replies.describe(file_, flags.model.name())),
+        listing_(listing_of(file_, flags.model.name(), flags.cluster.model, flags.replies)),
         started_(file_, flags.cluster),
         gateway_({.port = 0, .access = {.api_keys = {key_}}}) {
     Cluster& cluster = started_.cluster;
-    gateway_.attach({*model_, cluster, [&cluster] { return cluster.status(); }});
+    listing_.cluster = &cluster;
+    gateway_.attach({listing_});
     // The log says so only from its info level, which a chat does not show.
     std::string said;
     wait_until_ready(cluster, [&](const ClusterStatus& status) {
@@ -89,14 +96,19 @@ class PrivateServer {
  private:
   const std::string key_ = random_id(random_id(""));
   const gguf::File file_;
-  const std::unique_ptr<const gateway::ServedModel> model_;
+  gateway::Listing listing_;
   StartedCluster started_;
   gateway::Gateway gateway_;
 };
 
 std::string model_name(const GatewayClient& client) {
   try {
-    return nlohmann::json::parse(client.get("/v1/models")).at("data").at(0).at("id");
+    const nlohmann::json models = nlohmann::json::parse(client.get("/v1/models")).at("data");
+    const auto best = std::ranges::min_element(models, {}, [](const nlohmann::json& model) {
+      return std::pair(model.value("purpose", "text") != "text",
+                       model.value("/status/value"_json_pointer, "loaded") != "loaded");
+    });
+    return models.at(best - models.begin()).at("id");
   } catch (const nlohmann::json::exception&) {
     client.reject_answer();
   }
@@ -135,10 +147,14 @@ void chat_command(Flags& flags) {
   std::optional<PrivateServer> own;
   const GatewayClient client =
       options.is_local() ? own.emplace(options).client() : options.server.client();
-  Conversation conversation(client, options.replies.request_fields(), options.system);
+  const std::string name =
+      options.is_local() || options.served_name.empty() ? model_name(client) : options.served_name;
+  gateway::Json fields = gateway::Json::parse(options.replies.request_fields());
+  fields["model"] = name;
+  Conversation conversation(client, gateway::serialize(fields), options.system);
 
   if (!options.answers_once() && isatty(STDIN_FILENO) != 0 && isatty(STDERR_FILENO) != 0) {
-    print_aside(model_name(client) + " is listening. /help lists the commands; Ctrl-D leaves.\n\n");
+    print_aside(name + " is listening. /help lists the commands; Ctrl-D leaves.\n\n");
     return prompt_for_questions(conversation, options.prompt,
                                 options.no_history ? "" : default_history_file());
   }

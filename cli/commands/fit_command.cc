@@ -209,9 +209,10 @@ void fit_command(Flags& flags) {
     if (!options.dry_run) hub::refuse_if_taken(options.output);
   }
   cluster.open_draft_file(model);
-  check_paths(options, text, imatrix, cluster.cluster.draft_file.get());
-  const ModelLayout served = layout_to_serve(file, cluster.cluster);
-  const bool has_head_file = cluster.cluster.draft_file && !served.draft_model;
+  check_paths(options, text, imatrix, cluster.model.draft_file.get());
+  const ModelLayout served = layout_to_serve(file, cluster.model);
+  require_generating(served.config, "fit");
+  const bool has_head_file = cluster.model.draft_file && !served.draft_model;
   if (has_head_file) keep_every_expert(served.config.moe.experts, options);
   options.texts = text.read(file, served.config);
   if (!imatrix.empty()) options.importance = hub::ImportanceMatrix::read(imatrix);

@@ -14,9 +14,7 @@
 
 namespace shoal::cli {
 
-OwnWorkers::OwnWorkers(const gguf::File& file, const ClusterFlags& flags)
-    : options_(flags.cluster) {
-  options_.plan = flags.plan_options();
+OwnWorkers::OwnWorkers(const ClusterFlags& flags) : options_(flags.cluster) {
   options_.listen = listening_address("--cluster-listen", options_.listen);
   prepare_links(options_.security, options_.workers);
   LocalWorkerOptions local = flags.local;
@@ -41,8 +39,15 @@ OwnWorkers::OwnWorkers(const gguf::File& file, const ClusterFlags& flags)
     // A GPU worker keeps a core busy while it waits.
     const unsigned free_cores = std::max(default_thread_count(), gpus + 1) - gpus;
     start_cpu_worker(local.threads != 0 ? local.threads : free_cores, 0);
-    options_.plan.offload = flags.offload.resolve(file, options_.workers.back());
+    has_standby_ = true;
   }
+}
+
+ModelOptions OwnWorkers::options_for(const gguf::File& file, const ClusterFlags& flags) const {
+  ModelOptions options = flags.model;
+  options.plan = flags.plan_options();
+  if (has_standby_) options.plan.offload = flags.offload.resolve(file, options_.workers.back());
+  return options;
 }
 
 unsigned OwnWorkers::start_children(LocalWorkerOptions local, std::span<const Device> devices) {
@@ -101,7 +106,9 @@ void OwnWorkers::start_cpu_worker(unsigned threads, uint64_t memory_bytes) {
   WorkerOptions options{.memory_bytes = memory_bytes};
   options.security = options_.security;
   options_.workers.push_back(
-      in_process_.emplace_back(make_cpu_backend({.threads = threads}), options).address());
+      in_process_
+          .emplace_back([threads] { return make_cpu_backend({.threads = threads}); }, options)
+          .address());
 }
 
 }  // namespace shoal::cli

@@ -143,7 +143,7 @@ void perplexity_command(Flags& flags) {
   ClusterFlags cluster_flags;
   model.declare(flags);
   own.declare(flags);
-  cluster_flags.cluster.plan.drafts.sources = {};  // it generates nothing
+  cluster_flags.model.plan.drafts.sources = {};  // it generates nothing
   cluster_flags.declare(flags, "Tokens in each chunk of the text (default: 512)");
   accept_llama_flags(flags);
   flags.example("shoal perplexity -m F16.gguf -f wiki.test.raw --kl-divergence-base base.kld");
@@ -157,10 +157,11 @@ void perplexity_command(Flags& flags) {
   }
 
   const gguf::File file(model.resolve());
-  const ModelConfig config = read_layout(file, cluster_flags.cluster.rope).config;
+  const ModelConfig config = read_layout(file, cluster_flags.model.rope).config;
+  require_generating(config, "perplexity");
   const Tokenizer tokenizer(file.metadata());
   check_vocabulary(tokenizer, config.vocabulary);
-  PlanOptions& plan = cluster_flags.cluster.plan;
+  PlanOptions& plan = cluster_flags.model.plan;
   const uint32_t length = plan.context_tokens;
   std::optional<quality::BaseReader> base;
   if (own.compare) base.emplace(own.base, config.vocabulary, own.most_chunks);

@@ -30,7 +30,7 @@ void plan_command(Flags& flags) {
   check_worker_flags(cluster, described);
   const gguf::File file(model.resolve());
   cluster.open_draft_file(model);
-  const ModelLayout layout = layout_to_serve(file, cluster.cluster);
+  const ModelLayout layout = layout_to_serve(file, cluster.model);
   const auto [workers, options] = plan_inputs(file, cluster, described);
 
   const Plan plan = make_plan(layout, workers, options);

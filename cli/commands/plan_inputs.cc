@@ -22,9 +22,9 @@ PlanInputs plan_inputs(const gguf::File& file, const ClusterFlags& cluster,
   std::vector<WorkerDescription> workers = described.workers();
   PlanOptions options = cluster.plan_options();
   if (workers.empty()) {
-    const OwnWorkers own(file, cluster);
+    const OwnWorkers own(cluster);
     workers = survey_workers(own.cluster_options());
-    options = own.cluster_options().plan;
+    options = own.options_for(file, cluster).plan;
   } else if (workers.size() == 1) {
     cluster.offload.ignore_because("they take the last of several nodes for the CPU");
   } else if (Offload offload = cluster.offload.resolve(file, workers.back().name);

@@ -2,16 +2,20 @@
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 
+#include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <cstdlib>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/listing.h"
 #include "cli/commands/own_workers.h"
 #include "cli/flags/fault_flags.h"
 #include "cli/flags/http_flags.h"
 #include "cli/flags/llama_flags.h"
-#include "cli/flags/model_flags.h"
-#include "cli/flags/reply_flags.h"
+#include "cli/flags/served_models.h"
 #include "cli/process/service_notice.h"
 #include "cli/process/stop_signal.h"
 #include "cli/terminal/cluster_progress.h"
@@ -21,27 +25,21 @@ namespace shoal::cli {
 namespace {
 
 struct ServeFlags {
-  ModelFlags model;
-  std::string alias;
+  ServedModels models;
+  bool loads_on_demand = true;
   HttpFlags http;
-  ClusterFlags cluster;
   std::chrono::milliseconds drain_timeout = kDefaultDrainTimeout;
-  ReplyFlags replies;
 
   void declare(Flags& flags) {
-    model.declare(flags);
-    flags.add({.names = "-a,--alias",
-               .value_name = "NAME",
-               .help = "What the API calls the model",
-               .set = [this, &flags](const std::string& text) {
-                 // llama-server takes a list.
-                 const std::vector<std::string> names = split_list(text);
-                 alias = names.empty() ? "" : names.front();
-                 if (names.size() > 1) {
-                   flags.notice(
-                       concat("the model is listed as ", alias, ", and answers to any name"));
-                 }
-               }});
+    ClusterFlags& cluster = models.common.cluster;
+    ReplyFlags& replies = models.common.replies;
+    models.declare(flags);
+    flags.add({.kind = Flags::Kind::kSwitch,
+               .names = "--models-autoload",
+               .negations = "--no-models-autoload",
+               .help = "Whether a request loads the model that it names",
+               .default_text = "on",
+               .set = [this](const std::string& text) { loads_on_demand = parse_switch(text); }});
     http.declare(flags);
     cluster.declare(flags);
     declare_fault_flags(flags, cluster.cluster.faults);
@@ -50,6 +48,7 @@ struct ServeFlags {
     replies.declare_template_flags(flags);
     accept_llama_server_flags(flags);
     flags.example("shoal serve -hf HuggingFaceTB/SmolLM2-135M-Instruct");
+    flags.example("shoal serve --models-dir ~/models --sleep-idle-seconds 900");
     flags.example("shoal serve -m model.gguf --local-workers 2 --split layers");
     flags.example("shoal serve -m model.gguf --workers 10.0.0.2:50052,10.0.0.3:50052 -c 65536");
   }
@@ -63,7 +62,90 @@ void share_one_heap_if_addresses_are_capped() {
   if (addresses.rlim_cur != RLIM_INFINITY) mallopt(M_ARENA_MAX, 1);
 }
 
-std::string things_to_try(const gateway::GatewayOptions& options, uint16_t port) {
+struct ModelAtHand {
+  ModelSettings settings;
+  std::unique_ptr<gguf::File> file;
+  gateway::Listing listing;
+};
+
+ModelAtHand open_model(ModelSettings settings, bool lone) {
+  ModelAtHand model;
+  model.file = std::make_unique<gguf::File>(settings.source.resolve());
+  ModelOptions& options = settings.cluster.model;
+  options.name = settings.name;
+  options.stay = settings.stay(lone);
+  model.listing = listing_of(*model.file, settings.name, options, settings.replies);
+  if (const Summary own = model.listing.facts.summary; settings.pooling.value_or(own) != own) {
+    fail("--pooling is ", kSummaryNames[static_cast<size_t>(*settings.pooling)],
+         ", and the model's file says ", kSummaryNames[static_cast<size_t>(own)]);
+  }
+  if (model.listing.facts.summary == Summary::kNone)
+    settings.cluster.open_draft_file(settings.source);
+  model.settings = std::move(settings);
+  return model;
+}
+
+// A folder may hold anything, so only a model that the user has named must be of use.
+std::vector<ModelAtHand> open_models(const std::vector<ModelSettings>& all) {
+  std::vector<ModelAtHand> models;
+  for (const ModelSettings& settings : all) {
+    try {
+      models.push_back(open_model(settings, /*lone=*/all.size() == 1));
+    } catch (const Error& error) {
+      if (all.size() == 1) throw;
+      if (!settings.was_found) fail("the model ", settings.name, ": ", error.what());
+      spdlog::warn("leaving out {}: {}", settings.name, error.what());
+    }
+  }
+  if (models.empty()) fail("none of the models can be used");
+  return models;
+}
+
+// Returns false if the server is told to stop first. A model may have made room for another by the
+// time that it is looked at.
+bool wait_for_first_loads(std::span<const ModelAtHand> models) {
+  std::string detail;
+  const auto keep_waiting = [&](const ClusterStatus& status) {
+    if (status.detail != detail) notify_status(detail = status.detail);
+    return !stop_requested() && status.presence != Presence::kUnloaded;
+  };
+  for (const ModelAtHand& model : models) {
+    const StayRules& stay = model.settings.cluster.model.stay;
+    if (!stay.is_pinned && !stay.starts_loaded) continue;
+    try {
+      wait_until_ready(*model.listing.cluster, keep_waiting);
+    } catch (const Error& error) {
+      if (models.size() == 1) throw;
+      fail("the model ", model.settings.name, ": ", error.what());
+    }
+  }
+  return !stop_requested();
+}
+
+std::string example_request(std::span<const ModelAtHand> models) {
+  const auto first = std::ranges::min_element(
+      models, {}, [](const ModelAtHand& model) { return model.listing.facts.summary; });
+  gateway::Json body = gateway::Json::object();
+  if (models.size() > 1) body["model"] = first->settings.name;
+  std::string text = gateway::serialize(body);
+  text.pop_back();
+  // Within the shell's quotes, a quote must leave them.
+  boost::algorithm::replace_all(text, "'", R"('\'')");
+  if (models.size() > 1) text += ", ";
+  switch (first->listing.facts.summary) {
+    case Summary::kNone:
+      return concat("/v1/chat/completions -d '", text,
+                    R"("messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 200}')");
+    case Summary::kScore:
+      return concat("/v1/rerank -d '", text,
+                    R"("query": "A fish?", "documents": ["Oak", "Cod"]}')");
+    default:
+      return concat("/v1/embeddings -d '", text, R"("input": "Hello!"}')");
+  }
+}
+
+std::string things_to_try(const gateway::GatewayOptions& options, uint16_t port,
+                          std::span<const ModelAtHand> models) {
   Address address{options.host, port};
   const bool needs_key = !options.access.api_keys.empty();
   if (address.is_wildcard()) address.host = "127.0.0.1";
@@ -72,12 +154,14 @@ std::string things_to_try(const gateway::GatewayOptions& options, uint16_t port)
   const bool borrowed = needs_key && llamas != nullptr &&
                         std::string_view(llamas).starts_with(options.access.api_keys.front());
   const std::string key = borrowed ? "${LLAMA_API_KEY%%,*}" : "$SHOAL_API_KEY";
-  return concat(
-      options.no_page ? "" : concat("  ", url, " in a browser\n"),
-      borrowed ? "  SHOAL_API_KEY=$LLAMA_API_KEY" : " ", " shoal chat --url ", url, "\n  curl ",
-      url, "/v1/chat/completions",
-      needs_key ? concat(R"( -H "Authorization: Bearer )", key, '"') : "",
-      R"( -d '{"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 200}')");
+  const bool chats = std::ranges::count(models, Summary::kNone, [](const ModelAtHand& model) {
+                       return model.listing.facts.summary;
+                     }) != 0;
+  const std::string chat =
+      concat(borrowed ? "  SHOAL_API_KEY=$LLAMA_API_KEY" : " ", " shoal chat --url ", url, "\n");
+  return concat(options.no_page ? "" : concat("  ", url, " in a browser\n"), chats ? chat : "",
+                "  curl ", url, example_request(models),
+                needs_key ? concat(R"( -H "Authorization: Bearer )", key, '"') : "");
 }
 
 }  // namespace
@@ -90,29 +174,35 @@ void serve_command(Flags& flags) {
 
   // The gateway starts first, so that probes and a port in use are answered before a long download.
   // It must also stop first, so what it uses is declared ahead of it.
-  std::optional<gguf::File> file;
-  std::unique_ptr<const gateway::ServedModel> model;
-  std::optional<StartedCluster> started;
-  const gateway::GatewayOptions http = serve.http.options();
+  std::vector<ModelAtHand> models;
+  std::optional<OwnWorkers> workers;
+  std::optional<Coordinator> coordinator;
+  gateway::GatewayOptions http = serve.http.options();
+  http.loads_on_demand = serve.loads_on_demand;
   gateway::Gateway gateway(http);
   announce_gateway(http, gateway.port());
 
   notify_status("getting the model");
-  file.emplace(serve.model.resolve());
-  model = serve.replies.describe(*file, serve.alias.empty() ? serve.model.name() : serve.alias);
-  serve.cluster.open_draft_file(serve.model);
+  models = open_models(serve.models.list());
   catch_stop_signals();
-  Cluster& cluster = started.emplace(*file, serve.cluster).cluster;
-  gateway.attach({*model, cluster, [&cluster] { return cluster.status(); }});
+  workers.emplace(serve.models.common.cluster);
+  std::vector<HostedModel> hosted;
+  for (const ModelAtHand& model : models) {
+    hosted.push_back({model.file.get(), workers->options_for(*model.file, model.settings.cluster)});
+  }
+  coordinator.emplace(workers->cluster_options(), std::move(hosted));
+  std::vector<gateway::Listing> listings;
+  for (ModelAtHand& model : models) {
+    model.listing.cluster = &coordinator->cluster(listings.size());
+    listings.push_back(model.listing);
+  }
+  gateway.attach(std::move(listings));
 
-  std::string detail;
-  const auto keep_waiting = [&](const ClusterStatus& status) {
-    if (status.detail != detail) notify_status(detail = status.detail);
-    return !stop_requested();
-  };
-  if (wait_until_ready(cluster, keep_waiting)) {
-    spdlog::info("{} is ready; try:\n\n{}\n", model->name, things_to_try(http, gateway.port()));
-    notify_ready(concat("serving ", model->name, " on port ", gateway.port()));
+  if (wait_for_first_loads(models)) {
+    const std::string what = models.size() == 1 ? models[0].settings.name
+                                                : concat("a choice of ", models.size(), " models");
+    spdlog::info("{} is ready; try:\n\n{}\n", what, things_to_try(http, gateway.port(), models));
+    notify_ready(concat("serving ", what, " on port ", gateway.port()));
     wait_for_stop_request();
   }
   notify_stopping();

@@ -34,9 +34,12 @@ class Screen {
   void show(const std::string& text) const { std::cout << "\x1b[H\x1b[J" + text << std::flush; }
 };
 
-StatusSample sample(const GatewayClient& client, const std::function<bool()>& cancelled = {}) {
+StatusSample sample(const GatewayClient& client, const std::string& model,
+                    const std::function<bool()>& cancelled = {}) {
   const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
-  return {client.get("/cluster", cancelled), now.count()};
+  return {client.get(model.empty() ? "/cluster" : "/cluster?model=" + GatewayClient::escaped(model),
+                     cancelled),
+          now.count()};
 }
 
 std::string report(const GatewayClient& client, const StatusSample& now,
@@ -47,7 +50,7 @@ std::string report(const GatewayClient& client, const StatusSample& now,
 }
 
 // Outlasts the server, whose absence is a state like any other.
-void watch(const GatewayClient& client, bool json) {
+void watch(const GatewayClient& client, const std::string& model, bool json) {
   catch_stop_signals();
   // A second Ctrl-C must not end the program with the terminal still on its second screen.
   const Interrupts interrupts;
@@ -57,7 +60,7 @@ void watch(const GatewayClient& client, bool json) {
   do {
     std::string text;
     try {
-      samples.push_back(sample(client, [&] { return interrupts.came(); }));
+      samples.push_back(sample(client, model, [&] { return interrupts.came(); }));
       if (interrupts.came()) return;
       if (samples.size() > kSamplesInRate) samples.pop_front();
       text = report(client, samples.back(), samples.size() > 1 ? &samples.front() : nullptr);
@@ -80,7 +83,10 @@ void status_command(Flags& flags) {
   GatewayFlags server{.url = "http://127.0.0.1:8080"};
   bool watching = false;
   bool json = false;
+  std::string model;
   server.declare(flags);
+  flags.value("-a,--alias", "NAME", model,
+              "The model whose plan to show (default: the first that is loaded)");
   flags.toggle("-w,--watch", watching, "Report every second, with speeds, until Ctrl-C");
   flags.json(json);
   flags.example("shoal status");
@@ -88,8 +94,8 @@ void status_command(Flags& flags) {
   flags.parse();
 
   const GatewayClient client = server.client();
-  if (watching) return watch(client, json);
-  const StatusSample now = sample(client);
+  if (watching) return watch(client, model, json);
+  const StatusSample now = sample(client, model);
   const std::string text = report(client, now);
   std::cout << (json ? Json::parse(now.json).dump(2) + '\n' : text);
 }

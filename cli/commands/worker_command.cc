@@ -79,8 +79,8 @@ void worker_command(Flags& flags) {
   if (!probe_address.empty()) probes.emplace(parse_address(probe_address));
   std::vector<Device> devices = choose_devices({&device, 1});
   for (Device& each : devices) each.variant = gpu.variant();
-  std::unique_ptr<Backend> backend = open_first(devices, cpu, options);
-  WorkerServer server(std::move(backend), options);
+  const OpenBackend open_backend = open_first(devices, cpu, options);
+  WorkerServer server(open_backend, options);
   if (probes) probes->set_ready(true);
   announce_worker(server.address());
   notify_ready("listening on " + server.address());

@@ -24,9 +24,12 @@ void ClusterFlags::declare(Flags& flags, std::string context_help) {
   flags.toggle("--pin", local.pin, "Give each of the --local-workers cores of its own");
 
   declare_link_flags(flags, cluster.security);
+  declare_plan(flags, std::move(context_help));
+}
 
+void ClusterFlags::declare_plan(Flags& flags, std::string context_help) {
   flags.group("Plan (the planner chooses what is not given)");
-  PlanOptions& plan = cluster.plan;
+  PlanOptions& plan = model.plan;
   flags.choice("--split", plan.split,
                {{"auto", Split::kAuto},
                 {"layers", Split::kLayers},
@@ -59,17 +62,17 @@ void ClusterFlags::declare(Flags& flags, std::string context_help) {
              }});
   offload.declare(flags);
   drafts.declare(flags, plan.drafts);
-  declare_rope_flags(flags, cluster.rope);
+  declare_rope_flags(flags, model.rope);
 }
 
-void ClusterFlags::open_draft_file(const ModelFlags& model) {
-  cluster.draft_file = drafts.open_file(model, cluster.plan.drafts);
+void ClusterFlags::open_draft_file(const ModelFlags& named) {
+  model.draft_file = drafts.open_file(named, model.plan.drafts);
 }
 
 PlanOptions ClusterFlags::plan_options() const {
   // With llama.cpp, a large -b alone leaves steps at this size.
   constexpr uint32_t kUsualMicroBatch = 512;
-  PlanOptions plan = cluster.plan;
+  PlanOptions plan = model.plan;
   plan.step_tokens = micro_batch_tokens;
   if (batch_tokens > 0) {
     plan.step_tokens =

@@ -13,7 +13,19 @@ struct ConfigEntry {
   std::string origin;               // the file and the line
 };
 
-// Reads a TOML file of top-level keys. Throws an Error that names the file and the line.
-std::vector<ConfigEntry> read_config_file(const std::filesystem::path& path);
+// A table [models.NAME].
+struct ModelTable {
+  std::string name;
+  std::string origin;
+  std::vector<ConfigEntry> entries;
+};
+
+struct ConfigFile {
+  std::vector<ConfigEntry> entries;  // at the top
+  std::vector<ModelTable> models;    // in the file's order
+};
+
+// Of TOML. Throws an Error that names the file and the line.
+ConfigFile read_config_file(const std::filesystem::path& path);
 
 }  // namespace shoal::cli

@@ -24,8 +24,13 @@ class DraftFlags {
   // Gives a notice, if a draft model is named.
   void ignore_model_because(const std::string& reason) const;
 
- private:
   bool names_model() const { return !file_.empty() || !repository_.empty(); }
+  void forget_model() {
+    file_.clear();
+    repository_.clear();
+  }
+
+ private:
   std::optional<std::filesystem::path> find_file(const ModelFlags& model,
                                                  const DraftOptions& options) const;
 

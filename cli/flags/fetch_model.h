@@ -30,6 +30,9 @@ class HubFlags {
   std::filesystem::path fetch(std::string_view text, const std::string& file, hub::Wanted wanted,
                               bool prefers_precise = false) const;
 
+  bool names_file() const { return !file_.empty(); }
+  void forget_file() { file_.clear(); }
+
  private:
   std::string file_;
   std::optional<std::string> token_;

@@ -199,16 +199,16 @@ Settings read_environment(std::span<const Flag> flags, std::span<const Flags::Va
   return settings;
 }
 
-Settings read_config(std::span<const Flag> flags, const std::filesystem::path& path,
-                     const std::string& command) {
+Settings read_config(std::span<const Flag> flags, std::vector<ConfigEntry> entries,
+                     const std::string& owner) {
   std::vector<std::string> keys = all_keys(flags);
   std::erase(keys, "config");
 
   Settings settings;
-  for (ConfigEntry& entry : read_config_file(path)) {
+  for (ConfigEntry& entry : entries) {
     std::ranges::replace(entry.key, '_', '-');
     if (std::ranges::find(keys, entry.key) == keys.end()) {
-      fail(entry.origin, ": `", command, "` has no key '", entry.key, "'",
+      fail(entry.origin, ": `", owner, "` has no key '", entry.key, "'",
            suggestion(entry.key, keys));
     }
     Setting setting = find_flag(flags, "--" + entry.key);

@@ -2,7 +2,6 @@
 // function throws an Error that names the word, variable or line at fault.
 #pragma once
 
-#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
@@ -45,7 +44,8 @@ std::vector<Flags::Variable> own_variables(std::span<const Flags::Flag> flags);
 Settings read_environment(std::span<const Flags::Flag> flags,
                           std::span<const Flags::Variable> variables);
 
-Settings read_config(std::span<const Flags::Flag> flags, const std::filesystem::path& path,
-                     const std::string& command);
+// `owner` is what to call the command, or the table.
+Settings read_config(std::span<const Flags::Flag> flags, std::vector<ConfigEntry> entries,
+                     const std::string& owner);
 
 }  // namespace shoal::cli

@@ -119,6 +119,12 @@ void Flags::set(std::string_view name, const std::string& text) const {
   apply_value(*flag, text);
 }
 
+void Flags::parse_table(const ModelTable& table) {
+  for (const Setting& setting : read_config(flags_, table.entries, command_))
+    apply_setting(setting);
+  for (const std::string& text : notices_) log_notice(text);
+}
+
 void Flags::parse() {
   group("General");
   choice<std::string>(
@@ -139,7 +145,13 @@ void Flags::parse() {
   const Settings direct = overlay(read_environment(flags_, own_variables(flags_)), line.settings);
   const auto config = std::ranges::find(direct, find_flag(flags_, "--config").flag, &Setting::flag);
   if (config != direct.end()) apply_setting(*config);
-  const Settings filed = config_.empty() ? Settings() : read_config(flags_, config_, command_);
+  const ConfigFile file = config_.empty() ? ConfigFile() : read_config_file(config_);
+  const Settings filed = read_config(flags_, file.entries, command_);
+  if (model_tables_ != nullptr) {
+    *model_tables_ = file.models;
+  } else if (!file.models.empty()) {
+    fail(file.models.front().origin, ": only `shoal serve` takes tables of models");
+  }
 
   const auto is_given = [&](const std::string& name) {
     const Flag* flag = find_flag(flags_, name).flag;

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "cli/flags/config_file.h"
 #include "cli/flags/values.h"
 
 namespace shoal::cli {
@@ -125,6 +126,9 @@ class Flags {
   void only_if(const std::function<bool()>& applies, const std::string& otherwise,
                const std::function<void()>& declare);
 
+  // Lets the config file have a table for each model, which `parse` puts in `target`.
+  void model_tables(std::vector<ModelTable>& target) { model_tables_ = &target; }
+
   void default_log_level(std::string level) { log_level_ = std::move(level); }
 
   // For a setter that accepts what it will not do. `parse` logs each line once.
@@ -132,6 +136,8 @@ class Flags {
 
   // Throws an Error that names the flag, variable or key at fault. Also sets up the log.
   void parse();
+  // In place of that, for flags that only a table sets.
+  void parse_table(const ModelTable& table);
 
  private:
   template <typename T>
@@ -182,6 +188,7 @@ class Flags {
   std::vector<std::string> examples_;
   std::string epilogue_;
   std::vector<Flag> flags_;
+  std::vector<ModelTable>* model_tables_ = nullptr;
   std::vector<Variable> variables_;
   std::vector<std::string> notices_;
 };

@@ -28,6 +28,11 @@ Variables variables_of_our_flags() {
       {"LLAMA_ARG_HF_REPO", "--hf-repo", "--model"},
       {"LLAMA_ARG_HF_FILE", "--hf-file", "--model"},
       {"LLAMA_ARG_ALIAS", "--alias"},
+      {"LLAMA_ARG_MODELS_DIR", "--models-dir"},
+      {"LLAMA_ARG_MODELS_MAX", "--models-max"},
+      {"LLAMA_ARG_NO_MODELS_AUTOLOAD", "--no-models-autoload"},
+      {"LLAMA_ARG_MODELS_AUTOLOAD", "--models-autoload"},
+      {"LLAMA_ARG_POOLING", "--pooling"},
 
       {"LLAMA_ARG_HOST", "--host"},
       {"LLAMA_ARG_PORT", "--port"},
@@ -128,6 +133,7 @@ void borrow(Flags& flags, const Variables& variables) {
 void declare(Flags& flags, const std::vector<LlamaTopic>& topics) {
   for (const LlamaTopic& topic : topics) {
     for (const LlamaOption& option : topic.options) {
+      if (flags.has(split_list(option.names).front())) continue;
       const auto check = [is_harmless = option.is_harmless,
                           reason = topic.reason](const std::string& value) {
         if (!is_harmless(value)) fail("not supported: ", reason);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "cli/flags/fetch_model.h"
 #include "cli/flags/flags.h"
@@ -13,22 +14,26 @@ class ModelFlags {
  public:
   void declare(Flags& flags);
 
-  bool given() const { return !file_.empty() || !repository_.empty(); }
+  bool given() const { return count() != 0; }
+  size_t count() const { return files_.size() + repositories_.size(); }
+  // Each of the models that they name, by itself.
+  std::vector<ModelFlags> each() const;
+  // The same flags for the hub, with that file or with no model.
+  ModelFlags with_only(const std::filesystem::path& file = {}) const;
 
-  // The model's GGUF file, downloaded first if need be. Throws unless exactly one flag was given.
+  // The model's GGUF file, downloaded first if need be. Throws unless exactly one was given.
   std::filesystem::path resolve() const;
 
   // What to call the model: the repository, or the file's name without its ending.
   std::string name() const;
-
   // REPO[:QUANT], or empty for a file.
-  const std::string& repository() const { return repository_; }
+  std::string repository() const { return repositories_.empty() ? "" : repositories_.front(); }
   const HubFlags& hub() const { return hub_; }
   HubFlags& hub() { return hub_; }
 
  private:
-  std::filesystem::path file_;
-  std::string repository_;
+  std::vector<std::filesystem::path> files_;
+  std::vector<std::string> repositories_;
   HubFlags hub_;
 };
 

@@ -107,7 +107,7 @@ std::string ReplyFlags::request_fields() const {
 std::unique_ptr<const gateway::ServedModel> ReplyFlags::describe(const gguf::File& file,
                                                                  std::string name) const {
   // First, for a file of another kind is better refused for its architecture than its tokenizer.
-  const uint32_t vocabulary = read_layout(file).config.vocabulary;
+  const ModelConfig config = read_layout(file).config;
   const gguf::Metadata& metadata = file.metadata();
   if (template_text_ && !template_file_.empty()) {
     fail("two chat templates: give only one of --chat-template and --chat-template-file");
@@ -119,7 +119,9 @@ std::unique_ptr<const gateway::ServedModel> ReplyFlags::describe(const gguf::Fil
   if (const std::string& fault = model->chat_template.tool_use_fault(); !fault.empty()) {
     log_warning("tokenizer.chat_template.tool_use is left unused: ", fault);
   }
-  check_vocabulary(model->tokenizer, vocabulary);
+  check_vocabulary(model->tokenizer, config.vocabulary);
+  model->summary = config.summary;
+  model->summary_width = config.summary_width();
   sampling_.apply(model->sampling);
   model->seed = sampling_.seed();
   model->cache_prompt = !no_cache_prompt_;

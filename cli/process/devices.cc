@@ -150,12 +150,13 @@ std::vector<Device> choose_devices(std::span<const std::string> names) {
   return devices;
 }
 
-std::unique_ptr<Backend> open_gpu(Device device, WorkerOptions& options) {
+OpenBackend open_gpu(Device device, WorkerOptions& options) {
   if (!device.known_fault.empty()) log_warning(device.known_fault);
   try {
     run_a_kernel(*make_gpu_backend({device.index}));
     device.variant = tuned_variant(device, options.cache_dir);
-    std::unique_ptr<Backend> backend = make_gpu_backend({device.index, device.variant});
+    const auto open = [device] { return make_gpu_backend({device.index, device.variant}); };
+    const std::unique_ptr<Backend> backend = open();
     const GpuMemory memory = device.memory();
     log_info(device.name, " is ", backend->name(), ", with ",
              size_text(static_cast<double>(memory.bytes)), " of ", memory.pool_name(), " usable");
@@ -164,7 +165,7 @@ std::unique_ptr<Backend> open_gpu(Device device, WorkerOptions& options) {
     options.open_checked = [device](const ModelLayout& layout) {
       return open_for_model(device, layout);
     };
-    return backend;
+    return open;
   } catch (const Error& error) {
     if (device.was_named) fail("cannot use ", device.name, ": ", error.what());
     log_warning("doing without ", device.name, ": ", error.what());
@@ -172,19 +173,19 @@ std::unique_ptr<Backend> open_gpu(Device device, WorkerOptions& options) {
   }
 }
 
-std::unique_ptr<Backend> open_first(std::span<const Device> devices, const CpuOptions& cpu,
-                                    WorkerOptions& options) {
+OpenBackend open_first(std::span<const Device> devices, const CpuOptions& cpu,
+                       WorkerOptions& options) {
   for (const Device& device : devices) {
     if (!device.gpu) break;
-    std::unique_ptr<Backend> backend = open_gpu(device, options);
-    if (!backend) continue;
+    OpenBackend open = open_gpu(device, options);
+    if (!open) continue;
     if (&device != &devices.back()) {
       log_info("a worker has one device; start another with --device for each of ",
                names_of({&device + 1, devices.data() + devices.size()}));
     }
-    return backend;
+    return open;
   }
-  return make_cpu_backend(cpu);
+  return [cpu] { return make_cpu_backend(cpu); };
 }
 
 }  // namespace shoal::cli

@@ -44,10 +44,10 @@ std::vector<Device> choose_devices(std::span<const std::string> names);
 // Tunes the device, unless that is remembered, and sets `options` for a worker on it. Its kernels
 // will be checked before it loads a model. A GPU that cannot run them is an Error if it was named;
 // otherwise this logs why and returns null.
-std::unique_ptr<Backend> open_gpu(Device device, WorkerOptions& options);
+OpenBackend open_gpu(Device device, WorkerOptions& options);
 
 // The first of `devices` that opens, or else the CPU.
-std::unique_ptr<Backend> open_first(std::span<const Device> devices, const CpuOptions& cpu,
-                                    WorkerOptions& options);
+OpenBackend open_first(std::span<const Device> devices, const CpuOptions& cpu,
+                       WorkerOptions& options);
 
 }  // namespace shoal::cli

@@ -1,77 +1,48 @@
-// The coordinator's gRPC side: finds and measures workers, plans, loads them, and drives steps.
 #pragma once
 
 #include <chrono>
-#include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "coordinator/cluster/status.h"
-#include "coordinator/director/fault_options.h"
 #include "coordinator/director/placement.h"
-#include "coordinator/planner/planner.h"
+#include "coordinator/director/stay.h"
 #include "coordinator/scheduler/generation.h"
-#include "engine/gguf/file.h"
-#include "proto/transport/channels.h"
 
 namespace shoal {
 
-struct ClusterOptions {
-  using Resolver = std::function<std::vector<std::string>(const std::string& name)>;
-
-  // HOST:PORT each. A name stands for all the addresses that it resolves to.
-  std::vector<std::string> workers;
-  std::string listen;  // where workers may join; empty for nowhere
-  LinkSecurity security;
-  PlanOptions plan;
-  RopeOverrides rope;
-  std::shared_ptr<const gguf::File> draft_file;  // of a draft model or an MTP head; may be null
-  std::filesystem::path cache_dir;  // for the model's fingerprint; empty for the default
-
-  FaultOptions faults;
-  std::chrono::milliseconds resolve_interval{5000};
-  Resolver resolve = resolve_host;
-  // Given each worker that freezes, hangs or loses its device, on the cluster's thread. Returns
-  // whether it will be restarted. May be empty.
-  std::function<bool(const std::string& address)> restart;
-};
-
-// Works on a thread of its own from construction on. Any thread may call. Destroying it fails the
-// requests that are still live.
-class Cluster final : public Generator {
+// One model on the workers, as those who ask it see it. A Coordinator owns it. Any thread may call.
+// A request that comes while no plan runs waits for one.
+class Cluster : public Generator {
  public:
-  // `file` must outlive it. Throws an Error for a bad model or address, or if it cannot listen.
-  Cluster(const gguf::File& file, ClusterOptions options);
-  ~Cluster() override;
+  // Called on the coordinator's thread, at most once. It must not block. With a `refusal` the model
+  // could not be loaded, and the visit is over.
+  using OnEntry = std::function<void(const std::string& refusal)>;
 
-  // A request that comes while the cluster is not ready waits for it.
-  RequestId submit(GenerationRequest request, Listener listener) override;
-  void cancel(RequestId id) override;
+  // A model that is not pinned must be visited before it is given requests. This loads it if need
+  // be, and keeps it loaded from `on_entry` until `leave`. With `keep_for`, it then stays so long,
+  // whatever its rules say of idle time.
+  virtual VisitId visit(OnEntry on_entry,
+                        std::optional<std::chrono::steady_clock::duration> keep_for) = 0;
+  virtual void leave(VisitId id) = 0;
+  // As a visit that ends once it is let in.
+  virtual void load() = 0;
+  // Once its visits have ended. It does nothing to a pinned model.
+  virtual void unload() = 0;
 
-  ClusterStatus status() const;
+  virtual ClusterStatus status() const = 0;
 
-  // Whether it is ready, after waiting at most `timeout`. Throws the cause as an Error if it has
-  // failed for good, as when the model does not fit. That cannot happen once it has been ready.
-  bool wait_until_ready(std::chrono::milliseconds timeout) const;
+  // Whether it is ready, after waiting at most `timeout`. Throws the cause as an Error if it could
+  // not be loaded, as when it does not fit. That cannot happen once it has been ready.
+  virtual bool wait_until_ready(std::chrono::milliseconds timeout) const = 0;
 
   // The latest that was ready to serve; null until there is one.
-  std::shared_ptr<const Placement> placement() const;
+  virtual std::shared_ptr<const Placement> placement() const = 0;
   // Its workers, with the corrections that its steps have taught so far.
-  std::vector<WorkerDescription> corrected_workers() const;
-
-  // Where workers may join, with the port that was bound; empty if nowhere.
-  std::string listen_address() const;
-
- private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  virtual std::vector<WorkerDescription> corrected_workers() const = 0;
 };
-
-// Measures all of `options.workers` and their links, and loads nothing. Throws an Error that names
-// a worker that has not answered within `patience`.
-std::vector<WorkerDescription> survey_workers(
-    const ClusterOptions& options, std::chrono::milliseconds patience = std::chrono::seconds(10));
 
 }  // namespace shoal

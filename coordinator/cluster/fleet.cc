@@ -19,6 +19,11 @@ uint64_t header_bytes(const gguf::File& file) {
   return bytes;
 }
 
+// It needs no reading of the file, and a wrong guess only costs a load.
+std::string label_of(const gguf::File& file) {
+  return concat(file.parts().front().mapping.bytes().size(), ' ', header_bytes(file));
+}
+
 StepTiming timing_of(const v1::StepResult& result, std::chrono::duration<double> latency) {
   return {.stages = {result.stage_seconds().begin(), result.stage_seconds().end()},
           .guessing = result.guessing_seconds(),
@@ -44,16 +49,18 @@ void show_standing(const Member& member, WorkerStatus& status) {
 
 }  // namespace
 
-Fleet::Fleet(EventLoop& loop, const gguf::File& file, const ModelLayout& layout,
-             const ClusterOptions& options, Scheduler& scheduler, OnResult on_result)
+Fleet::Fleet(Commons& commons, const gguf::File& file, const ModelLayout& layout,
+             const ModelOptions& options, Scheduler& scheduler, OnResult on_result)
     : on_result_(std::move(on_result)),
       plan_options_(options.plan),
-      director_(layout, plan_options_, options.faults, scheduler, Clock::now()),
-      weights_(file, options.cache_dir, options.draft_file.get()),
-      context_{loop, options.security, layout, weights_,
+      director_(layout, plan_options_, commons.options.faults, scheduler, Clock::now()),
+      weights_(file, commons.options.cache_dir, options.draft_file.get()),
+      context_{commons.loop, commons.options.security, layout, weights_,
                header_bytes(file) + (options.draft_file ? header_bytes(*options.draft_file) : 0)},
-      roster_(loop, options,
-              [this](RemoteWorker& worker, v1::Report& report) { receive(worker, report); }) {
+      directory_(commons.directory),
+      roster_(commons.loop, commons.directory, commons.options.faults, label_of(file),
+              [this](RemoteWorker& worker, v1::Report& report) { receive(worker, report); }),
+      survey_(commons.survey) {
   const DraftSources& sources = options.plan.drafts.sources;
   if (!sources.mtp || sources.is_auto) return;
   try {
@@ -92,7 +99,7 @@ Clock::time_point Fleet::update() {
   // In this order, since a loss explains a broken link better than the other way round.
   report_sessions();
   report_attempts();
-  const Clock::time_point next_turn = director_.decide({roster_.absentee(), roster_.may_grow()});
+  const Clock::time_point next_turn = director_.decide({roster_.absentee(), directory_.may_grow()});
   for (const Order& order : director_.take_orders()) carry_out(order);
   follow_attempts();
   const Clock::time_point next_survey = survey();
@@ -143,6 +150,8 @@ void Fleet::report_attempts() {
 }
 
 void Fleet::carry_out(const Order& order) {
+  // An order to vacate is given between turns, and its worker may have been lost since.
+  if (!sessions_.contains(order.worker)) return;
   RemoteWorker& worker = *sessions_.at(order.worker);
   switch (order.kind) {
     case Order::Kind::kRelease:
@@ -150,6 +159,8 @@ void Fleet::carry_out(const Order& order) {
     case Order::Kind::kDismiss:
     case Order::Kind::kRestart:
       return worker.dismiss(order.cause, order.kind == Order::Kind::kRestart);
+    case Order::Kind::kVacate:
+      return worker.vacate();
     case Order::Kind::kMeasurePace:
       v1::Command command;
       command.mutable_measure_pace();

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "coordinator/cluster/commons.h"
 #include "coordinator/cluster/deployment.h"
 #include "coordinator/cluster/roster.h"
 #include "coordinator/cluster/staging.h"
@@ -19,14 +20,14 @@ class Fleet {
  public:
   using OnResult = std::function<void(uint64_t epoch, v1::StepResult&)>;
 
-  // All arguments but the last must outlive it. Throws as Roster does.
-  Fleet(EventLoop& loop, const gguf::File& file, const ModelLayout& layout,
-        const ClusterOptions& options, Scheduler& scheduler, OnResult on_result);
+  // All arguments but the last must outlive it. Throws an Error if the file cannot be read.
+  Fleet(Commons& commons, const gguf::File& file, const ModelLayout& layout,
+        const ModelOptions& options, Scheduler& scheduler, OnResult on_result);
 
   // Call after every event, and by the time that it returns.
   Clock::time_point update();
 
-  const director::Director& director() const { return director_; }
+  director::Director& director() { return director_; }
   // While the director allows steps.
   void send(const Step& step);
   // Brings the workers' totals, and the expert picks, up to date in a moment.
@@ -34,7 +35,6 @@ class Fleet {
 
   // Fills in all but what the scheduler knows.
   void describe_in(ClusterStatus& status) const;
-  const std::string& listen_address() const { return roster_.listen_address(); }
 
  private:
   void receive(RemoteWorker& worker, v1::Report& report);
@@ -51,8 +51,9 @@ class Fleet {
   director::Director director_;
   WeightSender weights_;
   const Transfer::Context context_;
+  const Directory& directory_;
   Roster roster_;
-  Survey survey_;
+  Survey& survey_;
   Sessions sessions_;  // that the director has been told of
   std::optional<Deployment> deployment_;
   std::optional<Staging> staging_;

@@ -7,20 +7,17 @@
 
 namespace shoal::cluster {
 
-RemoteWorker::RemoteWorker(EventLoop& loop, uint64_t session, const FaultOptions& faults,
+RemoteWorker::RemoteWorker(EventLoop& loop, const v1::Hello& hello, const FaultOptions& faults,
                            WorkerStatus earlier, OnReport on_report)
     : status(std::move(earlier)),
       loop_(loop),
-      session_(session),
+      session_(hello.session()),
       on_report_(std::move(on_report)),
       stream_(loop.dial_worker(address())) {
   stream_->on_message = [this](v1::Report& report) { receive(report); };
   stream_->on_end = [this](const std::string& cause) { lose(cause); };
   v1::Command command;
-  command.mutable_hello()->set_protocol_version(kProtocolVersion);
-  command.mutable_hello()->set_session(session);
-  command.mutable_hello()->set_heartbeat_timeout_ms(
-      static_cast<uint32_t>(faults.heartbeat_timeout.count()));
+  *command.mutable_hello() = hello;
   send(command);
 
   heartbeat_.emplace(loop, faults.heartbeat_timeout, [this] { tick(); });
@@ -42,6 +39,20 @@ void RemoteWorker::dismiss(const std::string& cause, bool needs_restart) {
   at_fault_ = true;
   needs_restart_ = needs_restart;
   lose(cause);
+}
+
+void RemoteWorker::vacate() {
+  v1::Command command;
+  command.mutable_vacate();
+  send(command);
+  forget_share();
+}
+
+void RemoteWorker::forget_share() {
+  status.share = {};
+  status.footprint = {};
+  status.table_bytes = 0;
+  status.progress = 0;
 }
 
 void RemoteWorker::receive(v1::Report& report) {
@@ -93,10 +104,7 @@ void RemoteWorker::lose(const std::string& cause) {
     status.state = WorkerState::kLost;
   }
   status.detail = cause;
-  status.share = {};
-  status.footprint = {};
-  status.table_bytes = 0;
-  status.progress = 0;
+  forget_share();
   stream_.reset();
   pulse_.reset();
   heartbeat_.reset();

@@ -20,8 +20,8 @@ class RemoteWorker {
   using OnReport = std::function<void(RemoteWorker&, v1::Report&)>;
 
   // `earlier` is the status of the last session at the same address, whose totals go on.
-  RemoteWorker(EventLoop& loop, uint64_t session, const FaultOptions& faults, WorkerStatus earlier,
-               OnReport on_report);
+  RemoteWorker(EventLoop& loop, const v1::Hello& hello, const FaultOptions& faults,
+               WorkerStatus earlier, OnReport on_report);
   RemoteWorker(const RemoteWorker&) = delete;
   RemoteWorker& operator=(const RemoteWorker&) = delete;
 
@@ -40,6 +40,8 @@ class RemoteWorker {
 
   // Does nothing once it is lost.
   void send(const v1::Command& command);
+  // Has it free all that it holds of the model.
+  void vacate();
   // Ends the session because of something that the worker did or could not do.
   void dismiss(const std::string& cause, bool needs_restart = false);
   // Ends the session of one that is leaving.
@@ -63,6 +65,7 @@ class RemoteWorker {
  private:
   void receive(v1::Report& report);
   void hear(const v1::Beat& beat);
+  void forget_share();
   void tick();
   void lose(const std::string& cause);
 

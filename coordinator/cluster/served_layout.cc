@@ -35,7 +35,7 @@ void require_same_tokens(const gguf::File& file, const gguf::File& draft_file,
 }
 
 // The flags for RoPE are meant for the model, so this keeps what its own file says.
-ModelLayout read_draft_layout(const gguf::File& file, const ClusterOptions& options) {
+ModelLayout read_draft_layout(const gguf::File& file, const ModelOptions& options) {
   const gguf::File& draft_file = *options.draft_file;
   try {
     ModelLayout layout = read_layout(draft_file);
@@ -54,7 +54,7 @@ ModelLayout read_draft_layout(const gguf::File& file, const ClusterOptions& opti
   }
 }
 
-ModelLayout read_layout_with_head_file(const gguf::File& file, const ClusterOptions& options) {
+ModelLayout read_layout_with_head_file(const gguf::File& file, const ModelOptions& options) {
   const gguf::File& head_file = *options.draft_file;
   try {
     ModelLayout layout = read_layout_with_head(file, head_file, options.rope);
@@ -68,7 +68,7 @@ ModelLayout read_layout_with_head_file(const gguf::File& file, const ClusterOpti
 
 }  // namespace
 
-ModelLayout layout_to_serve(const gguf::File& file, const ClusterOptions& options) {
+ModelLayout layout_to_serve(const gguf::File& file, const ModelOptions& options) {
   // The model comes first, so that its faults are not laid to the other file.
   ModelLayout layout = read_layout(file, options.rope);
   if (!options.draft_file) return layout;

@@ -5,9 +5,11 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "coordinator/director/stay.h"
 #include "engine/model/footprint.h"
 #include "engine/model/share.h"
 
@@ -79,6 +81,11 @@ struct PredictedRates {
 };
 
 struct ClusterStatus {
+  Presence presence = Presence::kLoading;
+  bool is_pinned = true;
+  std::optional<int64_t> seconds_to_stay;  // if no more requests come; with none, for ever
+  std::string failure;  // why it could not be loaded, the last time that it was tried
+
   bool ready = false;      // a plan runs, or the workers that are here suffice for the next
   bool accepting = false;  // it is ready, or requests may wait for it to be
   // What it is waiting for or what went wrong; or why the running plan has less context.

@@ -23,6 +23,9 @@ LinkStatus link_status(const std::string& peer, const v1::LinkSpeed& link) {
 
 Clock::time_point Survey::update(const RemoteWorkers& workers) {
   if (drop_dead_tasks()) return Clock::now();  // `workers` may be out of date
+  for (const auto& worker : workers) {
+    if (!worker->speed) borrow_findings(*worker);
+  }
   start_devices(workers);
   if (tasks_.empty()) start_doubted_link(workers);
   if (tasks_.empty()) start_link(workers);
@@ -53,6 +56,24 @@ Clock::time_point Survey::next_deadline() const {
   Clock::time_point next = Clock::time_point::max();
   for (const Task& task : tasks_) next = std::min(next, task.deadline);
   return next;
+}
+
+// A measurement beside another model's steps would be wrong, and would hold those up.
+void Survey::borrow_findings(RemoteWorker& worker) {
+  std::erase_if(surveyed_, [](const auto& each) { return each.expired() || each.lock()->lost(); });
+  for (const std::weak_ptr<RemoteWorker>& each : surveyed_) {
+    const std::shared_ptr<const RemoteWorker> twin = each.lock();
+    if (twin->address() != worker.address() ||
+        twin->welcome().worker_id() != worker.welcome().worker_id()) {
+      continue;
+    }
+    worker.speed = twin->speed;
+    worker.link = twin->link;
+    worker.peers = twin->peers;
+    worker.status.links = twin->status.links;
+    worker.surveyed = true;
+    return;
+  }
 }
 
 void Survey::start_doubted_link(const RemoteWorkers& workers) {
@@ -89,6 +110,7 @@ void Survey::start_link(const RemoteWorkers& workers) {
       return start_peer_link(worker, peer);
     }
     worker->surveyed = true;
+    surveyed_.push_back(worker);
   }
 }
 

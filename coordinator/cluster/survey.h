@@ -11,8 +11,9 @@
 namespace shoal::cluster {
 
 // Measures workers and their links, so that no measurement disturbs another: devices one at a time
-// on each machine, then links one at a time. It dismisses a worker that cannot be measured. Only
-// the loop's thread may call.
+// on each machine, then links one at a time. It dismisses a worker that cannot be measured. What it
+// has found in one model's session holds for another's, for as long as that session lasts. Only the
+// loop's thread may call.
 class Survey {
  public:
   // Starts what it can. Call after every event until all are surveyed, and by the time
@@ -36,6 +37,7 @@ class Survey {
 
   bool drop_dead_tasks();
   Clock::time_point next_deadline() const;
+  void borrow_findings(RemoteWorker& worker);
   void start_doubted_link(const RemoteWorkers& workers);
   void start_devices(const RemoteWorkers& workers);
   void start_link(const RemoteWorkers& workers);
@@ -47,6 +49,7 @@ class Survey {
   void blame_for_link_to(const RemoteWorker& peer);
 
   std::list<Task> tasks_;
+  std::vector<std::weak_ptr<RemoteWorker>> surveyed_;
 };
 
 Link link_of(const v1::LinkSpeed& link);

@@ -16,6 +16,7 @@ Transfer::Transfer(const Context& context, std::shared_ptr<RemoteWorker> worker,
     : context_(context),
       worker_(std::move(worker)),
       address_(worker_->address()),
+      berth_(worker_->welcome().berth()),
       thread_([this, purpose, on_end = std::move(on_end), share = plan.shares[place],
                capacity = plan.pipeline.capacity](const std::stop_token& stop) {
         on_loop([on_end, outcome = run(share, capacity, purpose, stop)] { on_end(outcome); });
@@ -45,11 +46,11 @@ Transfer::Outcome Transfer::run(const Share& share, const Capacity& capacity, Pu
   try {
     const auto channel = open_channel(address_, context_.security);
     if (purpose == Purpose::kStaging) {
-      context_.weights.stage(channel, slices, on_progress, stop, draft_slices);
+      context_.weights.stage(channel, slices, on_progress, stop, draft_slices, berth_);
       return {};
     }
     const Delivery delivery =
-        context_.weights.deliver(channel, slices, on_progress, stop, draft_slices);
+        context_.weights.deliver(channel, slices, on_progress, stop, draft_slices, berth_);
     log_info(
         "worker ", address_, " reads its weights from ", source_text(delivery.source),
         draft_slices.empty()

@@ -48,6 +48,7 @@ class Transfer {
   const Context context_;
   const std::shared_ptr<RemoteWorker> worker_;
   const std::string address_;
+  const uint32_t berth_;
   uint64_t counted_bytes_ = 0;
   // Tasks that the thread has posted outlive this, and look here first.
   const std::shared_ptr<void> alive_ = std::make_shared<bool>();

@@ -53,13 +53,14 @@ class Offering {
       : model_(model), draft_model_(draft_model), progress_(progress), stop_(stop) {}
 
   Delivery run(const std::shared_ptr<grpc::Channel>& channel, std::span<const TensorSlice> slices,
-               std::span<const TensorSlice> draft_slices, bool ahead_of_time) {
+               std::span<const TensorSlice> draft_slices, uint32_t berth, bool ahead_of_time) {
     v1::DeliverRequest opening;
     *opening.mutable_offer() = offer(model_, slices);
     if (!draft_slices.empty()) {
       *opening.mutable_offer()->mutable_draft_model() = offer(draft_model(), draft_slices);
     }
     opening.mutable_offer()->set_ahead_of_time(ahead_of_time);
+    opening.mutable_offer()->set_berth(berth);
 
     // If anything throws, the context's destructor cancels the call.
     grpc::ClientContext context;
@@ -176,17 +177,17 @@ WeightSender::~WeightSender() = default;
 Delivery WeightSender::deliver(const std::shared_ptr<grpc::Channel>& channel,
                                std::span<const TensorSlice> slices, const Progress& progress,
                                const std::stop_token& stop,
-                               std::span<const TensorSlice> draft_slices) const {
+                               std::span<const TensorSlice> draft_slices, uint32_t berth) const {
   return Offering(*model_, draft_model_.get(), progress, stop)
-      .run(channel, slices, draft_slices, /*ahead_of_time=*/false);
+      .run(channel, slices, draft_slices, berth, /*ahead_of_time=*/false);
 }
 
 void WeightSender::stage(const std::shared_ptr<grpc::Channel>& channel,
                          std::span<const TensorSlice> slices, const Progress& progress,
-                         const std::stop_token& stop,
-                         std::span<const TensorSlice> draft_slices) const {
+                         const std::stop_token& stop, std::span<const TensorSlice> draft_slices,
+                         uint32_t berth) const {
   Offering(*model_, draft_model_.get(), progress, stop)
-      .run(channel, slices, draft_slices, /*ahead_of_time=*/true);
+      .run(channel, slices, draft_slices, berth, /*ahead_of_time=*/true);
 }
 
 }  // namespace shoal::cluster

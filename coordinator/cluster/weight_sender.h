@@ -69,18 +69,19 @@ class WeightSender {
   // Blocks until the worker has the headers and `slices`. Call it for all workers at once, each
   // on a thread of its own, and with a channel that carries nothing else. `progress` runs on that
   // thread, and only if there is something to send. Throws one of the errors above, or a plain
-  // Error where trying again would not help. Any `draft_slices` are of `draft_file`.
+  // Error where trying again would not help. Any `draft_slices` are of `draft_file`. The `berth` is
+  // from the worker's welcome.
   Delivery deliver(const std::shared_ptr<grpc::Channel>& channel,
                    std::span<const TensorSlice> slices, const Progress& progress = {},
-                   const std::stop_token& stop = {},
-                   std::span<const TensorSlice> draft_slices = {}) const;
+                   const std::stop_token& stop = {}, std::span<const TensorSlice> draft_slices = {},
+                   uint32_t berth = 0) const;
 
   // The same ahead of time, while the worker may still be running another share of this model,
   // which stays whole. Where its disk has no room for both, nothing is sent. It throws what
   // `deliver` would, so once it has returned, the share can be delivered.
   void stage(const std::shared_ptr<grpc::Channel>& channel, std::span<const TensorSlice> slices,
              const Progress& progress = {}, const std::stop_token& stop = {},
-             std::span<const TensorSlice> draft_slices = {}) const;
+             std::span<const TensorSlice> draft_slices = {}, uint32_t berth = 0) const;
 
  private:
   std::unique_ptr<OpenedModel> model_;

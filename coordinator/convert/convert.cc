@@ -4,10 +4,12 @@
 #include <optional>
 #include <utility>
 
+#include "coordinator/convert/bert.h"
 #include "coordinator/convert/chat_templates.h"
 #include "coordinator/convert/gguf_source.h"
 #include "coordinator/convert/hyperparameters.h"
 #include "coordinator/convert/output.h"
+#include "coordinator/convert/sentence_modules.h"
 #include "coordinator/convert/tensor_names.h"
 #include "coordinator/convert/tensors.h"
 #include "coordinator/convert/vocabulary.h"
@@ -60,13 +62,21 @@ Source open_checkpoint(const fs::path& folder, const std::string& name, const fs
   StoredTensors tensors = language_tensors(open_safetensors(folder));
 
   gguf::Writer& keys = source.keys;
-  const Hyperparameters hyperparameters = add_hyperparameters(config, has_mtp_layer(tensors), keys);
+  const Summary summary = read_sentence_modules(folder);
+  if (is_bert(config)) {
+    add_bert_keys(config, summary, keys);
+    source.tensors = bert_tensors(tensors, config);
+  } else {
+    const Hyperparameters hyperparameters =
+        add_hyperparameters(config, has_mtp_layer(tensors), summary, keys);
+    source.tensors = checkpoint_tensors(std::move(tensors), hyperparameters);
+    source.experts = hyperparameters.model.moe.experts;
+  }
   keys.add_key("general.name", name.empty() ? source_name(folder) : name);
   add_sampling_defaults(generation, keys);
-  source.tensors = checkpoint_tensors(std::move(tensors), hyperparameters);
-  source.experts = hyperparameters.model.moe.experts;
   check_shapes(folder, source);
-  add_vocabulary(folder, hyperparameters.model.vocabulary, text_config(config), generation, keys);
+  add_vocabulary(folder, text_config(config), generation,
+                 /*closes_texts=*/summary != Summary::kNone, keys);
   add_chat_templates(folder, keys);
   return source;
 }
@@ -105,7 +115,9 @@ std::optional<std::string> cached_model_name(const fs::path& path) {
 uint32_t converter_version(const fs::path& folder) { return lists_chat_templates(folder) ? 2 : 1; }
 
 bool is_checkpoint_file(std::string_view path) {
-  if (std::ranges::count(kDescriptionFiles, path) != 0 || is_chat_template_file(path)) return true;
+  if (std::ranges::count(kDescriptionFiles, path) != 0 || is_chat_template_file(path) ||
+      is_sentence_module_file(path))
+    return true;
   // Some repositories hold their weights a second time, in the publisher's own layout.
   return path.ends_with(".safetensors") && path.find('/') == std::string_view::npos &&
          !path.starts_with("consolidated");
@@ -113,7 +125,9 @@ bool is_checkpoint_file(std::string_view path) {
 
 void check_convertible(const fs::path& config_json) {
   gguf::Writer unused;
-  add_hyperparameters(JsonValue::read(config_json), /*has_mtp_layer=*/false, unused);
+  const JsonValue config = JsonValue::read(config_json);
+  if (is_bert(config)) return add_bert_keys(config, Summary::kNone, unused);
+  add_hyperparameters(config, /*has_mtp_layer=*/false, Summary::kNone, unused);
 }
 
 std::string source_name(const fs::path& source) {

@@ -41,7 +41,7 @@ Family find_family(const JsonValue& model_type) {
     if (name == family.model_type || name == concat(family.model_type, "_text")) return family;
   }
   model_type.reject("is \"", name, "\", which is not supported; Shoal converts ",
-                    join(kFamilies, &Family::model_type));
+                    join(kFamilies, &Family::model_type), ", bert");
 }
 
 void refuse_variants(const JsonValue& config, const Family& family) {
@@ -55,6 +55,7 @@ void refuse_variants(const JsonValue& config, const Family& family) {
   };
   refuse("hidden_act", text["hidden_act"].text_or("silu") != "silu",
          "an activation other than SiLU");
+  refuse("is_causal", !text["is_causal"].flag_or(true), "attention to later tokens");
   refuse("use_sliding_window", text["use_sliding_window"].flag_or(false), "a sliding window");
   refuse("mlp_bias", text["mlp_bias"].flag_or(false), "a bias in the FFN");
   refuse("attention_bias", family.architecture != "qwen2" && text["attention_bias"].flag_or(false),
@@ -237,13 +238,16 @@ class KeyWriter {
 
 }  // namespace
 
-Hyperparameters add_hyperparameters(const JsonValue& config, bool has_mtp_layer,
+Hyperparameters add_hyperparameters(const JsonValue& config, bool has_mtp_layer, Summary summary,
                                     gguf::Writer& out) {
   const JsonValue text = text_config(config);
   const Family family = find_family(config["model_type"]);
   refuse_variants(config, family);
   out.add_key("general.architecture", std::string(family.architecture));
   KeyWriter(config, family, out).add_all(has_mtp_layer && family.hybrid);
+  if (summary != Summary::kNone) {
+    out.add_key(concat(family.architecture, ".pooling_type"), static_cast<uint32_t>(summary));
+  }
 
   Hyperparameters result;
   const uint32_t vocabulary = text["vocab_size"].count();

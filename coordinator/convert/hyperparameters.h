@@ -23,7 +23,8 @@ inline JsonValue text_config(const JsonValue& config) {
 
 // Call before adding any tensor. Throws an Error for a model that the engine would not run as
 // transformers does.
-Hyperparameters add_hyperparameters(const JsonValue& config, bool has_mtp_layer, gguf::Writer& out);
+Hyperparameters add_hyperparameters(const JsonValue& config, bool has_mtp_layer, Summary summary,
+                                    gguf::Writer& out);
 
 // The `general.sampling.*` keys, from generation_config.json.
 void add_sampling_defaults(const JsonValue& generation, gguf::Writer& out);

@@ -85,7 +85,8 @@ bool is_matrix(const TensorInfo& tensor) {
   return tensor.shape[1] * tensor.shape[2] > 1 && role.ends_with(".weight") &&
          !role.ends_with("norm.weight") && !role.starts_with("ffn_gate_inp") &&
          !role.starts_with("ffn_gate_tid2eid") && !role.ends_with("_ape.weight") &&
-         role.find("_conv1d") == std::string_view::npos;
+         role.find("_conv1d") == std::string_view::npos && role != "position_embd.weight" &&
+         role != "token_types.weight" && !role.starts_with("cls.");
 }
 
 bool steers(std::string_view role) {

@@ -65,11 +65,14 @@ void add_shard(const std::filesystem::path& path, StoredTensors& tensors) {
   std::multimap<uint64_t, uint64_t> stretches;
   for (const auto& [name, entry] : JsonValue::parse(header, path).members()) {
     if (name == "__metadata__") continue;
+    // Older versions of transformers saved the numbers from 0 up, as I64, beside BERT's weights.
+    const bool is_weight = !name.ends_with("position_ids");
     StoredTensor tensor{.label = concat(path.string(), ": ", name),
-                        .type = read_type(entry["dtype"]),
+                        .type = is_weight ? read_type(entry["dtype"]) : WeightType::kF32,
                         .shape = read_shape(entry["shape"]),
                         .file = file};
-    const uint64_t bytes = encoded_size(tensor.type, tensor.rows() * tensor.columns());
+    const uint64_t values = tensor.rows() * tensor.columns();
+    const uint64_t bytes = is_weight ? encoded_size(tensor.type, values) : values * sizeof(int64_t);
     const std::vector<JsonValue> ends = entry["data_offsets"].items();
     if (ends.size() != 2 || ends[0].size() > INT64_MAX ||
         ends[0].size() + bytes != ends[1].size()) {
@@ -77,7 +80,8 @@ void add_shard(const std::filesystem::path& path, StoredTensors& tensors) {
     }
     tensor.offset = data_offset + ends[0].size();
     stretches.emplace(tensor.offset, bytes);
-    if (!tensors.emplace(name, std::move(tensor)).second) entry.reject("is in two shards");
+    if (is_weight && !tensors.emplace(name, std::move(tensor)).second)
+      entry.reject("is in two shards");
   }
 
   uint64_t end = data_offset;

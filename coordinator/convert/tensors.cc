@@ -13,14 +13,6 @@ namespace {
 // For each place, where its row or column comes from.
 using Order = std::vector<uint64_t>;
 
-SourceTensor lazy(const StoredTensor& stored) {
-  if (stored.shape.size() >= gguf::kMaxDimensions) fail(stored.label, " has too many dimensions");
-  SourceTensor tensor{.label = stored.label,
-                      .read = std::bind_front(&StoredTensor::read_row, stored)};
-  std::ranges::reverse_copy(stored.shape, tensor.shape.begin());
-  return tensor;
-}
-
 SourceTensor map_values(SourceTensor tensor, float (*change)(float)) {
   tensor.read = [read = tensor.read, change](uint64_t row, std::span<float> values) {
     read(row, values);
@@ -142,7 +134,7 @@ class TensorConverter {
   SourceTensor take(const std::string& name) {
     const auto node = left_.extract(name);
     if (node.empty()) fail("the checkpoint lacks the tensor ", name);
-    return lazy(node.mapped());
+    return read_on_demand(node.mapped());
   }
 
   SourceTensor weight(const std::string& module) { return take(module + ".weight"); }
@@ -168,7 +160,8 @@ class TensorConverter {
     expect_extent(embedding_, 1, model_.vocabulary);
     add_matrix("token_embd", embedding_);
     add_norm("output_norm", weight("model.norm"));
-    if (hyperparameters_.tied_head && !left_.contains("lm_head.weight")) return;
+    if ((hyperparameters_.tied_head || !model_.generates()) && !left_.contains("lm_head.weight"))
+      return;
     // Some tied checkpoints store the embedding twice.
     head_ = weight("lm_head");
     if (!same_values(head_, embedding_)) add_matrix("output", head_);
@@ -333,6 +326,14 @@ class TensorConverter {
 };
 
 }  // namespace
+
+SourceTensor read_on_demand(const StoredTensor& stored) {
+  if (stored.shape.size() >= gguf::kMaxDimensions) fail(stored.label, " has too many dimensions");
+  SourceTensor tensor{.label = stored.label,
+                      .read = std::bind_front(&StoredTensor::read_row, stored)};
+  std::ranges::reverse_copy(stored.shape, tensor.shape.begin());
+  return tensor;
+}
 
 bool has_mtp_layer(const StoredTensors& tensors) { return tensors.contains("mtp.fc.weight"); }
 

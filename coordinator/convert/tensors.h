@@ -9,6 +9,9 @@
 
 namespace shoal::hub {
 
+// With no name yet.
+SourceTensor read_on_demand(const StoredTensor& stored);
+
 // A fine-tune often drops the multi-token-prediction layer and leaves it in config.json.
 bool has_mtp_layer(const StoredTensors& tensors);
 

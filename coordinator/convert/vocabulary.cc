@@ -1,6 +1,7 @@
 #include "coordinator/convert/vocabulary.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <optional>
 
@@ -143,18 +144,52 @@ TokenTable read_tokens(const JsonValue& tokenizer, const JsonValue& settings, ui
   return table;
 }
 
-// The token that the tokenizer puts in front of every text, if any.
-std::optional<uint32_t> leading_token(const JsonValue& tokenizer, const TokenTable& table) {
+// The tokens that the tokenizer puts in front of every text and behind it, if any.
+std::array<std::optional<uint32_t>, 2> tokens_around(const JsonValue& tokenizer,
+                                                     const TokenTable& table) {
   for (const JsonValue& step : steps_of(tokenizer["post_processor"], "processors")) {
     const std::vector<JsonValue> pieces = step["single"].items();
-    if (!pieces.empty()) return table.find(pieces[0]["SpecialToken"]["id"]);
+    if (pieces.empty()) continue;
+    return {table.find(pieces.front()["SpecialToken"]["id"]),
+            table.find(pieces.back()["SpecialToken"]["id"])};
   }
-  return std::nullopt;
+  return {};
+}
+
+// Files mark the pieces that begin a word, and checkpoints those that do not.
+void add_word_pieces(const JsonValue& tokenizer, TokenTable table, gguf::Writer& out) {
+  const JsonValue normalizer = tokenizer["normalizer"];
+  if (normalizer["type"].text_or("") != "BertNormalizer" ||
+      !normalizer["clean_text"].flag_or(true) ||
+      !normalizer["handle_chinese_chars"].flag_or(true) ||
+      tokenizer["pre_tokenizer"]["type"].text_or("") != "BertPreTokenizer") {
+    tokenizer.reject(
+        "prepares text for WordPiece otherwise than BERT does, which is not supported");
+  }
+  const auto [first, last] = tokens_around(tokenizer, table);
+  const std::optional<uint32_t> unknown = table.find(tokenizer["model"]["unk_token"]);
+  if (!first || !last || !unknown) tokenizer.reject("lacks one of [CLS], [SEP] and [UNK]");
+  const std::string goes_on = tokenizer["model"]["continuing_subword_prefix"].text_or("##");
+  for (size_t id = 0; id < table.texts.size(); ++id) {
+    std::string& text = table.texts[id];
+    if (table.types[id] != kNormal) continue;
+    text = text.starts_with(goes_on) ? text.substr(goes_on.size()) : "\u2581" + text;
+  }
+  const bool lowers_case = normalizer["lowercase"].flag_or(true);
+  out.add_key("tokenizer.ggml.model", std::string("bert"));
+  out.add_key("tokenizer.ggml.tokens", table.texts);
+  out.add_key("tokenizer.ggml.token_type", table.types);
+  out.add_key("tokenizer.ggml.normalizer.lowercase", lowers_case);
+  out.add_key("tokenizer.ggml.normalizer.strip_accents",
+              normalizer["strip_accents"].flag_or(lowers_case));
+  out.add_key("tokenizer.ggml.bos_token_id", *first);
+  out.add_key("tokenizer.ggml.seperator_token_id", *last);
+  out.add_key("tokenizer.ggml.unknown_token_id", *unknown);
 }
 
 void add_special_tokens(const TokenTable& table, const JsonValue& tokenizer,
                         const JsonValue& settings, const JsonValue& config,
-                        const JsonValue& generation, gguf::Writer& out) {
+                        const JsonValue& generation, bool closes_texts, gguf::Writer& out) {
   // Fills a role's keys in turn, with each different token that any file gives that role.
   const auto add = [&](const std::string& role, std::initializer_list<const char*> keys,
                        std::optional<uint32_t> first = std::nullopt) {
@@ -170,9 +205,10 @@ void add_special_tokens(const TokenTable& table, const JsonValue& tokenizer,
       out.add_key(concat("tokenizer.ggml.", keys.begin()[i], "_token_id"), ids[i]);
     }
   };
-  const std::optional<uint32_t> leading = leading_token(tokenizer, table);
+  const auto [leading, trailing] = tokens_around(tokenizer, table);
   add("bos_token", {"bos"}, leading);
-  add("eos_token", {"eos", "eot", "eom"});
+  add("eos_token", {"eos", "eot", "eom"}, closes_texts ? trailing : std::nullopt);
+  if (closes_texts) out.add_key("tokenizer.ggml.add_eos_token", trailing.has_value());
   add("pad_token", {"padding"});
   add("unk_token", {"unknown"});
   out.add_key("tokenizer.ggml.add_bos_token", leading || settings["add_bos_token"].flag_or(false));
@@ -180,10 +216,14 @@ void add_special_tokens(const TokenTable& table, const JsonValue& tokenizer,
 
 }  // namespace
 
-void add_vocabulary(const std::filesystem::path& folder, uint32_t size, const JsonValue& config,
-                    const JsonValue& generation, gguf::Writer& out) {
+void add_vocabulary(const std::filesystem::path& folder, const JsonValue& config,
+                    const JsonValue& generation, bool closes_texts, gguf::Writer& out) {
+  const uint32_t size = config["vocab_size"].count();
   const JsonValue tokenizer = JsonValue::read(folder / "tokenizer.json");
   const JsonValue settings = JsonValue::read_if_present(folder / "tokenizer_config.json");
+  if (config["model_type"].text_or("") == "bert") {
+    return add_word_pieces(tokenizer, read_tokens(tokenizer, settings, size), out);
+  }
   refuse_other_kinds(tokenizer);
   out.add_key("tokenizer.ggml.model", std::string("gpt2"));
   out.add_key("tokenizer.ggml.pre", pre_tokenizer_name(tokenizer["pre_tokenizer"]));
@@ -191,7 +231,7 @@ void add_vocabulary(const std::filesystem::path& folder, uint32_t size, const Js
   out.add_key("tokenizer.ggml.tokens", table.texts);
   out.add_key("tokenizer.ggml.token_type", table.types);
   out.add_key("tokenizer.ggml.merges", read_merges(tokenizer["model"]["merges"]));
-  add_special_tokens(table, tokenizer, settings, config, generation, out);
+  add_special_tokens(table, tokenizer, settings, config, generation, closes_texts, out);
 }
 
 }  // namespace shoal::hub

@@ -3,8 +3,10 @@
 #include <spdlog/fmt/fmt.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
+#include "coordinator/planner/memory_model.h"
 #include "engine/base/error.h"
 
 namespace shoal::director {
@@ -19,6 +21,11 @@ constexpr double kLeastOverallGain = 1.03;
 // A slow worker also answers late, which no prediction counts, so even a small share may cost much.
 constexpr double kGainWorthASlowWorker = 1.5;
 constexpr double kClearGrowthOfContext = 1.25;
+// Beside other models, one that answers may be so much slower than alone, and no more. One that
+// embeds is small and wanted between a chat's turns, so it takes whatever place is left.
+constexpr double kMostSlowdownBesideOthers = 2;
+// With so much context it has enough, whatever it could have alone.
+constexpr uint32_t kEnoughBesideOthers = 32768;
 
 std::vector<WorkerDescription> describe_now(std::span<const Candidate> candidates) {
   std::vector<WorkerDescription> workers = describe_as_usual(candidates);
@@ -108,7 +115,7 @@ Choice Chooser::fit(std::span<const Candidate> candidates, uint32_t longest_sequ
     options.longest_sequence = longest_sequence;
     try {
       auto placement = std::make_shared<Placement>(
-          Placement{workers, make_plan(layout_, workers, options), options.expert_picks});
+          Placement{workers, plan_for(workers, options), options.expert_picks});
       // An open request has a better claim to the memory than a draft model.
       const bool crowds_out =
           placement->plan.pipeline.capacity.draft_model && placement->context() <= longest_sequence;
@@ -123,6 +130,50 @@ Choice Chooser::fit(std::span<const Candidate> candidates, uint32_t longest_sequ
     as_asked = false;
   }
   return choice;
+}
+
+Plan Chooser::plan_for(std::vector<WorkerDescription> workers, const PlanOptions& options) const {
+  Plan full = make_plan(layout_, workers, options);
+  if (options.context_tokens != 0 || sizes_to_come_.empty()) return full;
+  std::vector<size_t> all(workers.size());
+  std::iota(all.begin(), all.end(), 0);
+  const std::vector<Space> limits = planning::space_limits(workers, all);
+  uint64_t memory = 0;
+  uint64_t used = 0;
+  uint64_t weights = 0;
+  for (const size_t worker : all) {
+    memory += limits[worker].memory;
+    used += full.footprints[worker].total();
+    weights += full.footprints[worker].weights;
+  }
+  uint64_t wanted = 0;
+  for (const uint64_t bytes : sizes_to_come_) {
+    if (2 * (wanted + bytes) <= memory - weights) wanted += bytes;
+  }
+  if (used + wanted <= memory) return full;
+
+  for (const size_t worker : all) {
+    const double share = static_cast<double>(limits[worker].memory) / static_cast<double>(memory);
+    workers[worker].memory_bytes =
+        limits[worker].memory - static_cast<uint64_t>(share * static_cast<double>(wanted));
+  }
+  try {
+    Plan modest = make_plan(layout_, workers, options);
+    return modest.pipeline.context_tokens > options.longest_sequence ? modest : full;
+  } catch (const Error&) {
+    return full;
+  }
+}
+
+bool Chooser::is_crowded(const Choice& beside, const Choice& alone,
+                         uint32_t longest_sequence) const {
+  if (!alone.best || !beside.best) return alone.best.has_value();
+  const uint32_t enough =
+      std::max(std::min(alone.context() / 2, kEnoughBesideOthers), longest_sequence + 1);
+  return (alone.best->as_asked && !beside.best->as_asked) ||
+         beside.context() < std::min(enough, alone.context()) ||
+         (layout_.config.generates() &&
+          seconds_of(beside) > kMostSlowdownBesideOthers * seconds_of(alone));
 }
 
 std::optional<Proposal> Chooser::remake(const PlanBasis& basis,
@@ -147,7 +198,7 @@ std::optional<Proposal> Chooser::remake(const PlanBasis& basis,
   options.expert_picks = basis.expert_picks;
   try {
     return Proposal{std::make_shared<Placement>(
-        Placement{workers, make_plan(layout_, workers, options), basis.expert_picks})};
+        Placement{workers, plan_for(workers, options), basis.expert_picks})};
   } catch (const Error&) {
     return std::nullopt;  // it was for another model, or other options
   }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "coordinator/director/placement.h"
@@ -47,6 +48,10 @@ class Chooser {
   Chooser(const ModelLayout& layout, const PlanOptions& options)
       : layout_(layout), options_(options) {}
 
+  // A context that nobody asked for would fill the memory. From now on it leaves room for as many
+  // models of these sizes, which ascend, as half of what the weights leave can hold.
+  void leave_room_for(std::vector<uint64_t> sizes) { sizes_to_come_ = std::move(sizes); }
+
   // Slow workers are left out unless even so they are worth much, and distrusted ones always,
   // unless no plan without them has room for `longest_sequence`. If `may_shrink`, what was asked
   // for gives way to what fits.
@@ -62,6 +67,9 @@ class Chooser {
   Verdict compare(const Proposal& present, const Proposal& next,
                   std::span<const Candidate> candidates, uint32_t wanted_context) const;
 
+  // Whether a model is so much worse off `beside` other models than `alone` that they should go.
+  bool is_crowded(const Choice& beside, const Choice& alone, uint32_t longest_sequence) const;
+
   // Whether all of its workers are among the candidates, and still have room for their shares.
   static bool is_possible(const Placement& placement, std::span<const Candidate> candidates);
 
@@ -69,8 +77,11 @@ class Chooser {
   Choice fit(std::span<const Candidate> candidates, uint32_t longest_sequence,
              bool may_shrink) const;
 
+  Plan plan_for(std::vector<WorkerDescription> workers, const PlanOptions& options) const;
+
   const ModelLayout& layout_;
   const PlanOptions& options_;
+  std::vector<uint64_t> sizes_to_come_;
 };
 
 // At their usual speeds, however slow they are now.

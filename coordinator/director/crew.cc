@@ -44,13 +44,26 @@ bool Crew::any(bool (Member::*test)() const) const {
   });
 }
 
-std::vector<Candidate> Crew::candidates(bool limits) const {
+std::vector<Candidate> Crew::candidates_beside(const Claims& taken, bool limits) const {
   std::vector<std::string> addresses = all(Member::State::kAvailable);
   std::ranges::stable_sort(addresses, {},
                            [&](const std::string& address) { return seats_.at(address).rank; });
   std::vector<Candidate> candidates;
   for (const std::string& address : addresses)
     candidates.push_back(find(address)->as_candidate(limits));
+  // A machine's figure of zero would stand for no limit.
+  const auto take = [](uint64_t bytes, uint64_t& from) {
+    if (from != 0) from -= std::min(bytes, from - 1);
+  };
+  for (const auto& [address, bytes] : taken) {
+    if (std::ranges::count(addresses, address) == 0) continue;
+    const std::string machine = find(address)->as_candidate(limits).profile.own.machine.id;
+    for (Candidate& candidate : candidates) {
+      WorkerDescription& worker = candidate.profile.own;
+      if (worker.name == address) take(bytes, worker.memory_bytes);
+      if (worker.machine.id == machine) take(bytes, worker.machine.memory_bytes);
+    }
+  }
   return candidates;
 }
 

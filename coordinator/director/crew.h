@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "coordinator/director/member.h"
+#include "coordinator/director/neighbours.h"
 
 namespace shoal::director {
 
@@ -26,7 +28,14 @@ class Crew {
   // Of those that have a session.
   bool any(bool (Member::*test)() const) const;
   // Those that are available, as `Member::as_candidate` gives them.
-  std::vector<Candidate> candidates(bool limits = true) const;
+  std::vector<Candidate> candidates(bool limits = true) const {
+    return candidates_beside(taken_, limits);
+  }
+  // The same, if other models held that much of their memory.
+  std::vector<Candidate> candidates_beside(const Claims& taken, bool limits = true) const;
+  // What other models do hold.
+  const Claims& taken() const { return taken_; }
+  void set_taken(Claims taken) { taken_ = std::move(taken); }
 
   void forgive(Time now);
   void forget_limits();
@@ -42,6 +51,7 @@ class Crew {
 
   const FaultOptions& faults_;
   std::map<std::string, Seat> seats_;
+  Claims taken_;
 };
 
 }  // namespace shoal::director

@@ -55,7 +55,8 @@ Director::Director(const ModelLayout& layout, const PlanOptions& plan, const Fau
 
 void Director::advance_to(Time now) {
   // A load takes as long as the disks and links make it, and the workers that it needs are here.
-  if (state_ == State::kLoading) for_a_plan_.extend(now - now_);
+  // Other models make room once their open requests have ended, which is no fault either.
+  if (state_ == State::kLoading || is_crowded_) for_a_plan_.extend(now - now_);
   if (!awaits_context()) for_context_.extend(now - now_);
   now_ = now;
 }
@@ -64,7 +65,7 @@ void Director::advance_to(Time now) {
 // that would be asked for more if a request needed it.
 bool Director::awaits_context() const {
   const bool by_choice = is_running() && !outgrown_ && crew_.any(&Member::is_held_back);
-  return state_ != State::kLoading && !by_choice;
+  return state_ != State::kLoading && !by_choice && !is_crowded_ && !is_resting_;
 }
 
 // ---- What happens to workers
@@ -106,7 +107,7 @@ void Director::lost(const std::string& address, const std::string& cause, bool d
   const bool was_leaving = member->state() == Standing::kLeaving;
   member->depart(now_, /*blameless=*/epochs_ == 0);
   if (state_ == State::kStaging && next_.placement().uses(address)) stop_staging();
-  if (epochs_ == 0 || state_ == State::kFailed) return;
+  if (claims_.empty() || state_ == State::kFailed) return;
 
   const Placement& held = is_running() ? served_.placement() : next_.placement();
   const std::optional<size_t> place = held.place_of(address);
@@ -155,6 +156,7 @@ void Director::succeeded(uint64_t epoch) {
   if (state_ != State::kStaging) return;
   // Requests have grown while the weights were on their way.
   if (put_off_if_too_small(next_.placement())) {
+    claim_only(served_.placement());
     state_ = State::kServing;
     return;
   }
@@ -238,6 +240,7 @@ void Director::answered(uint64_t epoch, uint64_t step, const StepTiming& timing)
 }
 
 void Director::stop_staging() {
+  claim_only(served_.placement());
   state_ = State::kServing;
   replanner_.note_news();
 }
@@ -264,6 +267,74 @@ void Director::end_epoch(const std::string& fault, bool announced) {
   detail_ = fault;
 }
 
+// ---- Sharing the workers
+
+void Director::set_neighbours(Neighbours neighbours) {
+  chooser_.leave_room_for(std::move(neighbours.unloaded_bytes));
+  if (neighbours.loaded == crew_.taken() && neighbours.pinned == pinned_) return;
+  crew_.set_taken(std::move(neighbours.loaded));
+  pinned_ = std::move(neighbours.pinned);
+  // A plan that gives all that was promised is not changed for a neighbour's coming or going.
+  if (!is_running() || outgrown_ || served_.placement().context() < context_.tokens()) {
+    replanner_.note_news();
+  }
+}
+
+bool Director::is_crowded_by(const Claims& taken) const {
+  if (taken == pinned_) return false;
+  const auto choice_beside = [this](const Claims& others) {
+    return chooser_.choose(crew_.candidates_beside(others), longest_sequence(), has_served());
+  };
+  return chooser_.is_crowded(choice_beside(taken), choice_beside(pinned_), longest_sequence());
+}
+
+void Director::rest() {
+  if (is_running()) {
+    pace_.reset();
+    scheduler_.end_epoch();
+  }
+  // The next plan promises what it has, unless open requests count on more.
+  if (longest_sequence() == 0) context_ = {};
+  if (state_ != State::kFailed) {
+    state_ = has_served() ? State::kRecovering : State::kGathering;
+    if (!has_given_up()) detail_.clear();
+  }
+  outage_ = Outage{};
+  for_a_plan_.end(now_);
+  for (const auto& [address, bytes] : std::exchange(claims_, {})) {
+    if (crew_.find(address) != nullptr) orders_.push_back({Order::Kind::kVacate, address});
+  }
+  is_resting_ = true;
+  is_crowded_ = outgrown_ = false;
+}
+
+void Director::wake() {
+  if (state_ == State::kFailed) {
+    state_ = State::kGathering;
+    crew_.forget_limits();
+  }
+  is_resting_ = false;
+  detail_.clear();
+  for_a_plan_.begin(now_);
+  replanner_.note_news();
+}
+
+bool Director::has_given_up() const {
+  return state_ == State::kFailed || (outage_ && outage_->given_up && state_ != State::kLoading);
+}
+
+// A worker holds its old share until it is given the new one.
+void Director::claim(const Placement& placement) {
+  for (const std::string& address : placement.addresses()) {
+    claims_[address] = std::max(claims_[address], placement.space_of(address).memory);
+  }
+}
+
+void Director::claim_only(const Placement& placement) {
+  claims_.clear();
+  claim(placement);
+}
+
 // ---- Deciding
 
 Time Director::decide(const Absence& absence) {
@@ -272,15 +343,14 @@ Time Director::decide(const Absence& absence) {
   release_leavers();
   // `absence` does not yet count the workers that are being sent away.
   if (!orders_.empty()) return now_;
+  if (is_resting_) return next_turn_;
   if (state_ == State::kGathering || state_ == State::kRecovering) {
     seek_plan(absence);
   } else if (state_ == State::kServing) {
     improve_plan(absence);
     release_leavers();
   }
-  if (state_ == State::kFailed || (outage_ && outage_->given_up && state_ != State::kLoading)) {
-    scheduler_.fail_all("the cluster cannot serve: " + detail_);
-  }
+  if (has_given_up()) scheduler_.fail_all("the cluster cannot serve: " + detail_);
   // The outlook changes then.
   if (awaits_context()) is_due(for_context_.most_awaited(now_).second);
   return orders_.empty() ? next_turn_ : now_;
@@ -309,9 +379,10 @@ void Director::seek_plan(const Absence& absence) {
       next_ = {++epochs_, std::move(*proposal)};
       return begin_loading();
     }
+    if (is_crowded_) return report("waiting for other models to make room");
     if (!has_served() && missing.empty() && !absence.may_grow) {
       state_ = State::kFailed;
-      detail_ = outage_->misfit;
+      detail_ = concat(pinned_.empty() ? "" : "beside the pinned models, ", outage_->misfit);
       return;
     }
   }
@@ -361,7 +432,7 @@ void Director::adopt_recalled_lessons() {
 std::optional<Proposal> Director::propose() {
   adopt_recalled_lessons();
   const std::optional<Choice> choice = replan();
-  if (!choice) return std::nullopt;
+  if (!choice || is_crowded_) return std::nullopt;
   outage_->misfit = choice->misfit;
   if (!choice->best) return std::nullopt;
   const std::optional<Proposal> in_place = plan_in_place();
@@ -393,6 +464,7 @@ std::optional<Choice> Director::replan() {
   if (!is_due(replanner_.due(demand()))) return std::nullopt;
   Choice choice = replanner_.choose(now_, demand(), crew_);
   is_due(replanner_.due(demand()));
+  is_crowded_ = (!is_running() || outgrown_) && is_crowded_by(crew_.taken());
   return choice;
 }
 
@@ -408,17 +480,19 @@ uint32_t Director::awaited_context() const {
 void Director::begin_loading() {
   state_ = State::kLoading;
   detail_ = "loading the model";
+  claim(next_.placement());
   log_shares(next_.epoch, next_.placement());
 }
 
 void Director::serve() {
-  if (outage_ && has_served()) ++recoveries_;
+  if (outlook().recovering) ++recoveries_;
   state_ = State::kServing;
   served_ = next_;
   outage_.reset();
   outgrown_ = false;
   for_a_plan_.end(now_);
   const Placement& placement = served_.placement();
+  claim_only(placement);
   for (const std::string& address : placement.addresses()) {
     crew_.find(address)->note_load(placement.space_of(address));
   }
@@ -440,6 +514,7 @@ void Director::improve_plan(const Absence& absence) {
   const bool outgrown = longest >= context;
   if (outgrown && !outgrown_) replanner_.note_news();
   outgrown_ = outgrown;
+  if (!outgrown) is_crowded_ = false;
   for_context_.settle(now_, context, context_.tokens(), longest);
   // Every client can read the detail, so it says nothing of any request.
   report(context < context_.tokens()
@@ -450,7 +525,9 @@ void Director::improve_plan(const Absence& absence) {
   measure_paces();
   if (outgrown) end_probations(&for_context_.wait_of(longest));
   if (crew_.any(Standing::kUnmeasured)) return;
-  if (const std::optional<Choice> choice = replan()) consider_change(*choice);
+  const std::optional<Choice> choice = replan();
+  if (is_crowded_) return;
+  if (choice) consider_change(*choice);
   if (outgrown && state_ == State::kServing && longest >= awaited_context()) {
     scheduler_.fail_outgrown(
         awaited_context(),
@@ -475,6 +552,7 @@ void Director::consider_change(const Choice& choice) {
     spdlog::info("changing the plan: {}", verdict.reason);
     next_ = {++epochs_, *choice.best};
     state_ = State::kStaging;
+    claim(next_.placement());
   }
 }
 
@@ -579,11 +657,10 @@ bool Director::may_measure() const {
 }
 
 Outlook Director::outlook() const {
-  const bool given_up = outage_ && outage_->given_up && state_ != State::kLoading;
   const bool may_regain_all = !has_served() || crew_.any(&Member::is_held_back);
   return {.ready = !outage_ || !outage_->unable,
-          .accepting = has_served() && !given_up,
-          .recovering = has_served() && outage_,
+          .accepting = has_served() && !has_given_up(),
+          .recovering = has_served() && outage_ && !outage_->fault.empty(),
           .recoveries = recoveries_,
           .full_context = context_.tokens(),
           .accepted_context =

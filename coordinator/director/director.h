@@ -67,6 +67,23 @@ class Director {
   void sent(const Step& step);
   void answered(uint64_t epoch, uint64_t step, const StepTiming& timing);
 
+  // ---- Sharing the workers with other models. A Residency calls these.
+
+  void set_neighbours(Neighbours neighbours);
+  // The most that the model may be holding, or be about to.
+  const Claims& claims() const { return claims_; }
+  // Whether it waits for other models to make room.
+  bool is_crowded() const { return is_crowded_; }
+  // Whether it would if they held only this.
+  bool is_crowded_by(const Claims& taken) const;
+  // Ends any epoch, frees the workers' memory, and makes no plan until `wake`. Open requests wait.
+  void rest();
+  // It starts afresh if it had failed or given up.
+  void wake();
+  bool is_running() const { return state_ == State::kServing || state_ == State::kStaging; }
+  // Whether its requests are failed, and do not wait.
+  bool has_given_up() const;
+
   // Returns the time by which it wants another turn.
   Time decide(const Absence& absence);
 
@@ -98,7 +115,7 @@ class Director {
 
   // Why requests wait, from a fault until a plan runs again.
   struct Outage {
-    std::string fault;
+    std::string fault;                    // empty if the model was only unloaded
     std::string misfit;                   // why there is no plan for the workers that are here
     std::map<std::string, Time> awaited;  // lost workers, until the end of their grace
     Time resume_at;                       // nothing is planned before this
@@ -135,6 +152,8 @@ class Director {
   // Either way.
   Replanner::Demand demand() const;
   std::optional<Choice> replan();
+  void claim(const Placement& placement);
+  void claim_only(const Placement& placement);
   uint32_t wanted_context() const;
   uint32_t awaited_context() const;
   bool awaits_context() const;
@@ -146,14 +165,13 @@ class Director {
   bool is_due(Time time);
 
   bool has_served() const { return served_.epoch != 0; }
-  bool is_running() const { return state_ == State::kServing || state_ == State::kStaging; }
   uint32_t longest_sequence() const { return scheduler_.stats().longest_sequence; }
 
   const ModelLayout& layout_;
   const FaultOptions& faults_;
   const Split split_;
   Scheduler& scheduler_;
-  const Chooser chooser_;
+  Chooser chooser_;
   Crew crew_;
 
   State state_ = State::kGathering;
@@ -173,6 +191,10 @@ class Director {
   std::optional<PlanBasis> recalled_;  // until the first plan
   Time gathered_at_ = kNever;          // when the first plan stops waiting for absent workers
 
+  Claims claims_;
+  Claims pinned_;  // by other models
+  bool is_resting_ = false;
+  bool is_crowded_ = false;
   uint64_t recoveries_ = 0;
   std::string detail_;
   std::vector<Order> orders_;

@@ -37,6 +37,7 @@ struct Order {
     kDismiss,      // end its session, and leave it alone for the backoff
     kRestart,      // the same, but restart it at once if it is the server's own
     kMeasurePace,  // of a slow one that holds no share
+    kVacate,       // have it free all that it holds of the model
   };
 
   Kind kind = Kind::kRelease;

@@ -17,6 +17,7 @@ class Drain {
   void watch(const std::shared_ptr<HttpExchange>& exchange);
   // How many of the watched exchanges are still open.
   size_t open_replies();
+  bool has_begun() const { return begun_; }
   // Makes it neither ready nor accepting once the drain has begun.
   void describe_in(ClusterStatus& status) const;
 

@@ -1,43 +1,55 @@
 #include "coordinator/gateway/gateway.h"
 
-#include <ctime>
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <utility>
 
-#include "coordinator/gateway/api/apis.h"
-#include "coordinator/gateway/api/boundaries.h"
-#include "coordinator/gateway/api/common_fields.h"
-#include "coordinator/gateway/drain.h"
+#include "coordinator/gateway/dispatcher.h"
 #include "coordinator/gateway/page/page.h"
 #include "coordinator/gateway/queue_limit.h"
-#include "coordinator/gateway/replier.h"
+#include "coordinator/gateway/reporter.h"
 #include "coordinator/gateway/request_memory.h"
-#include "coordinator/gateway/telemetry/metrics.h"
-#include "coordinator/gateway/telemetry/reports.h"
-#include "coordinator/gateway/telemetry/request_log.h"
-#include "engine/base/error.h"
+#include "coordinator/gateway/telemetry/ollama_reports.h"
 #include "engine/base/lower_case.h"
 
 namespace shoal::gateway {
 namespace {
 
-using ExchangePtr = std::shared_ptr<LoggedExchange>;
-using ClaimPtr = std::shared_ptr<MemoryClaim>;
-using Asker = std::optional<Caller>;  // none for a stranger, who reaches only the keyless routes
+using Asker = std::optional<Caller>;
 
 constexpr const char* kVersion = "/v1";
-constexpr const char* kHealthy = R"({"status":"ok"})";
+constexpr const char* kSuccess = R"({"success":true})";
 
-// It may go to one who has no key. A path has no certain end, so a cause that may hold one is left
-// out whole.
-ApiError not_ready(const std::string& cause) {
-  const bool may_name_file =
-      cause.find('/') != std::string::npos || lower_case(cause).find(".gguf") != std::string::npos;
-  return {.status = 503,
-          .message =
-              "not ready: " + (cause.empty() || may_name_file ? "`shoal status` says why" : cause),
-          .code = "not_ready"};
+LazyText load(const Catalog::Model& model) {
+  model.cluster().load();
+  return LazyText(kSuccess);
+}
+
+LazyText unload(const Catalog::Model& model) {
+  if (model.cluster().status().is_pinned) {
+    throw ApiError{.message = concat(model.facts().name, " is pinned, and stays loaded"),
+                   .param = "model",
+                   .code = "model_pinned"};
+  }
+  model.cluster().unload();
+  return LazyText(kSuccess);
+}
+
+LazyText show(const Catalog::Model& model) {
+  return LazyText(ollama_show({&model.facts(), model.cluster().status()}, model.served()));
+}
+
+// Whoever can reach the port should not thereby be able to fill the disk, or empty it.
+void refuse_to_manage_files(const HttpRequest& request) {
+  constexpr std::string_view kOfOllama[] = {"/api/pull", "/api/push", "/api/create", "/api/copy",
+                                            "/api/delete"};
+  if (std::ranges::count(kOfOllama, request.path) == 0) return;
+  throw ApiError{.status = 403,
+                 .message =
+                     "models are not downloaded, made or deleted over the network; use "
+                     "`shoal pull` or `shoal rm` on the server",
+                 .code = "not_offered"};
 }
 
 }  // namespace
@@ -48,14 +60,17 @@ class Gateway::Impl final : public HttpHandler {
       : access_(options.access),
         max_queue_(options.max_queue),
         has_page_(!options.no_page),
+        loads_on_demand_(options.loads_on_demand),
         server_(options.host, options.port, options.http) {
     server_.start(*this);
   }
 
   uint16_t port() const { return server_.port(); }
 
-  void attach(Service service) {
-    server_.poster()([this, service = std::move(service)] { service_.emplace(service); });
+  void attach(std::vector<Listing> models) {
+    server_.poster()([this, models = std::move(models)] {
+      dispatcher_.emplace(server_, catalog_.emplace(models), metrics_, loads_on_demand_);
+    });
   }
 
   void drain(std::chrono::milliseconds timeout) { drain_.run(server_.poster(), timeout); }
@@ -71,16 +86,21 @@ class Gateway::Impl final : public HttpHandler {
         return send_page_file(*file, *exchange);
       }
       admit_origin(request, *exchange);
+      refuse_to_manage_files(request);
       const Route& route = find_route(request.path, exchange->record());
       exchange->record().path = route.path;
       if (request.method == "OPTIONS") return answer_preflight(route, request, *exchange);
       require_method(route, request, *exchange);
       const Asker asker = access_.identify(request);
       if (route.needs_key) require_key(request, asker, *exchange);
-      if (route.report != nullptr) return exchange->respond((this->*route.report)(asker));
+      if (route.path == "/") return exchange->respond(index());
+      if (route.report != nullptr)
+        return exchange->respond((reporter_.*route.report)({request, asker}));
       require_plain_body(request, *exchange);
-      if (route.task != nullptr) return perform(route, std::move(request.body), exchange);
-      generate(route, std::move(request.body), asker->key, exchange);
+      dispatch(route, {std::move(request.body), asker->key, exchange,
+                       [this, &route, exchange](const ApiError& error) {
+                         refuse(route.path, error, *exchange);
+                       }});
     } catch (...) {
       refuse(request.path, current_error(), *exchange);
     }
@@ -97,12 +117,14 @@ class Gateway::Impl final : public HttpHandler {
   }
 
  private:
-  // A report to GET; or a generation, or a task for the tokenizer, to POST.
+  // A report to GET; or one of the others, to POST.
   struct Route {
     std::string_view path;  // one that ends in a slash stands for all below it
-    HttpResponse (Impl::*report)(Asker) const = nullptr;
+    HttpResponse (Reporter::*report)(const Get&) const = nullptr;
     RequestReader read = nullptr;
+    SummaryReader summarise = nullptr;
     TextTask task = nullptr;
+    LazyText (*manage)(const Catalog::Model&) = nullptr;
     bool needs_key = true;
 
     const char* method() const { return report != nullptr ? "GET" : "POST"; }
@@ -116,22 +138,35 @@ class Gateway::Impl final : public HttpHandler {
         {.path = "/v1/responses", .read = read_responses_request},
         {.path = "/v1/messages", .read = read_messages_request},
         {.path = "/v1/messages/count_tokens", .task = count_message_tokens},
-        {.path = "/v1/models", .report = &Impl::models},
-        {.path = "/v1/models/", .report = &Impl::model},
+        {.path = "/v1/embeddings", .summarise = read_embeddings_request},
+        {.path = "/v1/rerank", .summarise = read_rerank_request},
+        {.path = "/v1/reranking", .summarise = read_rerank_request},
+        {.path = "/models/load", .manage = load},
+        {.path = "/models/unload", .manage = unload},
+        {.path = "/v1/models", .report = &Reporter::models},
+        {.path = "/v1/models/", .report = &Reporter::model},
         {.path = "/completion", .read = read_native_completion_request},
         {.path = "/infill", .read = read_infill_request},
         {.path = "/tokenize", .task = tokenize},
         {.path = "/detokenize", .task = detokenize},
         {.path = "/apply-template", .task = apply_template},
-        {.path = "/props", .report = &Impl::props},
-        {.path = "/", .report = &Impl::index, .needs_key = false},
-        {.path = "/openapi.json", .report = &Impl::openapi},
-        {.path = "/v1/health", .report = &Impl::health, .needs_key = false},
-        {.path = "/health", .report = &Impl::health, .needs_key = false},
-        {.path = "/ready", .report = &Impl::readiness, .needs_key = false},
-        {.path = "/live", .report = &Impl::live, .needs_key = false},
-        {.path = "/cluster", .report = &Impl::cluster},
-        {.path = "/metrics", .report = &Impl::metrics},
+        {.path = "/api/chat", .read = read_ollama_chat},
+        {.path = "/api/generate", .read = read_ollama_generate},
+        {.path = "/api/embed", .summarise = read_ollama_embed},
+        {.path = "/api/embeddings", .summarise = read_ollama_embeddings},
+        {.path = "/api/show", .manage = show},
+        {.path = "/api/tags", .report = &Reporter::ollama_tags},
+        {.path = "/api/ps", .report = &Reporter::ollama_running},
+        {.path = "/api/version", .report = &Reporter::ollama_version},
+        {.path = "/props", .report = &Reporter::props},
+        {.path = "/", .report = &Reporter::live, .needs_key = false},
+        {.path = "/openapi.json", .report = &Reporter::openapi},
+        {.path = "/v1/health", .report = &Reporter::health, .needs_key = false},
+        {.path = "/health", .report = &Reporter::health, .needs_key = false},
+        {.path = "/ready", .report = &Reporter::readiness, .needs_key = false},
+        {.path = "/live", .report = &Reporter::live, .needs_key = false},
+        {.path = "/cluster", .report = &Reporter::cluster},
+        {.path = "/metrics", .report = &Reporter::metrics},
     };
     return kRoutes;
   }
@@ -216,14 +251,12 @@ class Gateway::Impl final : public HttpHandler {
                    .code = "invalid_api_key"};
   }
 
-  void count_refusal(const ApiError& error, RequestRecord& record) {
+  HttpResponse refusal(std::string_view path, const ApiError& error, RequestRecord& record) {
     metrics_.refused(error.status);
     record.status = error.status;
     record.error = error.code;
-  }
-
-  HttpResponse refusal(std::string_view path, const ApiError& error, RequestRecord& record) {
-    count_refusal(error, record);
+    if (path.starts_with("/api/"))
+      return {.status = error.status, .body = ollama_error_json(error)};
     if (!path.starts_with("/v1/messages") && !path.starts_with("/messages"))
       return error.response();
     return {.status = error.status, .body = anthropic_error_json(error)};
@@ -234,44 +267,7 @@ class Gateway::Impl final : public HttpHandler {
     exchange.respond(refusal(path, error, exchange.record()));
   }
 
-  ClusterStatus status() const {
-    ClusterStatus now =
-        service_ ? service_->status() : ClusterStatus{.detail = "getting the model"};
-    drain_.describe_in(now);
-    return now;
-  }
-
-  ClusterStatus accepting_status() const {
-    ClusterStatus now = status();
-    if (!now.accepting) throw not_ready(now.detail);
-    return now;
-  }
-
-  HttpResponse live(Asker) const { return {.body = kHealthy}; }
-
-  HttpResponse probe(bool ClusterStatus::* passes, Asker asker) const {
-    const ClusterStatus now = status();
-    return now.*passes ? live(asker) : not_ready(asker ? now.detail : "").response();
-  }
-
-  HttpResponse health(Asker asker) const { return probe(&ClusterStatus::ready, asker); }
-  HttpResponse readiness(Asker asker) const { return probe(&ClusterStatus::accepting, asker); }
-
-  HttpResponse model(Asker) const {
-    const ClusterStatus now = accepting_status();
-    return {.body = model_report(service_->model.name, now, created_)};
-  }
-
-  HttpResponse models(Asker asker) const {
-    return {.body = concat(R"({"object":"list","data":[)", model(asker).body, "]}")};
-  }
-
-  HttpResponse props(Asker) const {
-    const ClusterStatus now = accepting_status();
-    return {.body = props_report(service_->model, now)};
-  }
-
-  HttpResponse index(Asker) const {
+  static HttpResponse index() {
     std::string list;
     for (const Route& route : routes()) {
       list += concat(list.empty() ? "\"" : ",\"", route.method(), " ", route.path, "\"");
@@ -279,102 +275,29 @@ class Gateway::Impl final : public HttpHandler {
     return {.body = concat(R"({"server":"shoal","routes":[)", list, "]}")};
   }
 
-  HttpResponse openapi(Asker) const { return {.body = std::string(openapi_description())}; }
-
-  HttpResponse cluster(Asker asker) const {
-    const std::string name = service_ ? service_->model.name : "";
-    return {.body = cluster_report(name, status(), metrics_.token_totals(), asker->sees_usage)};
-  }
-
-  HttpResponse metrics(Asker asker) const {
-    return {.body = metrics_.text(status(), server_.memory(), asker->sees_usage),
-            .content_type = kMetricsContentType};
-  }
-
-  // Parsing, rendering and tokenizing happen away from the thread that feeds the open streams.
-  // `work` gets the body, and the request's claim with a meter that adds to it. It returns what
-  // that thread does next.
-  template <typename Work>
-  void offload(const Route& route, std::string body, const ExchangePtr& exchange, Work work) {
-    require_queue_room(drain_.open_replies(), accepting_status().slots, max_queue_);
-    const auto claim = std::make_shared<MemoryClaim>(server_.memory(), MemoryUse::kInput);
-    require_memory(*claim, body.capacity());
-    drain_.watch(exchange);
-    server_.offload(exchange,
-                    [this, &route, exchange, claim, body = std::move(body),
-                     work = std::move(work)]() mutable -> HttpServer::Task {
-                      try {
-                        const ReadingMemory reading(*claim);
-                        return work(std::move(body), claim, reading.meter());
-                      } catch (...) {
-                        claim->release();
-                        return [this, &route, exchange, error = current_error()] {
-                          refuse(route.path, error, *exchange);
-                        };
-                      }
-                    });
-  }
-
-  void perform(const Route& route, std::string body, const ExchangePtr& exchange) {
-    auto answer = [this, &route, exchange](std::string text, const ClaimPtr& claim,
-                                           const MemoryMeter& meter) {
-      const auto reply =
-          std::make_shared<LazyText>(route.task(std::move(text), service_->model, meter));
-      require_memory(*claim, reply->held_bytes());
-      return [exchange, reply, claim] {
-        exchange->respond_in_parts([reply, claim](size_t enough) { return reply->take(enough); });
-      };
-    };
-    offload(route, std::move(body), exchange, std::move(answer));
-  }
-
-  void generate(const Route& route, std::string body, uint32_t key, const ExchangePtr& exchange) {
-    auto prepare = [this, &route, exchange, key, arrival = Clock::now(),
-                    context = accepting_status().accepted_context_tokens](
-                       std::string text, const ClaimPtr& claim,
-                       const MemoryMeter& meter) -> HttpServer::Task {
-      ReplyRequest request = route.read(std::move(text), service_->model, meter);
-      try {
-        require_room(request, context);
-      } catch (const ApiError& error) {
-        if (!request.overflow_in_stream) throw;
-        return [this, exchange, claim, error, format = request.format] {
-          refuse_in_stream(error, *format, *exchange);
-        };
-      }
-      request.generation.key = key;
-      if (request.cache_prompt) {
-        // A hit would tell one key's holder what another has asked.
-        request.generation.tenant = key;
-        request.generation.boundaries =
-            find_boundaries(request.generation.prompt, service_->model.tokenizer,
-                            service_->model.chat_template.dialect());
-      }
-      require_memory(*claim, bytes_to_start(request, context));
-      return [this, exchange, claim, arrival, request = std::move(request)]() mutable {
-        start_reply({server_, service_->generator, service_->model.tokenizer, metrics_},
-                    std::move(request), claim, arrival, exchange);
-      };
-    };
-    offload(route, std::move(body), exchange, std::move(prepare));
-  }
-
-  void refuse_in_stream(const ApiError& error, ReplyFormat& format, LoggedExchange& exchange) {
-    count_refusal(error, exchange.record());
-    exchange.begin_events(format.keep_alive());
-    exchange.send(format.opening(/*prompt_tokens=*/0));
-    exchange.send(format.failure(error));
-    exchange.end();
+  void dispatch(const Route& route, Post post) {
+    require_queue_room(drain_.open_replies(), reporter_.require_accepting(), max_queue_);
+    drain_.watch(post.exchange);
+    if (route.read != nullptr) return dispatcher_->generate(std::move(post), route.read);
+    if (route.summarise != nullptr) return dispatcher_->summarise(std::move(post), route.summarise);
+    dispatcher_->answer(std::move(post), [&route](const Catalog::Model& model, std::string body,
+                                                  const MemoryMeter& meter) {
+      return route.task != nullptr ? route.task(std::move(body), model.served(), meter)
+                                   : route.manage(model);
+    });
   }
 
   const AccessRules access_;
   const uint32_t max_queue_;
   const bool has_page_;
-  const std::time_t created_ = std::time(nullptr);
+  const bool loads_on_demand_;
   Metrics metrics_;
   Drain drain_;
-  std::optional<Service> service_;  // set once, on the server's thread
-  HttpServer server_;               // last, so that it stops first
+  // These two are set once, on the server's thread.
+  std::optional<Catalog> catalog_;
+  std::optional<Dispatcher> dispatcher_;
+  const Reporter reporter_{catalog_, drain_, metrics_, server_};
+  HttpServer server_;  // last, so that it stops first
 };
 
 Gateway::Gateway(const GatewayOptions& options) : impl_(std::make_unique<Impl>(options)) {}
@@ -383,7 +306,7 @@ Gateway::~Gateway() = default;
 
 uint16_t Gateway::port() const { return impl_->port(); }
 
-void Gateway::attach(Service service) { impl_->attach(std::move(service)); }
+void Gateway::attach(std::vector<Listing> models) { impl_->attach(std::move(models)); }
 
 void Gateway::drain(std::chrono::milliseconds timeout) { impl_->drain(timeout); }
 

@@ -3,14 +3,13 @@
 
 #include <chrono>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
-#include "coordinator/cluster/status.h"
-#include "coordinator/gateway/api/served_model.h"
+#include "coordinator/gateway/catalog.h"
 #include "coordinator/gateway/http/access.h"
-#include "coordinator/scheduler/generation.h"
+#include "coordinator/gateway/http/http_server.h"
 
 namespace shoal::gateway {
 
@@ -21,17 +20,12 @@ struct GatewayOptions {
   HttpOptions http;
   uint32_t max_queue = 1024;  // requests that may wait for a slot
   bool no_page = false;
+  bool loads_on_demand = true;  // a request for a model that is not loaded loads it
 };
 
-// What a gateway answers from. All of it must outlive the gateway.
-struct Service {
-  const ServedModel& model;
-  Generator& generator;
-  std::function<ClusterStatus()> status;  // called on the gateway's thread, so it must be quick
-};
-
-// Serves on threads of its own from construction on, and is unhealthy until it has a service that
-// is ready. Destroying it ends open replies with an error, and cancels their generations.
+// Serves on threads of its own from construction on, and is unhealthy until it has models, and
+// those that are pinned are ready. Destroying it ends open replies with an error, and cancels their
+// generations.
 class Gateway {
  public:
   // Throws an Error if it cannot listen.
@@ -40,8 +34,8 @@ class Gateway {
 
   uint16_t port() const;
 
-  // Call once, from any thread. Requests that arrive afterwards see the service.
-  void attach(Service service);
+  // Call once, from any thread. Requests that arrive afterwards see the models.
+  void attach(std::vector<Listing> models);
 
   // Turns unhealthy and refuses new generations, then waits at most `timeout` for the open ones.
   void drain(std::chrono::milliseconds timeout);

@@ -1,6 +1,7 @@
 #include "coordinator/gateway/replier.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <exception>
 #include <optional>
@@ -13,28 +14,23 @@
 namespace shoal::gateway {
 namespace {
 
-double seconds_between(Clock::time_point from, Clock::time_point to) {
-  return std::chrono::duration<double>(to - from).count();
-}
+// So that a batch of prompts leaves other requests their turn.
+constexpr uint32_t kMostLiveChoices = 32;
 
 // One request's generations on their way to its client. Lives on the server's thread, while the
 // exchange is open.
 class Replier : public std::enable_shared_from_this<Replier> {
  public:
-  Replier(const ReplyServices& services, ReplyRequest request, std::shared_ptr<MemoryClaim> claim,
-          Clock::time_point arrival, std::shared_ptr<LoggedExchange> exchange)
-      : services_(services),
+  Replier(Answering answering, const Tokenizer& tokenizer, ReplyRequest request)
+      : services_(std::move(answering)),
+        tokenizer_(tokenizer),
         request_(std::move(request)),
-        exchange_(std::move(exchange)),
-        claim_(std::move(claim)),
         bytes_of_choice_(bytes_of_choice(request_)),
-        further_choices_(claim_->budget(), MemoryUse::kInput),
-        matchers_(claim_->budget(), MemoryUse::kOutput),
-        foreseen_output_(claim_->budget(), MemoryUse::kInput),
-        output_(claim_->budget(), MemoryUse::kOutput),
-        usage_{.prompt_tokens = static_cast<uint32_t>(request_.generation.prompt.size())},
-        arrival_(arrival),
-        started_(arrival) {}
+        further_choices_(services_.claim->budget(), MemoryUse::kInput),
+        matchers_(services_.claim->budget(), MemoryUse::kOutput),
+        foreseen_output_(services_.claim->budget(), MemoryUse::kInput),
+        output_(services_.claim->budget(), MemoryUse::kOutput),
+        usage_{.prompt_tokens = static_cast<uint32_t>(request_.prompt_tokens())} {}
 
   void start() {
     // If there is no room for so much, it is claimed as it comes, and may never be needed.
@@ -43,57 +39,11 @@ class Replier : public std::enable_shared_from_this<Replier> {
     exchange_->on_interruption(
         [self = shared_from_this()](Interruption cause) { self->interrupt(cause); });
     if (request_.stream) {
+      exchange_->set_header("Content-Type", request_.format->stream_type());
       exchange_->begin_events(request_.format->keep_alive());
       exchange_->send(request_.format->opening(usage_.prompt_tokens));
     }
     submit_choices();
-  }
-
- private:
-  struct Choice {
-    std::optional<ReplyParser> parser;  // until it has ended
-    LineLimits line_limits;
-    RequestId id = 0;
-    ReplyEvent unsent;
-    uint32_t cached_tokens = 0;
-    uint32_t tokens = 0;
-    Clock::time_point last_token;
-  };
-
-  // Each choice in the queue is a copy of the prompt, so large ones wait for the first to start,
-  // and then join together. If there is no memory for another beside the live ones, it follows one
-  // of them.
-  void submit_choices() {
-    constexpr size_t kMostQueuedBytes = 256 << 10;
-    while (choices_.size() < request_.choices &&
-           (started_choices_ > 0 || choices_.size() * bytes_of_choice_ < kMostQueuedBytes) &&
-           further_choices_.resize((choices_.size() - ended_choices_) * bytes_of_choice_)) {
-      submit_next_choice();
-    }
-  }
-
-  void submit_next_choice() {
-    const auto index = static_cast<uint32_t>(choices_.size());
-    GenerationRequest generation = request_.generation;
-    generation.sampling.seed += index;
-    choices_.push_back({.parser = ReplyParser(services_.tokenizer, request_.parsing),
-                        .line_limits = request_.line_limits,
-                        .unsent = {.choice = index}});
-    choices_.back().id = services_.generator.submit(std::move(generation), listener_for(index));
-  }
-
-  // The cluster's thread only notes the time and hands the event over.
-  Generator::Listener listener_for(uint32_t index) {
-    return [post = services_.server.poster(), weak = weak_from_this(),
-            exchange = std::weak_ptr(exchange_), index](GenerationEvent event) {
-      try {
-        post([weak, index, event = std::move(event), time = Clock::now()]() mutable {
-          if (const auto self = weak.lock()) self->receive(index, std::move(event), time);
-        });
-      } catch (const std::exception&) {
-        if (const auto open = exchange.lock()) open->abandon();
-      }
-    };
   }
 
   void receive(uint32_t index, GenerationEvent event, Clock::time_point time) {
@@ -109,20 +59,64 @@ class Replier : public std::enable_shared_from_this<Replier> {
     }
   }
 
+ private:
+  struct Choice {
+    std::optional<ReplyParser> parser;  // until it has ended
+    LineLimits line_limits;
+    RequestId id = 0;
+    ReplyEvent unsent;
+    uint32_t cached_tokens = 0;
+    uint32_t tokens = 0;
+    size_t scores_due = 0;  // of its prompt's tokens
+    Clock::time_point last_token;
+  };
+
+  // Each choice in the queue is a copy of the prompt, so large ones wait for the first to start,
+  // and then join together. If there is no memory for another beside the live ones, it follows one
+  // of them.
+  void submit_choices() {
+    constexpr size_t kMostQueuedBytes = 256 << 10;
+    while (choices_.size() < request_.choices &&
+           choices_.size() - ended_choices_ < kMostLiveChoices &&
+           (started_choices_ > 0 || choices_.size() * bytes_of_choice_ < kMostQueuedBytes) &&
+           further_choices_.resize((choices_.size() - ended_choices_) * bytes_of_choice_)) {
+      submit_next_choice();
+    }
+  }
+
+  void submit_next_choice() {
+    const auto index = static_cast<uint32_t>(choices_.size());
+    GenerationRequest generation = request_.generation;
+    generation.sampling.seed += index % request_.choices_of_prompt();
+    if (!request_.batch.empty()) generation.prompt = request_.prompt_of(index);
+    choices_.push_back({.parser = ReplyParser(tokenizer_, request_.parsing),
+                        .line_limits = request_.line_limits,
+                        .unsent = {.choice = index}});
+    Choice& choice = choices_.back();
+    if (request_.scores_prompts()) {
+      choice.unsent.samples.push_back({.token = generation.prompt.front(), .logprob = NAN});
+      choice.scores_due = generation.prompt.size() - 1;
+    }
+    choice.id = services_.generator.submit(std::move(generation),
+                                           listener_for(weak_from_this(), index, services_));
+  }
+
   void advance(Choice& choice, GenerationEvent event, Clock::time_point time) {
     if (ended_ || !choice.parser) return;
     if (event.started) {
-      if (started_choices_++ == 0) {
-        started_ = time;
-        usage_.cached_tokens = event.cached_tokens;
-      }
+      if (started_choices_++ == 0) started_ = time;
+      if (choice.unsent.choice % request_.choices_of_prompt() == 0)
+        usage_.cached_tokens += event.cached_tokens;
       choice.cached_tokens = event.cached_tokens;
       services_.metrics.left_queue(seconds_between(arrival_, time));
       claim_matchers();
     }
     count_drafts(event);
     const bool is_end_token = event.finish == FinishReason::kEndToken;
-    if (event.sample) {
+    if (event.sample && choice.scores_due != 0) {
+      --choice.scores_due;
+      keep(choice, std::move(*event.sample));
+    } else if (event.sample) {
       count_token(choice, time);
       take(choice, std::move(*event.sample), is_end_token);
     } else if (event.finish == FinishReason::kLength && choice.tokens == 0) {
@@ -160,7 +154,9 @@ class Replier : public std::enable_shared_from_this<Replier> {
       usage_.prompt_seconds = seconds_between(started_, time);
       first_token_ = time;
     }
-    services_.metrics.prefilled(usage_.prompt_tokens, choice.cached_tokens);
+    services_.metrics.prefilled(
+        static_cast<uint32_t>(request_.prompt_of(choice.unsent.choice).size()),
+        choice.cached_tokens);
   }
 
   void count_token(Choice& choice, Clock::time_point time) {
@@ -177,14 +173,17 @@ class Replier : public std::enable_shared_from_this<Replier> {
 
   // A token that the request stops at is left out, as a stop string is.
   void take(Choice& choice, Sample sample, bool is_end_token) {
-    const size_t text_bytes = services_.tokenizer.bytes(sample.token).size();
+    const size_t text_bytes = tokenizer_.bytes(sample.token).size();
     output_bytes_ += bytes_of_token(request_, text_bytes);
     require_memory(output_, output_bytes_ - std::min(output_bytes_, foreseen_output_.bytes()));
     const bool was_reasoning = choice.parser->is_reasoning();
     if (!is_end_token || request_.parsing.keeps_stop)
       add(choice, choice.parser->push(sample.token));
     if (was_reasoning || choice.parser->is_reasoning()) ++usage_.reasoning_tokens;
-    if (!request_.generation.logprobs) return;
+    if (request_.generation.logprobs) keep(choice, std::move(sample));
+  }
+
+  static void keep(Choice& choice, Sample sample) {
     sample.top.shrink_to_fit();
     choice.unsent.samples.push_back(std::move(sample));
   }
@@ -246,7 +245,7 @@ class Replier : public std::enable_shared_from_this<Replier> {
   void interrupt(Interruption cause) {
     if (ended_) return;
     if (cause == Interruption::kServerStopping) {
-      fail({.status = 503, .message = "the server is stopping", .code = "server_stopping"});
+      fail(server_stopping());
     } else {
       cancel_all();
       record(Outcome::kCancelled);
@@ -259,6 +258,7 @@ class Replier : public std::enable_shared_from_this<Replier> {
 
   void record(Outcome outcome) {
     ended_ = true;
+    services_.visit.reset();
     services_.metrics.ended(outcome, seconds_between(arrival_, Clock::now()));
     exchange_->record().generation = {.outcome = outcome_name(outcome),
                                       .prompt_tokens = usage_.prompt_tokens,
@@ -269,10 +269,11 @@ class Replier : public std::enable_shared_from_this<Replier> {
                                       .generation_seconds = usage_.generation_seconds};
   }
 
-  ReplyServices services_;
+  Answering services_;  // whose claim has room for one live choice
+  const Tokenizer& tokenizer_;
   ReplyRequest request_;  // what the choices share
-  std::shared_ptr<LoggedExchange> exchange_;
-  std::shared_ptr<MemoryClaim> claim_;  // with room for one live choice
+  const std::shared_ptr<LoggedExchange>& exchange_ = services_.exchange;
+
   size_t bytes_of_choice_;
   MemoryClaim further_choices_;
   MemoryClaim matchers_;
@@ -284,21 +285,17 @@ class Replier : public std::enable_shared_from_this<Replier> {
   uint32_t ended_choices_ = 0;
   std::vector<ReplyEvent> sums_;  // of a reply that is not streamed, once it has ended
   Usage usage_;
-  Clock::time_point arrival_;
-  Clock::time_point started_;
+  const Clock::time_point arrival_ = services_.arrival;
+  Clock::time_point started_ = arrival_;
   Clock::time_point first_token_;
   bool ended_ = false;
 };
 
 }  // namespace
 
-void start_reply(const ReplyServices& services, ReplyRequest request,
-                 std::shared_ptr<MemoryClaim> claim, Clock::time_point arrival,
-                 std::shared_ptr<LoggedExchange> exchange) {
-  if (!exchange->open()) return;
-  std::make_shared<Replier>(services, std::move(request), std::move(claim), arrival,
-                            std::move(exchange))
-      ->start();
+void start_reply(Answering answering, const Tokenizer& tokenizer, ReplyRequest request) {
+  if (!answering.exchange->open()) return;
+  std::make_shared<Replier>(std::move(answering), tokenizer, std::move(request))->start();
 }
 
 }  // namespace shoal::gateway

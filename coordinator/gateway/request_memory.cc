@@ -105,10 +105,22 @@ size_t bytes_to_start(const ReplyRequest& request, uint32_t context_tokens) {
   const size_t room = context_tokens - generation.prompt.size();
   const size_t samples =
       has_known_length(request) ? std::min<size_t>(generation.max_tokens, room) : 0;
+  const size_t scores =
+      request.scores_prompts() ? request.choices_of_prompt() * request.prompt_tokens() : 0;
   const size_t biases = kSlack * generation.sampling.logit_bias.size() * sizeof(LogitBias);
   return kRequestBytes + request.other_bytes + biases + bytes_of_generation(generation) +
          bytes_of_stops(request.parsing) + bytes_of_choice(request) +
-         request.choices * samples * bytes_of_kept_sample(request);
+         (request.choices * samples + scores) * bytes_of_kept_sample(request) +
+         (request.batch.empty() ? 0 : kSlack * sizeof(Token) * request.prompt_tokens());
+}
+
+size_t bytes_to_start(const SummaryRequest& request, uint32_t width) {
+  // The scheduler has a copy of the texts that are under way.
+  size_t bytes = kRequestBytes + request.other_bytes;
+  for (const SummaryRequest::Text& text : request.texts) {
+    bytes += 2 * sizeof(text) + sizeof(float) * width + 2 * sizeof(Token) * text.tokens.capacity();
+  }
+  return bytes;
 }
 
 size_t bytes_of_possible_samples(const ReplyRequest& request) {

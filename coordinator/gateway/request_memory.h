@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "coordinator/gateway/api/reply.h"
+#include "coordinator/gateway/api/summary_request.h"
 #include "coordinator/gateway/http/memory_budget.h"
 
 namespace shoal::gateway {
@@ -43,6 +44,8 @@ size_t bytes_of_matcher(const ReplyRequest& request);
 // comes, since few replies come near their limit.
 size_t bytes_to_start(const ReplyRequest& request, uint32_t context_tokens);
 
+// All that it will hold, where each text gets a row of that width.
+size_t bytes_to_start(const SummaryRequest& request, uint32_t width);
 // The log-probabilities that it would keep if it ran to its `max_tokens`, unless they are promised.
 size_t bytes_of_possible_samples(const ReplyRequest& request);
 

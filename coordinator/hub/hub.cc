@@ -92,14 +92,29 @@ class Resolver {
     return concat('v', converter_version(snapshot_), '-', inputs.finish().substr(0, 16));
   }
 
+  // For a cache whose safetensors have been deleted, when no hub can tell which conversion is
+  // theirs.
+  std::optional<fs::path> earlier_conversion(const std::string& name) const {
+    std::optional<fs::path> newest;
+    std::error_code absent;
+    for (const fs::directory_entry& folder :
+         fs::directory_iterator(cache_.folder() / "shoal", absent)) {
+      const fs::path file = folder.path() / concat(name, '-', mix().name, ".gguf");
+      if (fs::exists(file) && (!newest || fs::last_write_time(file) > fs::last_write_time(*newest)))
+        newest = file;
+    }
+    return newest;
+  }
+
   fs::path converted() {
     const std::vector<RepositoryFile> files = checkpoint_files();
     const auto config = std::ranges::find(files, "config.json", &RepositoryFile::path);
+    const std::string name = fs::path(reference_.repository).filename().string();
     if (config == files.end() || std::ranges::none_of(files, is_weights)) {
+      if (const auto earlier = earlier_conversion(name)) return *earlier;
       throw Refused(reference_.repository +
                     " has neither a GGUF model nor safetensors with a config.json");
     }
-    const std::string name = fs::path(reference_.repository).filename().string();
     const std::string file_name = concat(name, '-', mix().name, ".gguf");
     for (const RepositoryFile& file : files) {
       if (file.path == "config.json" || file.path == "tokenizer_config.json") fetch(file);

@@ -29,6 +29,8 @@ constexpr uint32_t kOverflowContext = 32768;
 // vital ones may slow a plan by only this factor.
 constexpr double kMostSlowdownForSnapshots = 1.02;
 
+constexpr uint32_t kUsualStepTokens = 512;
+
 void validate(const WorkerDescription& worker) {
   for (const double rate :
        {worker.speed.decode_bytes_per_second, worker.speed.prefill_multiply_adds_per_second,
@@ -155,6 +157,7 @@ Plan plan_exactly(const ModelSums& sums, std::span<const WorkerDescription> work
       std::min(config.context, options.context_tokens != 0 ? options.context_tokens : pool);
   plan.pipeline.costs = costs.chunk_costs(plan.stages);
   plan.pipeline.has_slot_state = sums.has_slot_state(capacity);
+  plan.pipeline.takes_whole_prompts = config.is_encoder;
   plan.pipeline.draft_costs = draft_costs(costs, plan.stages);
   plan.pipeline.draft_rules = options.drafts.rules;
   plan.pipeline.draft_rules.copies = options.drafts.sources.copies && capacity.draft_tokens != 0;
@@ -261,8 +264,25 @@ Plan plan_as_asked(const ModelSums& sums, std::span<const WorkerDescription> wor
 }
 
 // Throws an Error for what no memory would mend.
+// A server's flags may be meant for its other models, so what cannot apply is passed over.
+PlanOptions for_summaries(const ModelConfig& config, PlanOptions options) {
+  options.drafts.sources = {};
+  options.snapshots = {.per_slot = 0};
+  options.layers_only = true;
+  if (options.split != Split::kLayers) options.split = Split::kAuto;
+  if (!config.is_encoder) return options;
+  // It remembers nothing, so slots and pages are free, and only say how many texts go in a step.
+  constexpr uint32_t kTextsAtOnce = 128;
+  options.slots = kTextsAtOnce;
+  options.context_tokens = kTextsAtOnce * round_up(config.context + 1, kPageTokens);
+  options.step_tokens =
+      std::max(options.step_tokens != 0 ? options.step_tokens : kUsualStepTokens, config.context);
+  return options;
+}
+
 PlanOptions checked_options(const ModelConfig& config, std::span<const WorkerDescription> workers,
-                            const PlanOptions& options) {
+                            const PlanOptions& asked) {
+  const PlanOptions options = config.generates() ? asked : for_summaries(config, asked);
   if (workers.empty()) fail("there are no workers to plan for");
   for (const WorkerDescription& worker : workers) validate(worker);
   if (options.split == Split::kExperts && config.moe.experts == 0) {
@@ -331,6 +351,21 @@ bool fits_in_full(const ModelLayout& layout, std::span<const WorkerDescription> 
     return false;
   }
   return true;
+}
+
+uint64_t modest_bytes(const ModelLayout& layout, const PlanOptions& asked) {
+  const PlanOptions options =
+      layout.config.generates() ? asked : for_summaries(layout.config, asked);
+  const uint32_t context = options.context_tokens != 0
+                               ? options.context_tokens
+                               : std::min(kUsefulContext, layout.config.context);
+  const uint32_t slots = options.slots != 0 ? options.slots : kLeastDefaultSlots;
+  const Capacity capacity{
+      .pages = ceil_div(context, kPageTokens),
+      .slots = slots,
+      .step_tokens = options.step_tokens != 0 ? options.step_tokens : kUsualStepTokens,
+      .step_outputs = slots};
+  return footprint(layout, whole_share(layout.config), capacity).total();
 }
 
 Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,

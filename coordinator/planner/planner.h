@@ -90,6 +90,10 @@ Plan make_plan(const ModelLayout& layout, std::span<const WorkerDescription> wor
 bool fits_in_full(const ModelLayout& layout, std::span<const WorkerDescription> workers,
                   const PlanOptions& options);
 
+// About what the model takes on one worker, with the context that is `asked` for or else a short
+// one.
+uint64_t modest_bytes(const ModelLayout& layout, const PlanOptions& asked);
+
 // `workers` are those that the plan was made for.
 Prediction predict(const ModelLayout& layout, std::span<const WorkerDescription> workers,
                    const Plan& plan, const Workload& workload);

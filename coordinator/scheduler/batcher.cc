@@ -42,6 +42,10 @@ std::optional<Step> Batcher::next_step(Sequences& running, CacheManager& cache,
   if (ready.streams.empty() && ready.prompts.empty()) return std::nullopt;
 
   StepBuilder step(cache, sample_requests_, in_flight);
+  if (pipeline_.takes_whole_prompts) {
+    add_whole_prompts(step, ready.prompts);
+    return std::move(step).finish();
+  }
   if (!ready.streams.empty()) {
     // Streams that share a step come back together, so they would stay bunched and leave stages
     // idle. A step therefore takes no more than its even part of them, and the rest go in the next.
@@ -63,7 +67,7 @@ std::optional<Step> Batcher::next_step(Sequences& running, CacheManager& cache,
 uint32_t Batcher::count_streams(const Sequences& running, const Sequence* suspect) const {
   return static_cast<uint32_t>(std::ranges::count_if(running, [&](const auto& entry) {
     const Sequence& sequence = entry.second;
-    if (suspect != nullptr && suspect != &sequence) return false;
+    if (pipeline_.takes_whole_prompts || (suspect != nullptr && suspect != &sequence)) return false;
     return sequence.sampling()
                ? sequence.length() + 1 < sequence.final_length(pipeline_.context_tokens)
                : sequence.unsent() == 1 && !sequence.lacks_page();
@@ -76,7 +80,8 @@ Batcher::Ready Batcher::find_ready(Sequences& running, const Sequence* suspect,
   for (auto& [id, sequence] : running) {
     if (suspect != nullptr && suspect != &sequence) continue;
     if (sequence.sampling() || sequence.lacks_page() || sequence.lacks_mask()) continue;
-    (sequence.unsent() == 1 ? ready.streams : ready.prompts).push_back(&sequence);
+    (sequence.unsent() == 1 && !pipeline_.takes_whole_prompts ? ready.streams : ready.prompts)
+        .push_back(&sequence);
   }
   if (suspect != nullptr || !ready.streams.empty() || !ready.prompts.empty()) return ready;
 
@@ -154,6 +159,16 @@ void Batcher::add_prompts(StepBuilder& step, std::vector<Sequence*> prompts, boo
   work = std::max(work, 0.0) + kept_work;
   tokens += kept_tokens;
   fill_from(eldest_place, prompts.end());
+}
+
+// The eldest always fits, and later ones fill what it leaves.
+void Batcher::add_whole_prompts(StepBuilder& step, std::span<Sequence* const> prompts) const {
+  const Capacity& capacity = pipeline_.capacity;
+  for (Sequence* prompt : prompts) {
+    if (step.outputs() == capacity.step_outputs) break;
+    if (step.rows() + prompt->length() > capacity.step_tokens) continue;
+    step.add_segment(*prompt, prompt->length(), {});
+  }
 }
 
 void Batcher::add_segment(StepBuilder& step, Sequence& sequence, uint32_t end) const {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "coordinator/scheduler/cache_manager.h"
@@ -47,6 +48,7 @@ class Batcher {
   void add_streams(StepBuilder& step, std::vector<Sequence*> streams, uint32_t most_streams,
                    uint32_t rows, CacheManager& cache) const;
   void add_prompts(StepBuilder& step, std::vector<Sequence*> prompts, bool beside_streams);
+  void add_whole_prompts(StepBuilder& step, std::span<Sequence* const> prompts) const;
   void add_segment(StepBuilder& step, Sequence& sequence, uint32_t end) const;
 
   Pipeline pipeline_;

@@ -34,8 +34,10 @@ struct GenerationRequest {
   bool progress = false;                         // report each chunk of the prompt but the last
   std::shared_ptr<const Constraint> constraint;  // null for none
   // To score a text. Each token of the prompt from this position on yields a sample, as its last
-  // one always does. They come in order, each once, and only the last one's token is kept.
+  // one always does. They come in order, each once, and each but the last is of the prompt's next
+  // token.
   uint32_t score_from = UINT32_MAX;
+  uint32_t first_part = 0;  // as a Segment's
   uint32_t key =
       0;  // the API key that it came with, whose requests learn the odds of guesses together
   // A tenant's requests reuse each other's work. With none, a request takes and leaves nothing.

@@ -45,6 +45,8 @@ struct Pipeline {
   // Whether a sequence has state in its slot besides its pages. Slot state cannot be cut back to an
   // earlier token, so a prefix can then be reused only up to a snapshot.
   bool has_slot_state = false;
+  // For an encoder. A prompt is never cut, and may fill the context, since nothing follows it.
+  bool takes_whole_prompts = false;
   DraftCosts draft_costs;
   DraftRules draft_rules;
 

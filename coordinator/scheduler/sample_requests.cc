@@ -11,6 +11,7 @@ SampleRequest SampleRequests::next(const Sequence& sequence, uint32_t position) 
                        .logprobs = request.logprobs,
                        .top_logprobs = request.top_logprobs,
                        .all_logits = request.all_logits};
+  if (position < sequence.length()) sample.given = sequence.tokens[position];
   abridge_bias(sequence, sample);
   add_window(sequence, sample);
   if (request.constraint && position >= sequence.length()) {

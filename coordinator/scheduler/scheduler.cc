@@ -82,8 +82,10 @@ void Scheduler::begin_epoch(uint64_t epoch, const Pipeline& pipeline, uint32_t f
   epoch_ = epoch;
   pipeline_ = pipeline;
   full_context_ = std::max(full_context, pipeline.context_tokens);
+  // Every sequence counts on a place for a token after its prompt, which an encoder never fills.
+  if (pipeline.takes_whole_prompts) full_context_ = ++pipeline_.context_tokens;
   forget_workers_state();
-  WaitingQueue earlier = admission_.begin_epoch(pipeline);
+  WaitingQueue earlier = admission_.begin_epoch(pipeline_);
   while (const auto id = earlier.eldest()) enqueue(earlier.take(*id));
 }
 
@@ -150,6 +152,7 @@ SchedulerStats Scheduler::stats() const {
   const Sequences& running = admission_.running();
   uint32_t longest = admission_.waiting().longest();
   for (const auto& [id, sequence] : running) longest = std::max(longest, sequence.length());
+  if (pipeline_.takes_whole_prompts && longest != 0) --longest;
   return {.running_requests = static_cast<uint32_t>(running.size()),
           .waiting_requests = static_cast<uint32_t>(admission_.waiting().size()),
           .used_pages = cache_.prefixes().held_pages(),

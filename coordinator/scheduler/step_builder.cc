@@ -32,7 +32,8 @@ void StepBuilder::add_segment(Sequence& sequence, uint32_t end, GuessOrder order
                                   .undoable = end - certain_end,
                                   .drafts = written_end - end,
                                   .snapshots = cache_.reserve_snapshots(sequence, certain_end),
-                                  .first_in_slot = first == sequence.reused});
+                                  .first_in_slot = first == sequence.reused,
+                                  .first_part = sequence.request.first_part});
   for (uint32_t position = first; position < end; ++position) {
     step_.batch.tokens.push_back(sequence.token_or_guess(position));
   }

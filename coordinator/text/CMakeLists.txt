@@ -16,7 +16,7 @@ shoal_library(shoal_text
           dialects/harmony.cc dialects/llama3.cc dialects/minimax.cc dialects/qwen_json.cc
           dialects/qwen_xml.cc
           tokenizer/composition.cc tokenizer/merges.cc tokenizer/pre_tokenizer.cc
-          tokenizer/tokenizer.cc tokenizer/vocabulary.cc
+          tokenizer/tokenizer.cc tokenizer/vocabulary.cc tokenizer/word_piece.cc
           chat/call_run.cc chat/chat_template.cc chat/effort.cc chat/harmony_parser.cc
           chat/harmony_turns.cc chat/late_system_turns.cc chat/marker_scanner.cc chat/messages.cc
           chat/plain_tool_turns.cc chat/probed_template.cc chat/reply_parser.cc chat/stop_filter.cc

@@ -100,6 +100,10 @@ class Backend {
   virtual void attend(const AttentionConfig& config, Rows queries, Rows keys, Rows values,
                       const KvCache& cache, const Buffer* sinks, Rows output) = 0;
 
+  // Each token attends to all those of its segment, and nothing is cached. No head has a gate.
+  virtual void attend_both_ways(const AttentionConfig& config, Rows queries, Rows keys, Rows values,
+                                Rows output) = 0;
+
   // The parts of sparse attention. The first keeps the rows of the tokens that end a record.
   virtual void record(Rows rows, const Records& records) = 0;
   // Gives each token that ends a pool the row of that pool, and the other tokens zeros.
@@ -141,6 +145,8 @@ class Backend {
   virtual void add(Rows addend, float factor, Rows sum) = 0;  // sum += factor * addend
   virtual void scale(Rows rows, float factor) = 0;
   virtual void silu(Rows rows, float factor) = 0;  // each x becomes SiLU(factor * x)
+  virtual void gelu(
+      Rows rows) = 0;  // each x becomes x times the chance of a normal variate below it
   virtual void project(Rows input, std::span<const Projection> projections) = 0;
   // A row of input is some groups, each as wide as the matrix. Each group is multiplied by its own
   // equal part of the matrix's rows, a multiple of kTileRows.

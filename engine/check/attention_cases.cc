@@ -272,6 +272,23 @@ std::vector<Case> cases_for(const Attention& body, const Rope& rope, Heads heads
   return cases;
 }
 
+std::vector<Case> cases_for(const EncoderAttention& body, const Rope& /*rope*/, Heads /*heads*/) {
+  const auto attend = [shape = body.shape](Rig& rig) {
+    const Batch batch = with_tokens(
+        {{.segments = {{.length = 70}, {.slot = 1, .length = 1}, {.slot = 2, .length = 5}}}})[0];
+    const Rows queries = rig.random_rows(batch.rows(), shape.query_width());
+    const Rows keys = rig.random_rows(batch.rows(), shape.kv_width());
+    const Rows values = rig.random_rows(batch.rows(), shape.kv_width());
+    const Rows output = rig.random_rows(batch.rows(), shape.query_width());
+    rig.backend->begin_step(batch);
+    rig.backend->attend_both_ways(shape, queries, keys, values, output);
+    return rig.read(output);
+  };
+  return {{"attention both ways", kMixerError, attend},
+          {"norm about the mean", kMixerError,
+           [width = body.shape.query_width()](Rig& rig) { return layer_norm(rig, width); }}};
+}
+
 std::vector<Case> cases_for(const LatentAttention& body, const Rope& /*rope*/, Heads heads) {
   std::vector<Case> cases = sparse_cases(
       {.shape = body.shape(), .period = 1, .picking = body.picking, .keys_are_values = true},

@@ -129,6 +129,15 @@ std::vector<Case> cases_for(const Dense& /*body*/, const Rope& /*rope*/, Heads /
   return {};
 }
 
+std::vector<Case> cases_for(const Perceptron& body, const Rope& /*rope*/, Heads /*heads*/) {
+  return {{"GELU", kMixerError, [hidden = body.hidden](Rig& rig) {
+             const Rows rows = rig.random_rows(3, hidden);
+             rig.backend->scale(rows, 4);
+             rig.backend->gelu(rows);
+             return rig.read(rows);
+           }}};
+}
+
 std::vector<Case> cases_for(const Mixture& body, const Rope& /*rope*/, Heads heads) {
   if (heads == Heads::kAll) return {};
   return {{body.routed_tokens != 0 ? "router by token" : "router", kMixerError,

@@ -116,8 +116,10 @@ struct MixerTimer {
   }
   Speed operator()(const DeltaNet& body) const { return delta_rule(body.shape); }
   Speed operator()(const ChannelDeltaNet& body) const { return delta_rule(body.shape); }
+  Speed operator()(const EncoderAttention& /*body*/) const { return {}; }
   Speed operator()(const Ngrams& /*body*/) const { return {}; }
   Speed operator()(const Dense& /*body*/) const { return {}; }
+  Speed operator()(const Perceptron& /*body*/) const { return {}; }
   Speed operator()(const Mixture& /*body*/) const { return {}; }
 
   Speed sparse(const AttentionConfig& shape, const std::optional<Indexer>& indexer,

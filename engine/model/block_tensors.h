@@ -21,6 +21,7 @@ struct ReaderOf {
   Vector norm;
   Matrix down, inject, up;
   Vector scales, bases;
+  Vector norm_bias;
 
   template <typename Visit, typename... Readers>
   static void each_matrix(Visit visit, Readers&... readers) {
@@ -29,6 +30,7 @@ struct ReaderOf {
   template <typename Visit, typename... Readers>
   static void each_vector(Visit visit, Readers&... readers) {
     visit(readers.norm...), visit(readers.scales...), visit(readers.bases...);
+    visit(readers.norm_bias...);
   }
 };
 

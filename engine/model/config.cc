@@ -23,7 +23,9 @@ uint32_t trunk_layers(const Keys& keys, const families::Family& family,
     return has(layer, "nextn.eh_proj") || has(layer, "nextn.enorm");
   };
   const auto is_ordinary = [&](uint32_t layer) {
-    return (has(layer, "attn_norm") || has(layer, "hc_attn_norm")) && !is_head(layer);
+    const bool has_norm =
+        has(layer, "attn_norm") || has(layer, "hc_attn_norm") || has(layer, "attn_output_norm");
+    return has_norm && !is_head(layer);
   };
   // Without such a layer, every answer would be wrong.
   if (is_ordinary(all)) {
@@ -33,6 +35,22 @@ uint32_t trunk_layers(const Keys& keys, const families::Family& family,
   if (family.may_miscount_head || is_head(all)) return all;
   fail(keys.name("nextn_predict_layers"), " makes layer ", trunk,
        " an MTP head, and it has none of a head's tensors");
+}
+
+// Only its last token has seen all of a text.
+void check_decoder(const Keys& keys, const ModelConfig& config) {
+  if (!keys.get_or("attention.causal", true)) {
+    fail(config.architecture, " models whose attention is not causal are not supported");
+  }
+  if (config.summary == Summary::kScore) {
+    fail(config.architecture,
+         " models that rerank are not supported; those of the bert family are");
+  }
+  if (!config.generates() && config.summary != Summary::kLast) {
+    fail(keys.name("pooling_type"), " asks for ",
+         kSummaryNames[static_cast<size_t>(config.summary)], " pooling, and ", config.architecture,
+         " models are pooled only by their last token");
+  }
 }
 
 // Those of the MTP head too.
@@ -108,7 +126,9 @@ ModelConfig read_config(const gguf::Metadata& metadata, uint32_t vocabulary,
   config.epsilon = static_cast<float>(keys.positive("attention.layer_norm_rms_epsilon", 1e-6));
   config.rope_overrides = rope;
   config.trunk.resize(trunk_layers(keys, family, tensors));
+  config.summary = read_summary(keys);
   family.describe(keys, config);
+  if (!config.is_encoder) check_decoder(keys, config);
 
   config.moe = moe_of(config.trunk);
   if (config.moe.experts == 0 && keys.count("expert_count", kMaxCount, 0) != 0) {

@@ -11,6 +11,7 @@
 #include "engine/model/blocks/block.h"
 #include "engine/model/rope.h"
 #include "engine/model/streams.h"
+#include "engine/model/summary.h"
 
 namespace shoal {
 
@@ -37,6 +38,10 @@ struct ModelConfig {
   uint32_t context = 0;
   float epsilon = 0;
   Scales scales;
+  Summary summary = Summary::kNone;
+  // An encoder's tokens see those after them too, so it reads each text whole, in one step, and
+  // remembers nothing.
+  bool is_encoder = false;
   Rope rope;
   RopeOverrides rope_overrides;   // which `rope` includes, and which a worker must be told
   std::vector<Angles> angles{1};  // that blocks name by their places here
@@ -51,6 +56,9 @@ struct ModelConfig {
   std::optional<Range> tokens;
   uint32_t other_partners = 0;
 
+  bool generates() const { return summary == Summary::kNone; }
+  // Of the row that a model which does not generate gives for a text.
+  uint32_t summary_width() const { return summary == Summary::kScore ? 1 : width; }
   bool is_portion() const { return tokens.has_value(); }
   uint32_t layers() const { return static_cast<uint32_t>(trunk.size()); }
   // Of a token's row of the residual.

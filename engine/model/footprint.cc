@@ -175,8 +175,9 @@ Footprint memory_of(std::span<const Block> blocks, const Capacity& capacity) {
 uint64_t host_copy_bytes(const ModelConfig& config, const Share& share, const Capacity& capacity) {
   const bool has_head = share.has_head(config);
   const uint64_t activations = sizeof(float) * capacity.step_tokens * config.width;
-  const uint64_t result = has_head ? sizeof(float) * capacity.step_outputs * config.vocabulary
-                                   : config.streams.count * activations;
+  const uint64_t result = has_head && config.generates()
+                              ? sizeof(float) * capacity.step_outputs * config.vocabulary
+                              : config.streams.count * activations;
   // Embeddings, states, the pairs that they make, and the states that are kept.
   const uint64_t mtp = (1 + 3 * config.mtp_streams.count) * activations +
                        sizeof(float) * mtp_history(capacity).rows() * config.mtp_state_width();

@@ -25,6 +25,28 @@ LayerLayout take_layer(const Layer& blocks, const TensorsUnder& tensors, const S
   return layer;
 }
 
+EncoderEndsLayout take_ends(ModelConfig& config, const TensorsUnder& top) {
+  const uint32_t width = config.width;
+  EncoderEndsLayout ends;
+  ends.positions = top.take("position_embd.weight", width, config.context);
+  ends.parts = top.source.take_first_rows("token_types.weight", width, 2);
+  // Such files seldom say how they are pooled.
+  if (top.has("cls.output.weight")) config.summary = Summary::kScore;
+  if (config.summary == Summary::kScore) {
+    if (!top.has("cls.weight")) {
+      fail(
+          "the file lacks cls.weight, the pooler that its scores were trained with, as files from "
+          "llama.cpp's converter do; make one from the safetensors, with -hf or `shoal convert`");
+    }
+    ends.pooler = top.take("cls.weight", width, width);
+    ends.pooler_bias = top.take("cls.bias", width);
+    ends.scorer = top.take("cls.output.weight", width);
+    ends.scorer_bias = top.take("cls.output.bias", 1);
+  }
+  top.source.refuse_leftovers("cls");
+  return ends;
+}
+
 }  // namespace
 
 MtpLayout take_mtp(const ModelConfig& config, const ReaderLayout& model_exit,
@@ -70,8 +92,15 @@ ModelLayout lay_out(ModelConfig config, TensorSource& tensors) {
   // Field by field: GCC 12 frees a default member twice if a later one's initializer throws.
   ModelLayout layout;
   layout.embedding = top.take(kEmbeddingTensor, config.width, config.vocabulary);
-  layout.exit = config.streams.take_reader(top, config.exit, config.width, /*writes=*/false);
-  layout.output = top.take_if_present("output.weight", config.width, config.vocabulary);
+  if (config.is_encoder) {
+    layout.entry =
+        config.streams.take_reader(top, {"token_embd_norm"}, config.width, /*writes=*/false);
+    layout.ends = take_ends(config, top);
+  } else {
+    layout.exit = config.streams.take_reader(top, config.exit, config.width, /*writes=*/false);
+  }
+  const TensorSlice output = top.take_if_present("output.weight", config.width, config.vocabulary);
+  if (config.generates()) layout.output = output;
   layout.rope_divisors = top.take_if_present("rope_freqs.weight", config.rope.size / 2);
   tensors.refuse_leftovers("output");
   for (uint32_t index = 0; const Layer& layer : config.trunk) {
@@ -79,7 +108,7 @@ ModelLayout lay_out(ModelConfig config, TensorSource& tensors) {
         take_layer(layer, tensors_of_layer(tensors, index++), config.streams, config.width));
   }
   if (const TensorsUnder head = tensors_of_layer(tensors, config.layers());
-      head.has("nextn.eh_proj.weight")) {
+      config.generates() && head.has("nextn.eh_proj.weight")) {
     // No answer depends on the head, so its faults matter only to those who ask for it.
     try {
       layout.mtp = take_mtp(config, layout.exit, head);
@@ -102,7 +131,7 @@ ModelLayout read_layout(const gguf::Metadata& metadata, std::span<const gguf::Te
 }
 
 std::vector<WeightType> weight_types(const ModelLayout& layout) {
-  std::set<WeightType> types = {layout.embedding.type, layout.head().type};
+  std::set<WeightType> types = {layout.embedding.type};
   const auto add = [&](const TensorSlice& matrix) {
     if (matrix) types.insert(matrix.type);
   };
@@ -110,6 +139,7 @@ std::vector<WeightType> weight_types(const ModelLayout& layout) {
     for (const BlockLayout& block : layer) BlockLayout::each_matrix(add, block);
     for (const auto& expert : experts_of(layer)) NetworkLayout::each_matrix(add, expert);
   };
+  add(layout.head());
   ReaderLayout::each_matrix(add, layout.exit);
   std::ranges::for_each(layout.layers, add_layer);
   if (layout.mtp) {

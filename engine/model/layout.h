@@ -51,6 +51,8 @@ using MtpLayout = MtpOf<TensorSlice, TensorSlice, LayerLayout>;
 struct ModelLayout {
   ModelConfig config;
   TensorSlice embedding;
+  ReaderLayout entry;  // an encoder's norm of the embeddings
+  EncoderEndsLayout ends;
   ReaderLayout exit;
   TensorSlice output;  // absent where the embedding is the output head too
   TensorSlice rope_divisors;
@@ -62,7 +64,9 @@ struct ModelLayout {
 
   // Throws an Error that says why there is none.
   const MtpLayout& require_mtp() const;
-  const TensorSlice& head() const { return output ? output : embedding; }
+  bool is_tied() const { return config.generates() && !output; }
+  // Absent if the model does not generate.
+  const TensorSlice& head() const { return is_tied() ? embedding : output; }
 };
 
 // These throw an Error that names whatever is missing, misshapen or unsupported.

@@ -67,7 +67,8 @@ struct ScratchOf {
           uint64_t{capacity.step_tokens} * config.moe.experts_used * sizeof(ExpertChoice));
 
     const uint64_t outputs = has_head ? capacity.step_outputs : 0;
-    const uint32_t tokens = config.tokens ? config.tokens->size() : config.vocabulary;
+    const uint32_t own_tokens = config.tokens ? config.tokens->size() : config.vocabulary;
+    const uint32_t tokens = config.generates() ? own_tokens : 0;
     visit(selected, outputs * config.residual_width() * sizeof(float));
     visit(logits, outputs * tokens * sizeof(float));
     visit(named_tokens, outputs * kLongestShortlist * sizeof(Token));

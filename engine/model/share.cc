@@ -105,6 +105,9 @@ void validate(const ModelConfig& config, const Share& share, const Capacity& cap
       share != share_of_layers(config, share.first_layer, share.end_layer, *share.portion)) {
     fail("a partner holds its portion of every expert of its layers, and no others");
   }
+  if (!config.generates() && (share.portion || capacity.has_guesser())) {
+    fail("a model that generates nothing takes neither a tensor split nor drafts");
+  }
   check_range("the number of KV pages", capacity.pages, kMaxPages);
   check_range("the number of sequences", capacity.slots, kMaxSlots);
   check_range("the tokens in a step", capacity.step_tokens, kMaxStepTokens);

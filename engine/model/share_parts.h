@@ -28,7 +28,11 @@ void each_part(const ModelLayout& layout, const Share& share, bool mtp, OnMatrix
   };
   const bool has_head = share.has_head(layout.config);
   const bool mtp_borrows = has_head && mtp && !layout.require_mtp().embedding;
-  if (share.embeds() || (has_head && !layout.output) || mtp_borrows) matrix(layout.embedding);
+  if (share.embeds() || (has_head && layout.is_tied()) || mtp_borrows) matrix(layout.embedding);
+  if (share.embeds()) {
+    ReaderLayout::each_vector(vector, layout.entry);
+    EncoderEndsLayout::each_of_entry(vector, layout.ends);
+  }
   if (share.owns_layers()) vector(layout.rope_divisors);
   for (uint32_t layer = share.first_layer; layer < share.layers_run().end; ++layer) {
     layer_without_experts(share.blocks_run(layer, layout.layers[layer]));
@@ -38,6 +42,7 @@ void each_part(const ModelLayout& layout, const Share& share, bool mtp, OnMatrix
   if (!has_head) return;
   ReaderLayout::each_matrix(matrix, layout.exit);
   ReaderLayout::each_vector(vector, layout.exit);
+  EncoderEndsLayout::each_of_exit(vector, layout.ends);
   matrix(layout.output);
   if (!mtp) return;
   const MtpLayout& head = layout.require_mtp();

@@ -39,6 +39,7 @@ ReaderLayout Streams::take_reader(const TensorsUnder& tensors, ReaderNames names
                                   bool writes) const {
   const uint32_t all = count * width;
   ReaderLayout reader{tensors.under(names.norm).take_reshaped(".weight", norm_width(width))};
+  if (norms_after) reader.norm_bias = tensors.under(names.norm).take(".bias", width);
   if (names.mixer.empty()) return reader;
 
   const TensorsUnder mixer = tensors.under(names.mixer);

@@ -34,6 +34,9 @@ struct Streams {
   Mixing mixing = Mixing::kNone;
   uint32_t rank = 0;  // of the projection that makes gates
   Balancing balancing;
+  // For one stream. A block then reads the residual as it is, and its norm comes after its result
+  // has been added: about the mean, and with a bias.
+  bool norms_after = false;
 
   static Streams read_gated(const Keys& keys);
   static Streams read_balanced(const Keys& keys);

@@ -45,6 +45,8 @@ struct Segment {
   std::vector<SnapshotPoint> snapshots;
   // Whether the slot's earlier segments were of another sequence.
   bool first_in_slot = false;
+  // For an encoder that reads a pair of texts: how many tokens the first has. Otherwise zero.
+  uint32_t first_part = 0;
 
   uint32_t end() const { return position + length; }
   uint32_t settled() const { return end() - undoable; }

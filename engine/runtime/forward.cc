@@ -110,6 +110,10 @@ void Forward::read(const ReaderWeights& reader, Rows from, Rows write_weights, R
   }
 }
 
+void Forward::norm_in_place(const ReaderWeights& norm) const {
+  backend.layer_norm(residual(), *norm.norm, *norm.norm_bias, config.epsilon);
+}
+
 void Forward::layer(const HeldLayer& held) {
   for (size_t index = 0; index < held.size(); ++index) block_for(held[index], {0, rows});
 }
@@ -143,6 +147,13 @@ void Forward::open_block(const HeldBlock& block) {
   // It reads and writes every stream itself, and has no result for partners to sum.
   if (const auto* body = std::get_if<Ngrams>(&block.body))
     return run(*body, *this, block, residual(), residual());
+  // Only encoders do, and they have no partners.
+  if (streams.norms_after) {
+    backend.copy(*lane->residual, 0, *scratch.normed, 0, sizeof(float) * rows * config.width);
+    std::visit([&](const auto& body) { run(body, *this, block, normed(), residual()); },
+               block.body);
+    return norm_in_place(block.weights.reader);
+  }
   read(block.weights.reader, residual(), write_weights(), normed());
   const Rows sum = terms();
   // The residual so far must be counted once, so only the first partner's terms start from it.
@@ -185,12 +196,16 @@ void Forward::only_settle(const HeldLayer& held) const {
   }
 }
 
-void Forward::head(const ReaderWeights& exit, const Matrix& output, uint32_t outputs) const {
+Rows Forward::final_states(const ReaderWeights& exit, uint32_t outputs) const {
   const Rows selected{scratch.selected.get(), outputs, residual().width};
   const Rows states{scratch.normed.get(), outputs, config.width};
   backend.select_outputs(residual(), selected);
   read(exit, selected, states);
-  logits_of(states, output);
+  return states;
+}
+
+void Forward::head(const ReaderWeights& exit, const Matrix& output, uint32_t outputs) const {
+  logits_of(final_states(exit, outputs), output);
 }
 
 void Forward::logits_of(Rows states, const Matrix& output) const {

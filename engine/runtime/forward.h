@@ -95,6 +95,8 @@ struct Forward {
   void enter(const Matrix& table) const;
   // Makes normalised rows of the model's width from rows of the residual. Uses the temporaries.
   void read(const ReaderWeights& reader, Rows from, Rows to) const { read(reader, from, {}, to); }
+  // Of the residual, where norms come after.
+  void norm_in_place(const ReaderWeights& norm) const;
   void layer(const HeldLayer& held);
   // Runs a block for some of the step's rows. Unless that is all of them, it `can_divide`.
   void block_for(const HeldBlock& block, Range some);
@@ -108,7 +110,8 @@ struct Forward {
   void only_settle(const HeldLayer& held) const;
   // Makes the outputs' logits. The residual stays.
   void head(const ReaderWeights& exit, const Matrix& output, uint32_t outputs) const;
-  // Its second half, for rows that are already normalised.
+  // Its two halves: the outputs' normalised rows, and the logits of such rows.
+  Rows final_states(const ReaderWeights& exit, uint32_t outputs) const;
   void logits_of(Rows states, const Matrix& output) const;
 
   // For a body: rows of the widths that it has stated.

@@ -14,11 +14,12 @@ namespace {
 // A shortlist's length is part of a GPU's graph, so it should seldom change.
 constexpr uint32_t kShortestShortlist = 128;
 
-// The tokens whose logits the request may adjust, in ascending order and each once. There is no
-// list if they are too many for a shortlist, or if one is unknown, which is for the Sampler to say.
+// The tokens whose logits the request may adjust or report, in ascending order and each once. There
+// is no list if they are too many for a shortlist, or if one is unknown, which is for the Sampler
+// to say.
 std::optional<std::vector<Token>> named_by(const SampleRequest& request, uint32_t vocabulary) {
   std::vector<Token> named;
-  if (request.params.logit_bias.empty() && request.recent.empty()) return named;
+  if (request.params.logit_bias.empty() && request.recent.empty() && !request.given) return named;
   std::vector<bool> is_named(vocabulary);
   const auto add = [&](Token token) {
     if (static_cast<uint32_t>(token) >= vocabulary) return false;
@@ -27,7 +28,7 @@ std::optional<std::vector<Token>> named_by(const SampleRequest& request, uint32_
     return named.size() < kLongestShortlist;
   };
   if (!std::ranges::all_of(request.params.logit_bias.entries(), add, &LogitBias::token) ||
-      !std::ranges::all_of(request.recent, add)) {
+      !std::ranges::all_of(request.recent, add) || (request.given && !add(*request.given))) {
     return std::nullopt;
   }
   std::ranges::sort(named);
@@ -178,6 +179,7 @@ Sample HeadSampler::sample_shortlist(std::span<TokenLogit> entries, float sum,
   }
   request.params.logit_bias = std::move(biases);
   for (Token& token : request.recent) token = place_of(token);
+  if (request.given) request.given = place_of(*request.given);
   Sample sample = sampler_.sample(logits_, request, listed_);
 
   const float largest = std::ranges::max(logits_);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <utility>
@@ -17,9 +18,24 @@
 #include "engine/runtime/mtp_head.h"
 #include "engine/runtime/overlap.h"
 #include "engine/runtime/plain_table.h"
+#include "engine/runtime/summaries.h"
 
 namespace shoal {
 namespace {
+
+std::vector<Draw> as_draws(std::span<const float> summaries, size_t width) {
+  std::vector<Draw> draws(summaries.size() / width);
+  for (Draw& draw : draws) {
+    const std::span<const float> row =
+        std::exchange(summaries, summaries.subspan(width)).first(width);
+    if (std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) {
+      draw.sample.logits.assign(row.begin(), row.end());
+    } else {
+      draw.error = "the model produced a NaN or an infinity";
+    }
+  }
+  return draws;
+}
 
 // Gives back the file's pages as it goes, so that no weight is resident twice.
 Shard::Read reader_of(const gguf::File& file) {
@@ -75,7 +91,10 @@ class Shard::Impl {
 
   const Capacity& capacity() const { return capacity_; }
   uint32_t vocabulary() const { return config_.vocabulary; }
-  void check(const Batch& batch) const { validate(batch, capacity_, config_.vocabulary); }
+  void check(const Batch& batch) const {
+    validate(batch, capacity_, config_.vocabulary);
+    if (!config_.generates()) check_texts(config_, batch);
+  }
 
   std::span<const float> run(const Batch& batch, std::span<const float> input, Peers peers) {
     check(batch);
@@ -84,6 +103,7 @@ class Shard::Impl {
     if (!share_.has_head(config_)) {
       return hand_over(forward, config_.lent_across(share_.end_layer, share_.end_block), result_);
     }
+    if (!config_.generates()) return summarise(forward, weights_, batch, result_);
     make_logits(forward, batch);
     return download(*scratch_.logits, size_t{batch.outputs()} * weights_.head().shape.rows,
                     result_);
@@ -94,6 +114,7 @@ class Shard::Impl {
                            const EarlyAnswer& answer_early) {
     invariant(share_.has_head(config_) && requests.size() == batch.outputs(),
               "only the last stage samples, with a request for each output");
+    if (!config_.generates()) return as_draws(run(batch, input, peers), config_.summary_width());
     check(batch);
     guesser_work_ = {};
     if (lookahead_.dooms(batch)) {
@@ -253,6 +274,7 @@ class Shard::Impl {
     if (ngrams_) ngrams_->begin(batch);
     if (share_.embeds()) {
       forward.enter(weights_.embedding);
+      if (config_.is_encoder) enter_encoder(forward, weights_, batch);
     } else {
       take_over(forward, batch, lent, input);
     }

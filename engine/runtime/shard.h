@@ -107,8 +107,9 @@ class Shard {
   // Runs the owned layers. `input` is the previous stage's result, and empty for the first stage.
   // Returns what handover.h describes or, from the last stage, a row of logits for each
   // output, valid until the next `run`. A row's bits do not depend on the rest of the batch.
-  // A portion's logits are those of its own tokens.
-  // Throws an Error for a batch or an input that does not fit.
+  // A portion's logits are those of its own tokens. A model that does not generate has its
+  // summaries in their place, and in those of its draws. Throws an Error for a batch or an input
+  // that does not fit.
   std::span<const float> run(const Batch& batch, std::span<const float> input, Peers peers = {});
 
   // The same for the last stage, but draws a token for each output, of which each has a request.

@@ -237,6 +237,9 @@ void Weights::keep_only(const Share& share, bool with_mtp) {
   if (portion != share.portion) *this = {.portion = share.portion};
   const bool keeps_head = share.owns_layers() && share.end_layer == model_layers;
   if (!share.embeds() && !(keeps_head && last_stage_needs_embedding(with_mtp))) embedding = {};
+  // These are small, and are read again for each share.
+  entry = {};
+  ends = {};
   if (!share.owns_layers()) rope_divisors.clear();
   if (!keeps_head || !with_mtp) mtp.reset();
   if (!keeps_head) {
@@ -263,7 +266,7 @@ void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& 
   Loader load(backend, read, layout.config.moe.experts,
               weight_bytes(layout, share, mtp) - bytes_kept(layout, weights), progress);
   weights.model_layers = layout.config.layers();
-  weights.tied = !layout.output;
+  weights.tied = layout.is_tied();
   weights.mtp_has_embedding = layout.mtp && layout.mtp->embedding;
 
   const bool has_head = share.has_head(layout.config);
@@ -271,6 +274,14 @@ void load_weights(Backend& backend, const Shard::Read& read, const ModelLayout& 
       (share.embeds() || (has_head && weights.last_stage_needs_embedding(mtp)))) {
     weights.embedding = load.matrix(layout.embedding);
   }
+  const auto load_table = [&](const TensorSlice& slice, std::vector<float>& table) {
+    if (slice) table = load.floats(slice);
+  };
+  if (share.embeds()) {
+    weights.entry = load.tensors<ReaderWeights>(layout.entry);
+    EncoderEnds::each_of_entry(load_table, layout.ends, weights.ends);
+  }
+  if (has_head) EncoderEnds::each_of_exit(load_table, layout.ends, weights.ends);
   if (has_head && !weights.output) weights.output = load.matrix(layout.output);
   if (has_head && !weights.exit.norm) weights.exit = load.tensors<ReaderWeights>(layout.exit);
   if (has_head && mtp && !weights.mtp) weights.mtp = load.mtp(layout.require_mtp());

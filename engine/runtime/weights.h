@@ -21,10 +21,14 @@ struct MtpWeights : MtpOf<Matrix, std::unique_ptr<Buffer>, LayerWeights> {
   std::optional<ExpertBank> experts;  // all of its layer's
 };
 
+using EncoderEnds = EncoderEndsOf<std::vector<float>>;
+
 // Whatever the share does not hold is left empty.
 struct Weights {
   Matrix embedding;  // held by the last stage too, if its output matrix or MTP head needs it
   Matrix output;
+  ReaderWeights entry;
+  EncoderEnds ends;
   ReaderWeights exit;
   std::vector<float> rope_divisors;
   std::map<uint32_t, LayerWeights> layers;

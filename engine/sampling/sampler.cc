@@ -202,7 +202,11 @@ Sample Sampler::sample(std::span<const float> logits, const SampleRequest& reque
     fail("logit_bias bans every token", request.allowed.empty() ? "" : " that the format allows");
   }
 
-  Sample sample{.token = draw(candidates_, request, names)};
+  if (request.given && static_cast<size_t>(*request.given) >= logits.size()) {
+    fail("the token to score, ", *request.given, ", is outside the vocabulary");
+  }
+
+  Sample sample{.token = request.given ? *request.given : draw(candidates_, request, names)};
   if (request.logprobs || request.top_logprobs != 0) {
     find_likeliest(logits, std::max(request.top_logprobs, 1U), sample.top);
     const float largest = sample.top[0].logprob;

@@ -50,7 +50,8 @@ struct SampleRequest {
   bool logprobs = false;
   uint32_t top_logprobs = 0;
   bool all_logits = false;
-  TokenMask allowed;  // applied before everything in `params`
+  TokenMask allowed;           // applied before everything in `params`
+  std::optional<Token> given;  // to score a text: the sample is of this token, whatever is drawn
 
   // What it leaves for a SamplingMemory to fill in, before a Sampler sees it.
   std::optional<uint32_t> bias_of_slot;  // its biases are those of this slot's last row

@@ -17,6 +17,12 @@ model:
   # Mount `volume` on the workers too. Otherwise each is sent its share, and keeps it in its cache.
   onWorkers: false
 
+# Several models, in place of `model.hub` and `model.file`. Under each name go the keys of its
+# [models.NAME] table, and `model.volume` is at /models. For example:
+#   chat: {hf-repo: Qwen/Qwen3-0.6B, ctx-size: 32768}
+#   embed: {model: /models/minilm.gguf, pinned: true}
+models: {}
+
 # Mutual TLS between the pods.
 tls:
   # generated: made at the first install, and kept over upgrades.

@@ -39,6 +39,7 @@ void to_wire(const Segment& segment, v1::Segment& wire) {
   wire.set_undoable(segment.undoable);
   wire.set_drafts(segment.drafts);
   wire.set_first_in_slot(segment.first_in_slot);
+  wire.set_first_part(segment.first_part);
   for (const SnapshotPoint& point : segment.snapshots) {
     auto& entry = *wire.add_snapshots();
     entry.set_position(point.position);
@@ -55,7 +56,8 @@ Segment from_wire(const v1::Segment& wire) {
                   .logged = wire.logged(),
                   .undoable = wire.undoable(),
                   .drafts = wire.drafts(),
-                  .first_in_slot = wire.first_in_slot()};
+                  .first_in_slot = wire.first_in_slot(),
+                  .first_part = wire.first_part()};
   for (const auto& point : wire.snapshots()) {
     segment.snapshots.push_back({point.position(), point.snapshot()});
   }
@@ -129,6 +131,7 @@ v1::SampleRequest to_wire(const SampleRequest& request) {
     wire.add_biases(entry.bias);
   }
   if (request.bias_of_slot) wire.set_bias_of_slot(*request.bias_of_slot);
+  if (request.given) wire.set_given(*request.given);
   wire.set_recent_continues(request.recent_continues);
   wire.set_position(request.position);
   append<Token>(*wire.mutable_recent(), request.recent);
@@ -331,6 +334,7 @@ SampleRequest from_wire(const v1::SampleRequest& request) {
                        .all_logits = request.all_logits(),
                        .allowed = from_wire(request.allowed()),
                        .recent_continues = request.recent_continues()};
+  if (request.has_given()) result.given = request.given();
   if (request.has_bias_of_slot()) result.bias_of_slot = request.bias_of_slot();
   return result;
 }

@@ -15,7 +15,7 @@
 namespace shoal {
 
 // Rises when nodes of two releases can no longer work together.
-inline constexpr uint32_t kProtocolVersion = 8;
+inline constexpr uint32_t kProtocolVersion = 9;
 
 template <typename T>
 std::span<const T> span_of(const google::protobuf::RepeatedField<T>& field) {

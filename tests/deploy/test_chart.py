@@ -119,6 +119,23 @@ def test_only_the_one_key_that_prometheus_sends_is_made_a_monitor_key(api_key, s
     assert ("--monitor-key-file=/etc/shoal/access/api-key" in container["args"]) == monitors
 
 
+def test_the_settings_of_several_models_are_those_that_the_server_reads(shoal):
+    path = str(scripted_model_path(SCRIPT))
+    models = {"a": {"model": path, "pinned": True}, 'b "1.5"': {"model": path, "ctx-size": 1024}}
+    text = run("helm", "template", CHART, "-f", "-", input=json.dumps({"models": models}))
+    by_kind = {manifest["kind"]: manifest for manifest in yaml.safe_load_all(text)}
+    (container,) = by_kind["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert "--config=/etc/shoal/models/models.toml" in container["args"]
+    assert not any(flag.startswith("--hf-repo") for flag in container["args"])
+
+    (config := shoal.folder / "models.toml").write_text(by_kind["ConfigMap"]["data"]["models.toml"])
+    listed = shoal.serve("--config", config).get("/v1/models").json["data"]
+    assert [(each["id"], each["status"]["value"], each["context_length"]) for each in listed] == [
+        ("a", "loaded", 8192),
+        ('b "1.5"', "unloaded", 1024),
+    ]
+
+
 def test_the_defaults_install_under_the_restricted_level(plane):
     namespace = plane.namespace("defaults")
     namespace.deploy()

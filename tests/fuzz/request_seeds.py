@@ -77,11 +77,17 @@ BODIES = {
     ],
     "completions": [
         {"prompt": [1, 2], "echo": True, **SAMPLING},
+        {"prompt": ["a", [1, 2]], "n": 2},
         {"prompt": ["a"], "suffix": "b", "logprobs": 1, "stream_options": {"include_usage": True}},
         *({"prompt": "a", "response_format": FORMAT | {"schema": each}} for each in SCHEMAS),
     ],
     "completion": [{"prompt": "a", "n_probs": 1, "logit_bias": [[1, False]]}],
     "infill": [{"input_prefix": "a", "input_suffix": "b", "input_extra": [{"text": "c"}]}],
+    "ollama-chat": [
+        {"messages": HELLO, "tools": CHAT["tools"], "think": "low", "keep_alive": "1h30m"},
+        {"messages": HELLO, "format": "json", "options": SAMPLING | {"num_predict": 9}},
+    ],
+    "ollama-generate": [{"prompt": "a", "system": "b", "logprobs": True}, {"keep_alive": 0}],
     "count_tokens": [MESSAGES],
     "tokenize": [{"content": "<think>é", "with_pieces": True, "add_special": True}],
     "detokenize": [{"tokens": [1, 200, 260]}],

@@ -31,6 +31,8 @@ constexpr Route kRoutes[] = {
     {"messages", read_messages_request},
     {"completion", read_native_completion_request},
     {"infill", read_infill_request},
+    {"ollama-chat", read_ollama_chat},
+    {"ollama-generate", read_ollama_generate},
     {"count_tokens", nullptr, count_message_tokens},
     {"tokenize", nullptr, tokenize},
     {"detokenize", nullptr, detokenize},
@@ -142,6 +144,12 @@ void check_events(std::string_view stream) {
   }
 }
 
+void check_lines(std::string_view stream) {
+  while (!stream.empty()) {
+    expect(is_json(std::string(take_until(stream, "\n"))), "each line of a stream is JSON");
+  }
+}
+
 void check_reply(const ReplyRequest& request, const Tokenizer& tokenizer, const Said& said) {
   ReplyFormat& format = *request.format;
   std::string stream = request.stream ? format.opening(1) + format.keep_alive() : "";
@@ -160,7 +168,8 @@ void check_reply(const ReplyRequest& request, const Tokenizer& tokenizer, const 
                .stop_string = parser.stop_string()};
   event.usage = Usage{.prompt_tokens = 1, .generated_tokens = 1};
   if (request.stream) {
-    check_events(stream + format.event(event));
+    const bool has_events = std::string_view(format.stream_type()).starts_with("text/event-stream");
+    (has_events ? check_events : check_lines)(stream + format.event(event));
   } else {
     event.delta = sum;
     expect(is_json(format.whole({event}).take()), "a reply is JSON");
@@ -189,6 +198,7 @@ bool check(std::string_view input) {
 
   ReplyRequest request;
   if (!accepts_request([&] { request = route->read(body, model, {}); })) return false;
+  if (!request.mere_answer.empty()) return is_json(request.mere_answer);
   check_generation(request.generation, model.tokenizer);
   const auto& constraint = request.generation.constraint;
   check_reply(request, model.tokenizer,

@@ -35,7 +35,8 @@ struct Machine {
   const ModelConfig& config = layout.config;
   std::unique_ptr<Backend> backend = make_cpu_backend({.threads = 1});
   EventLoop loop{{}};  // never listens or dials
-  worker::Waiter waiter{loop};
+  worker::Turns turns{loop};
+  worker::Waiter waiter{turns};
 
   Shard load(const Share& share, const Capacity& capacity = kCapacity) const {
     return {*backend, file, layout, share, capacity};

@@ -16,6 +16,7 @@ class IdleBackend : public HostBackend {
   void record(Rows, const Records&) override {}
   void pool(const Pooling&, const PoolInputs&, Rows) override {}
   void pick(const Picking&, Rows, Rows, const Records&, const Buffer&) override {}
+  void attend_both_ways(const AttentionConfig&, Rows, Rows, Rows, Rows) override {}
   void attend_within(const AttentionConfig&, Rows, const Reach&, Rows) override {}
   void remember(const Recent&) override {}
   void convolve(Rows, const Convolution&, Rows) override {}
@@ -27,6 +28,7 @@ class IdleBackend : public HostBackend {
   void add_squares(Rows, float, Rows, uint32_t) override {}
   void norm_by(Rows, Rows, uint32_t, const Buffer&, float) override {}
   void silu(Rows, float) override {}
+  void gelu(Rows) override {}
   void project(Rows, std::span<const Projection>) override {}
   void project_groups(Rows, const Matrix&, Rows) override {}
   void rotate(const Rotation&, Rows) override {}

@@ -196,7 +196,8 @@ class Side {
   size_t cursor_ = 0;
   WeightStore weights_{{}};
   EventLoop loop_{{}};
-  Waiter waiter_{loop_};
+  Turns turns_{loop_};
+  Waiter waiter_{turns_};
   std::vector<PeerStream::Ptr> peers_;
   std::optional<PartnerLinks> partners_;
   std::optional<PeerLink> host_;

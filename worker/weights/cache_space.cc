@@ -29,16 +29,12 @@ DiskFile open_pin(const fs::path& folder) {
   return {folder / kPinFile, DiskFile::Mode::kWrite, kForOwner};
 }
 
-bool is_pinned(const fs::path& folder) {
-  return !open_pin(folder).try_lock(DiskFile::Lock::kExclusive);
-}
-
 // Also removes what a crash or a refusal left without a record.
 OtherModels models_beside(const fs::path& own_folder) {
   OtherModels others;
   for (const fs::directory_entry& entry : fs::directory_iterator(own_folder.parent_path())) {
     const fs::path& folder = entry.path();
-    if (folder == own_folder || !fs::exists(folder / kPinFile)) continue;
+    if (folder == own_folder || !holds_a_model(folder)) continue;
     const std::optional<CacheRecord> record = CacheRecord::load(folder);
     const uint64_t bytes = record ? record->reserved.bytes() : 0;
     if (is_pinned(folder)) {
@@ -93,6 +89,12 @@ DiskFile lock_cache(const fs::path& root) {
   DiskFile file(root / "lock", DiskFile::Mode::kWrite, kForOwner);
   file.lock(DiskFile::Lock::kExclusive);
   return file;
+}
+
+bool holds_a_model(const fs::path& folder) { return fs::exists(folder / kPinFile); }
+
+bool is_pinned(const fs::path& folder) {
+  return !open_pin(folder).try_lock(DiskFile::Lock::kExclusive);
 }
 
 bool Pin::move_to(const fs::path& folder) {

@@ -32,6 +32,12 @@ class Pin {
   std::optional<DiskFile> file_;
 };
 
+// Whether a worker has made this folder of the cache.
+bool holds_a_model(const std::filesystem::path& folder);
+
+// Whether a worker keeps the model in `folder` from eviction.
+bool is_pinned(const std::filesystem::path& folder);
+
 // By how much the model in `folder` could not take `bytes` in all, even after evictions.
 uint64_t shortfall(const std::filesystem::path& folder, uint64_t bytes, uint64_t cache_size);
 

@@ -55,8 +55,8 @@ Reception::Reception(const WeightOptions& options, ReceptionState& state, Stream
                      weights::StopCheck check_stop)
     : options_(options), state_(state), stream_(stream), check_stop_(std::move(check_stop)) {}
 
-Reception::Outcome Reception::run() {
-  message_ = expect(v1::DeliverRequest::kOffer).offer();
+Reception::Outcome Reception::run(const v1::WeightOffer& offer) {
+  message_ = offer;
   Arrival model = find(message_, state_.model);
   if (!message_.has_draft_model()) {
     if (!message_.ahead_of_time()) state_.draft_model = {};

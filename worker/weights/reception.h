@@ -29,7 +29,7 @@ struct ReceptionState {
   KeptModel model, draft_model;
 };
 
-// One call of Deliver, from the offer until the weights are at hand. A store runs one at a time.
+// One call of Deliver, from the offer until the weights are at hand. A berth has one at a time.
 class Reception {
  public:
   using Stream = grpc::ServerReaderWriter<v1::DeliverResponse, v1::DeliverRequest>;
@@ -47,7 +47,7 @@ class Reception {
             weights::StopCheck check_stop);
 
   // Throws HungUp, TryAgain, NoRoom or a plain Error.
-  Outcome run();
+  Outcome run(const v1::WeightOffer& offer);
 
  private:
   // One of the offer's models. Once found, it is either local or cached.

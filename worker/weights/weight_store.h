@@ -21,6 +21,9 @@ class Service;
 
 namespace shoal::worker {
 
+// A worker keeps the weights of so many models apart, each in a berth with a number.
+inline constexpr uint32_t kMostBerths = 256;
+
 struct WeightOptions {
   // Searched, with its subfolders, for a file with the same bytes. Never written to.
   std::filesystem::path model_dir;
@@ -80,10 +83,12 @@ class WeightStore {
   std::optional<uint64_t> disk_bytes() const;
 
   // Breaks off the deliveries under way, whose coordinator has gone.
-  void cancel_deliveries();
+  void cancel_deliveries(uint32_t berth);
+  // The same, and what was delivered may now be evicted.
+  void release(uint32_t berth);
 
-  // The weights of the latest delivery; throws if `ticket` names another. Nothing evicts them from
-  // the cache until the next.
+  // The weights of a berth's latest delivery; throws if `ticket` names another. Nothing evicts them
+  // from the cache until the next.
   std::shared_ptr<const HeldWeights> open(std::string_view ticket) const;
   // The same for the draft model, or the MTP head's file, that came with them.
   std::shared_ptr<const HeldWeights> open_draft_model(std::string_view ticket) const;

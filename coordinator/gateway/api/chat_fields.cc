@@ -118,6 +118,19 @@ std::string read_tool_name(const Fields& tool) {
   return name;
 }
 
+void read_tools(const Fields& fields, ChatRequest& chat) {
+  for (const Fields& tool : fields.objects("tools")) {
+    if (tool.text("type").value_or("function") != "function") {
+      refuse_unsupported(tool, "type", "a tool that is not a function");
+    }
+    const Fields function = tool.object("function");
+    read_tool_name(function);
+    read_schema(function, "parameters");
+    chat.has_strict_tool |= function.boolean("strict") == true;
+  }
+  if (const Json* tools = fields.find("tools")) chat.tools = *tools;
+}
+
 const Json* read_schema(const Fields& fields, const std::string& name) {
   const Json* schema = fields.find(name);
   if (schema != nullptr && !schema->is_object()) fields.expected(name, "a JSON schema");

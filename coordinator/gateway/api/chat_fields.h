@@ -28,6 +28,9 @@ ToolChoice read_tool_choice(const Fields& fields, std::string (*name_of)(const F
 // A tool's `name`, which must be one that a call can hold.
 std::string read_tool_name(const Fields& tool);
 
+// `tools`, as Chat Completions has them.
+void read_tools(const Fields& fields, ChatRequest& chat);
+
 // A schema if one is given, or else null.
 const Json* read_schema(const Fields& fields, const std::string& name);
 

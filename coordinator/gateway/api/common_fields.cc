@@ -6,6 +6,7 @@
 #include "coordinator/gateway/api/absent_features.h"
 #include "coordinator/gateway/api/api_error.h"
 #include "coordinator/gateway/api/sampling_fields.h"
+#include "coordinator/gateway/api/summary_request.h"
 #include "engine/base/error.h"
 
 namespace shoal::gateway {
@@ -52,7 +53,7 @@ LineLimits read_line_limits(const Fields& fields) {
 // Each choice may have to compute the prompt anew, and may echo it.
 void require_few_copies(const ReplyRequest& request) {
   if (request.choices == 1) return;
-  if (request.choices * request.generation.prompt.size() <= kMaxCopiedTokens) return;
+  if (request.choices_of_prompt() * request.prompt_tokens() <= kMaxCopiedTokens) return;
   Fields(nullptr).refuse(
       "n", concat("times the prompt's length must be at most ", kMaxCopiedTokens, " tokens"));
 }
@@ -61,6 +62,7 @@ void require_few_copies(const ReplyRequest& request) {
 
 ReplyRequest read_common_fields(const Fields& fields, const ServedModel& model,
                                 const MemoryMeter& meter) {
+  require_purpose(model, Summary::kNone);
   refuse_absent_features(fields);
   ReplyRequest request;
   read_sampling(fields, model, meter, request.generation);
@@ -91,7 +93,7 @@ void read_logprobs(const Fields& fields, GenerationRequest& request) {
 
 void require_room(const ReplyRequest& request, uint32_t context_tokens) {
   const size_t tokens = request.generation.prompt.size();
-  if (tokens == 0) {
+  if (tokens == 0 || std::ranges::any_of(request.batch, std::ranges::empty)) {
     throw ApiError{
         .message = "the prompt is empty", .param = request.prompt_field, .code = "invalid_value"};
   }

@@ -102,6 +102,43 @@ size_t cost_of_values(std::string_view json) {
   return cost;
 }
 
+std::optional<std::string> model_named_in(std::string_view body) {
+  class Finder final : public nlohmann::json_sax<Json> {
+   public:
+    bool null() override { return true; }
+    bool boolean(bool /*value*/) override { return true; }
+    bool number_integer(int64_t /*value*/) override { return true; }
+    bool number_unsigned(uint64_t /*value*/) override { return true; }
+    bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
+    bool binary(Json::binary_t& /*value*/) override { return true; }
+    bool start_object(size_t /*size*/) override { return ++depth_ <= kMaxJsonDepth; }
+    bool start_array(size_t /*size*/) override { return ++depth_ <= kMaxJsonDepth; }
+    bool end_object() override { return --depth_ != 0; }
+    bool end_array() override { return --depth_ != 0; }
+    bool parse_error(size_t /*at*/, const std::string& /*token*/,
+                     const Json::exception& /*error*/) override {
+      return false;
+    }
+
+    bool key(std::string& text) override {
+      if (depth_ == 1) key_ = std::move(text);
+      return true;
+    }
+    bool string(std::string& text) override {
+      if (depth_ == 1 && (key_ == "model" || key_ == "name")) found = std::move(text);
+      return depth_ != 1 || key_ != "model";
+    }
+
+    std::optional<std::string> found;
+
+   private:
+    size_t depth_ = 0;
+    std::string key_;
+  } finder;
+  Json::sax_parse(body, &finder);
+  return finder.found;
+}
+
 Json parse_body(std::string body, const MemoryMeter& meter) {
   if (body.empty()) refuse_body("is empty; send a JSON object");
   if (body.starts_with("\xff\xfe") || body.starts_with("\xfe\xff")) {

@@ -27,6 +27,10 @@ Json parse_body(std::string body, const MemoryMeter& meter = {});
 // `parse_body` counts it, but not for JSON inside a string: whoever has that parsed must.
 size_t cost_of_values(std::string_view json);
 
+// The string under `model` at the top of a body, or else under `name`. It builds no tree, and stops
+// once it knows. Nothing if there is none, or if the body is no JSON up to there.
+std::optional<std::string> model_named_in(std::string_view body);
+
 // About the memory that a tree takes.
 size_t bytes_of(const Json& value);
 

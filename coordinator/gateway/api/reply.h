@@ -1,6 +1,7 @@
 // The one request and the one stream of events that every API is translated to and from.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdint>
@@ -18,6 +19,9 @@
 namespace shoal::gateway {
 
 using Clock = std::chrono::steady_clock;
+
+// How long its model stays loaded after a request, if that says.
+using KeepFor = std::optional<Clock::duration>;
 
 // Of a request, over all its choices.
 struct Usage {
@@ -73,7 +77,8 @@ class ReplyFormat {
   virtual LazyText whole(const std::vector<ReplyEvent>& sums) = 0;
   virtual std::string whole_failure(const ApiError& error) { return error.json(); }
 
-  // The rest give server-sent events, any number of them.
+  // The rest give events of this type, any number of them.
+  virtual const char* stream_type() const { return "text/event-stream"; }
   virtual std::string opening(uint32_t prompt_tokens) = 0;
   virtual std::string keep_alive() = 0;
   virtual std::string event(const ReplyEvent& event) = 0;
@@ -82,7 +87,10 @@ class ReplyFormat {
 
 struct ReplyRequest {
   GenerationRequest generation;
-  uint32_t choices = 1;  // each is a generation of its own, with the next seed
+  // If there are several prompts. The generation's own is then the longest of them.
+  std::vector<std::vector<Token>> batch;
+  // Each is a generation of its own. Every prompt has as many, with seeds that follow each other.
+  uint32_t choices = 1;
   ReplyOptions parsing;
   LineLimits line_limits;
   bool stream = false;
@@ -91,6 +99,21 @@ struct ReplyRequest {
   size_t other_bytes = 0;           // that its format, its tools and its constraint hold
   std::string prompt_field;         // what to blame if the prompt does not fit
   bool overflow_in_stream = false;  // the client looks for that in the events, not in the status
+  KeepFor keep_for;
+  // If not empty, nothing is generated: the model is loaded, or unloaded, and this is the answer.
+  std::string mere_answer;
+
+  uint32_t choices_of_prompt() const { return choices / std::max<uint32_t>(batch.size(), 1); }
+  const std::vector<Token>& prompt_of(uint32_t choice) const {
+    return batch.empty() ? generation.prompt : batch[choice / choices_of_prompt()];
+  }
+  // Each prompt counts once.
+  size_t prompt_tokens() const {
+    size_t sum = batch.empty() ? generation.prompt.size() : 0;
+    for (const std::vector<Token>& prompt : batch) sum += prompt.size();
+    return sum;
+  }
+  bool scores_prompts() const { return generation.score_from == 0; }
 };
 
 }  // namespace shoal::gateway

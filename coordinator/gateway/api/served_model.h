@@ -10,6 +10,7 @@
 #include "coordinator/grammar/grammar.h"
 #include "coordinator/text/chat/chat_template.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
+#include "engine/model/summary.h"
 #include "engine/sampling/sampler.h"
 
 namespace shoal::gateway {
@@ -49,6 +50,8 @@ struct ServedModel {
   Tokenizer tokenizer;
   ChatTemplate chat_template;
   grammar::Compiler constraints;
+  Summary summary = Summary::kNone;
+  uint32_t summary_width = 0;
 
   // For what a request leaves out.
   SamplingParams sampling;

@@ -38,20 +38,24 @@ std::vector<Token> read_token_ids(const Fields& fields, const std::string& name,
   return tokens;
 }
 
-std::vector<Token> read_prompt(const Fields& fields, const Tokenizer& tokenizer,
+std::vector<const Json*> items_of_batch(const Fields& fields, const std::string& name) {
+  const Json* given = fields.find(name);
+  std::vector<const Json*> items = {given};
+  if (given != nullptr && given->is_array() && !given->empty() && !given->front().is_number()) {
+    items.clear();
+    for (const Json& item : *given) items.push_back(&item);
+  }
+  for (const Json* item : items) {
+    if (item != nullptr && (item->is_string() || item->is_array())) continue;
+    fields.expected(name, "a string or an array of token ids, or an array of those");
+  }
+  return items;
+}
+
+std::vector<Token> read_prompt(const Fields& fields, const Json& item, const Tokenizer& tokenizer,
                                const MemoryMeter& meter) {
-  const Json* prompt = fields.find("prompt");
-  if (prompt != nullptr && prompt->is_array() && !prompt->empty() && !prompt->front().is_number()) {
-    if (prompt->size() > 1) {
-      fields.refuse("prompt", "is a batch; send a request for each prompt", "unsupported_value");
-    }
-    prompt = &prompt->front();
-  }
-  if (prompt == nullptr || !(prompt->is_string() || prompt->is_array())) {
-    fields.expected("prompt", "a string or an array of token ids");
-  }
-  if (prompt->is_array()) return read_token_ids(fields, "prompt", *prompt, tokenizer);
-  std::vector<Token> tokens = tokenizer.encode(prompt->get_ref<const std::string&>(), meter);
+  if (item.is_array()) return read_token_ids(fields, "prompt", item, tokenizer);
+  std::vector<Token> tokens = tokenizer.encode(item.get_ref<const std::string&>(), meter);
   if (fields.boolean("add_special_tokens") == false) return tokens;
   return tokenizer.with_bos(std::move(tokens));
 }

@@ -13,8 +13,11 @@ namespace shoal::gateway {
 std::vector<Token> read_token_ids(const Fields& fields, const std::string& name, const Json& ids,
                                   const Tokenizer& tokenizer);
 
-// `prompt`: a string, in which special tokens match, or token ids; either may be a batch of one.
-std::vector<Token> read_prompt(const Fields& fields, const Tokenizer& tokenizer,
+// Of a field that is a string, an array of token ids, or a batch of those.
+std::vector<const Json*> items_of_batch(const Fields& fields, const std::string& name);
+
+// One of those in `prompt`. Special tokens match in a string.
+std::vector<Token> read_prompt(const Fields& fields, const Json& item, const Tokenizer& tokenizer,
                                const MemoryMeter& meter);
 
 // What those tokens spell, made fit for JSON. `name` is the field to blame if that is more than a

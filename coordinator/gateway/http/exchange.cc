@@ -45,7 +45,7 @@ void Exchange::respond_in_parts(BodyParts next) {
 
 void Exchange::begin_events(std::string keep_alive) {
   keep_alive_ = std::move(keep_alive);
-  set_header("Content-Type", "text/event-stream");
+  headers_.try_emplace("Content-Type", "text/event-stream");
   set_header("Cache-Control", "no-cache");
   set_header("X-Accel-Buffering", "no");
   begin_body_of_unknown_length();

@@ -20,7 +20,8 @@ using HttpHeaders = std::map<std::string, std::string, std::less<>>;
 
 struct HttpRequest {
   std::string method;
-  std::string path;  // without the query, and with no two slashes in a row
+  std::string path;   // without the query, and with no two slashes in a row
+  std::string query;  // as it came
   HttpHeaders headers;
   std::string body;
 
@@ -59,8 +60,8 @@ class HttpExchange {
   // A 200 of JSON, whose parts are asked for only as fast as the client reads them.
   virtual void respond_in_parts(BodyParts next) = 0;
 
-  // Starts a stream of server-sent events. `keep_alive` is sent whenever it has been silent a
-  // while.
+  // Starts a stream, of server-sent events unless its Content-Type has been set. `keep_alive` is
+  // sent whenever it has been silent a while.
   virtual void begin_events(std::string keep_alive) = 0;
   virtual void send(std::string_view events) = 0;
   virtual void end() = 0;

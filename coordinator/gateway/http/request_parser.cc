@@ -76,8 +76,10 @@ size_t RequestParser::body_bytes() const { return impl_->get().body().size(); }
 HttpRequest RequestParser::head() const {
   const auto& message = impl_->get();
   const std::string target(message.target());
+  const size_t mark = target.find('?');
   HttpRequest request{.method = std::string(message.method_string()),
-                      .path = target.substr(0, target.find('?'))};
+                      .path = target.substr(0, mark),
+                      .query = mark != std::string::npos ? target.substr(mark + 1) : ""};
   // A base URL that ends in a slash leaves two in a row.
   const auto are_slashes = [](char first, char second) { return first == '/' && second == '/'; };
   request.path.erase(std::ranges::unique(request.path, are_slashes).begin(), request.path.end());

@@ -7,6 +7,9 @@
 #include <prometheus/text_serializer.h>
 #include <sys/resource.h>
 
+#include <algorithm>
+#include <iterator>
+
 #include "coordinator/gateway/telemetry/reports.h"
 
 namespace shoal::gateway {
@@ -30,8 +33,25 @@ Family<Histogram>& histograms(Registry& registry, const std::string& name,
       .Register(registry);
 }
 
-std::string text_of(const Registry& registry) {
-  return prometheus::TextSerializer().Serialize(registry.Collect());
+using Families = std::vector<prometheus::MetricFamily>;
+
+std::string text_of(const Families& families) {
+  return prometheus::TextSerializer().Serialize(families);
+}
+
+// A family may come only once in the text. With a `model`, the added series have that as a label.
+void merge(Families more, Families& all, const std::string& model = "") {
+  for (prometheus::MetricFamily& family : more) {
+    for (prometheus::ClientMetric& series : family.metric) {
+      if (!model.empty()) series.label.push_back({"model", model});
+    }
+    const auto known = std::ranges::find(all, family.name, &prometheus::MetricFamily::name);
+    if (known == all.end()) {
+      all.push_back(std::move(family));
+    } else {
+      std::ranges::move(family.metric, std::back_inserter(known->metric));
+    }
+  }
 }
 
 // From a fast token's time to a long prompt's.
@@ -64,7 +84,7 @@ class Snapshot {
         .ObserveMultiple({times.counts.begin(), times.counts.end()}, times.total_seconds);
   }
 
-  std::string text() const { return text_of(registry_); }
+  Families families() const { return registry_.Collect(); }
 
  private:
   Registry registry_;
@@ -124,15 +144,22 @@ void add_links(Snapshot& out, const WorkerStatus& worker, const Labels& who) {
   }
 }
 
-std::string state_metrics(const ClusterStatus& cluster) {
+Families state_metrics(const ClusterStatus& cluster) {
   Snapshot out;
+  for (size_t state = 0; state < kPresenceNames.size(); ++state) {
+    out.gauge("model_state", "One for the state that the model is in",
+              state == static_cast<size_t>(cluster.presence),
+              {{"state", kPresenceNames.at(state)}});
+  }
+  out.gauge("waiting_requests", "Requests in the queue", cluster.waiting_requests);
+  // Nothing is wrong with a model that is not wanted, so no alert should find it unready.
+  if (!cluster.is_pinned && cluster.presence != Presence::kLoaded) return out.families();
   out.gauge("ready", "Whether the model can answer", cluster.ready);
   out.gauge("accepting", "Whether requests are taken, if only to wait", cluster.accepting);
   out.gauge("plan_epoch", "The number of the current plan", cluster.epoch);
   out.gauge("recovering", "Whether requests wait for a plan after a fault", cluster.recovering);
   out.total("recoveries", "Faults that the cluster has recovered from", cluster.recoveries);
   out.gauge("running_requests", "Requests in the batch", cluster.running_requests);
-  out.gauge("waiting_requests", "Requests in the queue", cluster.waiting_requests);
   out.gauge("context_tokens", "The most tokens that one sequence can hold", cluster.context_tokens);
   out.gauge("full_context_tokens", "The same with no worker missing", cluster.full_context_tokens);
   out.gauge("context_pool_tokens", "Context tokens that all sequences share", cluster.pool_tokens);
@@ -142,13 +169,18 @@ std::string state_metrics(const ClusterStatus& cluster) {
     add_share(out, worker, who);
     add_links(out, worker, who);
   }
-  return out.text();
+  return out.families();
 }
 
-std::string usage_metrics(const ClusterStatus& cluster, const MemoryBudget& memory) {
+Families memory_metrics(const MemoryBudget& memory) {
   Snapshot out;
   out.gauge("request_memory_bytes", "The memory that all requests share", memory.limit());
   out.gauge("used_request_memory_bytes", "How much of that they have claimed", memory.claimed());
+  return out.families();
+}
+
+Families usage_metrics(const ClusterStatus& cluster) {
+  Snapshot out;
   out.gauge("used_context_tokens", "Context tokens in use", cluster.used_context_tokens);
   out.gauge("cached_context_tokens", "Context tokens kept for reuse, and not in use",
             cluster.cached_context_tokens);
@@ -157,7 +189,7 @@ std::string usage_metrics(const ClusterStatus& cluster, const MemoryBudget& memo
   for (const WorkerStatus& worker : cluster.workers) {
     add_work(out, worker, {{"worker", worker.address}});
   }
-  return out.text();
+  return out.families();
 }
 
 double seconds_of(const timeval& time) {
@@ -176,14 +208,12 @@ std::string process_metrics() {
             usage.ru_majflt);
   out.gauge("process_peak_resident_bytes", "The most memory that it has held",
             usage.ru_maxrss * 1024);
-  return out.text();
+  return text_of(out.families());
 }
 
-struct Metrics::Instruments {
+struct ReplyMetrics::Instruments {
   Registry registry;
   Family<Counter>& requests = counters(registry, "requests", "Generations, by how they ended");
-  Family<Counter>& refused =
-      counters(registry, "refused_requests", "Requests answered with an error before generating");
   Counter& prompt_tokens =
       counters(registry, "prompt_tokens", "Prompt tokens, cached ones included").Add({});
   Counter& cached_tokens =
@@ -199,9 +229,55 @@ struct Metrics::Instruments {
   Histogram& duration = seconds(registry, "request_duration", "From arrival to the end");
 };
 
-Metrics::Metrics() : instruments_(std::make_unique<Instruments>()) {
+ReplyMetrics::ReplyMetrics() : instruments_(std::make_unique<Instruments>()) {
   // A rate misses the first event of a series that did not start at zero.
   for (const char* outcome : kOutcomeNames) instruments_->requests.Add({{"outcome", outcome}});
+}
+
+ReplyMetrics::~ReplyMetrics() = default;
+
+void ReplyMetrics::left_queue(double since_arrival) { instruments_->queue.Observe(since_arrival); }
+
+void ReplyMetrics::prefilled(uint32_t prompt_tokens, uint32_t cached_tokens) {
+  instruments_->prompt_tokens.Increment(prompt_tokens);
+  instruments_->cached_tokens.Increment(cached_tokens);
+}
+
+void ReplyMetrics::first_token(double since_arrival) {
+  instruments_->generated_tokens.Increment();
+  instruments_->first_token.Observe(since_arrival);
+}
+
+void ReplyMetrics::next_token(double since_previous) {
+  instruments_->generated_tokens.Increment();
+  instruments_->between_tokens.Observe(since_previous);
+}
+
+void ReplyMetrics::drafted(uint32_t tokens, uint32_t accepted) {
+  instruments_->draft_tokens.Increment(tokens);
+  instruments_->accepted_draft_tokens.Increment(accepted);
+}
+
+void ReplyMetrics::ended(Outcome outcome, double since_arrival) {
+  instruments_->requests.Add({{"outcome", outcome_name(outcome)}}).Increment();
+  instruments_->duration.Observe(since_arrival);
+}
+
+TokenTotals ReplyMetrics::token_totals() const {
+  const auto cached = static_cast<uint64_t>(instruments_->cached_tokens.Value());
+  return {.prompt = static_cast<uint64_t>(instruments_->prompt_tokens.Value()) - cached,
+          .cached = cached,
+          .generated = static_cast<uint64_t>(instruments_->generated_tokens.Value())};
+}
+
+struct Metrics::Instruments {
+  Registry registry;
+  Family<Counter>& refused =
+      counters(registry, "refused_requests", "Requests answered with an error before generating");
+  std::map<size_t, ReplyMetrics> models;
+};
+
+Metrics::Metrics() : instruments_(std::make_unique<Instruments>()) {
   for (const char* status : {"400", "401", "429", "503"})
     instruments_->refused.Add({{"status", status}});
 }
@@ -212,45 +288,22 @@ void Metrics::refused(unsigned status) {
   instruments_->refused.Add({{"status", std::to_string(status)}}).Increment();
 }
 
-void Metrics::left_queue(double since_arrival) { instruments_->queue.Observe(since_arrival); }
+ReplyMetrics& Metrics::of_model(size_t index) const { return instruments_->models[index]; }
 
-void Metrics::prefilled(uint32_t prompt_tokens, uint32_t cached_tokens) {
-  instruments_->prompt_tokens.Increment(prompt_tokens);
-  instruments_->cached_tokens.Increment(cached_tokens);
-}
-
-void Metrics::first_token(double since_arrival) {
-  instruments_->generated_tokens.Increment();
-  instruments_->first_token.Observe(since_arrival);
-}
-
-void Metrics::next_token(double since_previous) {
-  instruments_->generated_tokens.Increment();
-  instruments_->between_tokens.Observe(since_previous);
-}
-
-void Metrics::drafted(uint32_t tokens, uint32_t accepted) {
-  instruments_->draft_tokens.Increment(tokens);
-  instruments_->accepted_draft_tokens.Increment(accepted);
-}
-
-void Metrics::ended(Outcome outcome, double since_arrival) {
-  instruments_->requests.Add({{"outcome", outcome_name(outcome)}}).Increment();
-  instruments_->duration.Observe(since_arrival);
-}
-
-TokenTotals Metrics::token_totals() const {
-  const auto cached = static_cast<uint64_t>(instruments_->cached_tokens.Value());
-  return {.prompt = static_cast<uint64_t>(instruments_->prompt_tokens.Value()) - cached,
-          .cached = cached,
-          .generated = static_cast<uint64_t>(instruments_->generated_tokens.Value())};
-}
-
-std::string Metrics::text(const ClusterStatus& cluster, const MemoryBudget& memory,
+std::string Metrics::text(std::span<const ModelState> models, const MemoryBudget& memory,
                           bool with_usage) const {
-  if (!with_usage) return state_metrics(cluster);
-  return text_of(instruments_->registry) + state_metrics(cluster) + usage_metrics(cluster, memory) +
-         process_metrics();
+  Families all;
+  for (size_t index = 0; index < models.size(); ++index) {
+    const std::string label = models.size() > 1 ? models[index].facts->name : "";
+    merge(state_metrics(models[index].status), all, label);
+    if (!with_usage) continue;
+    merge(of_model(index).instruments_->registry.Collect(), all, label);
+    merge(usage_metrics(models[index].status), all, label);
+  }
+  if (!with_usage) return text_of(all);
+  merge(instruments_->registry.Collect(), all);
+  merge(memory_metrics(memory), all);
+  return text_of(all) + process_metrics();
 }
 
 }  // namespace shoal::gateway

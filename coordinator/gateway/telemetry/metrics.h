@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "coordinator/cluster/status.h"
@@ -15,13 +16,12 @@ inline constexpr const char* kMetricsContentType = "text/plain; version=0.0.4";
 // This process's use of its machine, in Prometheus's text format.
 std::string process_metrics();
 
-// What /metrics shows. Times are in seconds. Any thread may call.
-class Metrics {
+// What one model's requests come to. Times are in seconds. Any thread may call.
+class ReplyMetrics {
  public:
-  Metrics();
-  ~Metrics();
+  ReplyMetrics();
+  ~ReplyMetrics();
 
-  void refused(unsigned status);
   void left_queue(double since_arrival);
   void prefilled(uint32_t prompt_tokens, uint32_t cached_tokens);
   void first_token(double since_arrival);
@@ -31,9 +31,27 @@ class Metrics {
 
   TokenTotals token_totals() const;
 
-  // The figures of the requests, the cluster and this process, in Prometheus's text format.
-  // Without `with_usage`, only the cluster's state, which does not follow from what was asked.
-  std::string text(const ClusterStatus& cluster, const MemoryBudget& memory, bool with_usage) const;
+ private:
+  friend class Metrics;
+  struct Instruments;
+  std::unique_ptr<Instruments> instruments_;
+};
+
+// What /metrics shows. For the server's thread.
+class Metrics {
+ public:
+  Metrics();
+  ~Metrics();
+
+  void refused(unsigned status);
+  // Of the model at that place in the catalog.
+  ReplyMetrics& of_model(size_t index) const;
+
+  // The figures of the requests, the models and this process, in Prometheus's text format. Where
+  // there are several models, a label tells them apart. Without `with_usage`, it has only their
+  // state, which does not follow from what was asked.
+  std::string text(std::span<const ModelState> models, const MemoryBudget& memory,
+                   bool with_usage) const;
 
  private:
   struct Instruments;

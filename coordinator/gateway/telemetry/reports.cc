@@ -32,6 +32,15 @@ Json worker_report(const WorkerStatus& worker, bool with_usage) {
   return report;
 }
 
+const char* presence_name(const ClusterStatus& cluster) {
+  return kPresenceNames.at(static_cast<size_t>(cluster.presence));
+}
+
+const char* purpose_of(const ModelFacts& model) {
+  if (model.summary == Summary::kNone) return "text";
+  return model.summary == Summary::kScore ? "reranking" : "embeddings";
+}
+
 Json usage_report(const ClusterStatus& cluster, TokenTotals tokens) {
   return {{"prompt_tokens", tokens.prompt},
           {"cached_tokens", tokens.cached},
@@ -84,8 +93,14 @@ std::array<std::pair<const char*, uint64_t>, 4> footprint_parts(const Footprint&
            {"scratch", footprint.scratch}}};
 }
 
+uint64_t planned_bytes(const ClusterStatus& cluster) {
+  uint64_t bytes = 0;
+  for (const WorkerStatus& worker : cluster.workers) bytes += worker.footprint.total();
+  return bytes;
+}
+
 std::string cluster_report(const std::string& model, const ClusterStatus& cluster,
-                           TokenTotals tokens, bool with_usage) {
+                           std::span<const ModelState> all, TokenTotals tokens, bool with_usage) {
   Json report = {{"model", model},
                  {"ready", cluster.ready},
                  {"accepting", cluster.accepting},
@@ -102,24 +117,43 @@ std::string cluster_report(const std::string& model, const ClusterStatus& cluste
                  {"running_requests", cluster.running_requests},
                  {"waiting_requests", cluster.waiting_requests},
                  {"workers", Json::array()},
+                 {"status", presence_name(cluster)},
+                 {"models", Json::array()},
                  {"shows_usage", with_usage}};
   for (const WorkerStatus& worker : cluster.workers) {
     report["workers"].push_back(worker_report(worker, with_usage));
+  }
+  for (const auto& [facts, status] : all) {
+    report["models"].push_back({{"id", facts->name},
+                                {"purpose", purpose_of(*facts)},
+                                {"status", presence_name(status)},
+                                {"pinned", status.is_pinned},
+                                {"detail", status.failure.empty() ? status.detail : status.failure},
+                                {"planned_bytes", planned_bytes(status)},
+                                {"running_requests", status.running_requests},
+                                {"waiting_requests", status.waiting_requests}});
   }
   if (with_usage) report.update(usage_report(cluster, tokens));
   return serialize(report);
 }
 
-std::string model_report(const std::string& model, const ClusterStatus& cluster, int64_t created) {
-  return serialize({{"id", model},
-                    {"object", "model"},
-                    {"created", created},
-                    {"owned_by", "shoal"},
-                    {"context_length", cluster.accepted_context_tokens},
-                    {"meta", {{"n_ctx", cluster.accepted_context_tokens}}}});
+Json model_report(const ModelState& model, int64_t created) {
+  const uint32_t context = model.facts->context_in(model.status);
+  Json status = {{"value", presence_name(model.status)}};
+  if (!model.status.failure.empty())
+    status.update({{"failed", true}, {"error", model.status.failure}});
+  return {{"id", model.facts->name},
+          {"object", "model"},
+          {"created", created},
+          {"owned_by", "shoal"},
+          {"purpose", purpose_of(*model.facts)},
+          {"status", std::move(status)},
+          {"context_length", context},
+          {"meta", {{"n_ctx", context}}}};
 }
 
-std::string props_report(const ServedModel& model, const ClusterStatus& cluster) {
+std::string props_report(const ServedModel& model, const ModelState& state) {
+  const ClusterStatus& cluster = state.status;
   const SamplingParams& sampling = model.sampling;
   const auto or_minus_one = [](uint32_t count) {
     return count == UINT32_MAX ? Json(-1) : Json(count);
@@ -138,9 +172,10 @@ std::string props_report(const ServedModel& model, const ClusterStatus& cluster)
     return token ? model.tokenizer.bytes(*token) : "";
   };
   return serialize({{"default_generation_settings",
-                     {{"n_ctx", cluster.accepted_context_tokens}, {"params", params}}},
+                     {{"n_ctx", state.facts->context_in(cluster)}, {"params", params}}},
                     {"total_slots", cluster.slots},
                     {"model_alias", model.name},
+                    {"is_sleeping", cluster.presence == Presence::kUnloaded},
                     {"modalities", {{"vision", false}, {"audio", false}}},
                     {"chat_template", model.chat_template.source()},
                     {"chat_template_caps",

@@ -4,11 +4,12 @@
 #include <array>
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "coordinator/cluster/status.h"
+#include "coordinator/gateway/telemetry/model_facts.h"
 
 namespace shoal::gateway {
 
@@ -35,15 +36,22 @@ struct TokenTotals {
   uint64_t generated = 0;
 };
 
-// For /cluster. Without `with_usage`, it leaves out the figures that follow from requests.
+// In the order of Presence, as llama-server spells them.
+inline constexpr std::array kPresenceNames = {"unloaded", "loading", "loaded"};
+
+// What its plan takes on all the workers.
+uint64_t planned_bytes(const ClusterStatus& cluster);
+
+// For /cluster: one model in full, and a line on each of `all`. Without `with_usage`, it leaves out
+// the figures that follow from requests.
 std::string cluster_report(const std::string& model, const ClusterStatus& cluster,
-                           TokenTotals tokens, bool with_usage);
+                           std::span<const ModelState> all, TokenTotals tokens, bool with_usage);
 
 // An entry of /v1/models. `created` is in Unix time.
-std::string model_report(const std::string& model, const ClusterStatus& cluster, int64_t created);
+nlohmann::ordered_json model_report(const ModelState& model, int64_t created);
 
 // llama-server's /props.
-std::string props_report(const ServedModel& model, const ClusterStatus& cluster);
+std::string props_report(const ServedModel& model, const ModelState& state);
 
 // The file openapi.json, which the build embeds.
 std::string_view openapi_description();

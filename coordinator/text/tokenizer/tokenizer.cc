@@ -11,35 +11,51 @@
 #include "coordinator/text/tokenizer/merges.h"
 #include "coordinator/text/tokenizer/pre_tokenizer.h"
 #include "coordinator/text/tokenizer/vocabulary.h"
+#include "coordinator/text/tokenizer/word_piece.h"
 #include "engine/base/error.h"
 
 namespace shoal {
 namespace {
 
-std::string_view pre_tokenizer_name(const gguf::Metadata& metadata) {
+bool is_word_piece(const gguf::Metadata& metadata) {
   const auto model = metadata.get<std::string_view>("tokenizer.ggml.model");
-  if (model != "gpt2") {
-    fail("the tokenizer model '", model, "' is not supported (only gpt2, which is byte-level BPE)");
+  if (model != "gpt2" && model != "bert") {
+    fail("the tokenizer model '", model, "' is not supported (only gpt2, which is byte-level BPE, ",
+         "and bert, which is WordPiece)");
   }
-  return metadata.get<std::string_view>("tokenizer.ggml.pre");
+  return model == "bert";
 }
 
 }  // namespace
 
 struct Tokenizer::Parts {
   explicit Parts(const gguf::Metadata& metadata)
-      : pre_tokenizer(pre_tokenizer_name(metadata)),
+      : pre_tokenizer(is_word_piece(metadata)
+                          ? std::nullopt
+                          : std::optional<PreTokenizer>(
+                                metadata.get<std::string_view>("tokenizer.ggml.pre"))),
         vocabulary(metadata),
-        merges(vocabulary, metadata.get<std::vector<std::string_view>>("tokenizer.ggml.merges")),
-        wants_bos(metadata.get_or("tokenizer.ggml.add_bos_token", pre_tokenizer.habits().adds_bos)),
-        composes(
-            metadata.get_or("tokenizer.ggml.normalizer.nfc", pre_tokenizer.habits().composes)) {}
+        closes_texts(metadata.get_or("tokenizer.ggml.add_eos_token", true)) {
+    if (!pre_tokenizer) {
+      word_piece.emplace(metadata, vocabulary);
+      wants_bos = closes_texts = true;
+      return;
+    }
+    merges.emplace(vocabulary,
+                   metadata.get<std::vector<std::string_view>>("tokenizer.ggml.merges"));
+    wants_bos = metadata.get_or("tokenizer.ggml.add_bos_token", pre_tokenizer->habits().adds_bos);
+    composes = metadata.get_or("tokenizer.ggml.normalizer.nfc", pre_tokenizer->habits().composes);
+  }
 
-  PreTokenizer pre_tokenizer;
+  // It has either the first two of these, or the third.
+  std::optional<PreTokenizer> pre_tokenizer;
+  std::optional<MergeTable> merges;
+  std::optional<WordPiece> word_piece;
+
   Vocabulary vocabulary;
-  MergeTable merges;
-  bool wants_bos;
-  bool composes;
+  bool closes_texts;
+  bool wants_bos = false;
+  bool composes = false;
 };
 
 // The state of one call to `encode`.
@@ -49,8 +65,9 @@ class Tokenizer::Encoder {
       : parts_(parts),
         meter_(meter),
         rest_(text),
-        merger_(parts.merges),
-        seen_(std::bit_ceil(std::min(text.size() / 16, kMostRemembered))) {}
+        seen_(std::bit_ceil(std::min(text.size() / 16, kMostRemembered))) {
+    if (parts.merges) merger_.emplace(*parts.merges);
+  }
 
   // Encodes up to the last special token in `run`, which is a part of the text not yet reached.
   void match_specials_in(std::string_view run) {
@@ -80,10 +97,16 @@ class Tokenizer::Encoder {
   };
 
   void add_plain(std::string_view text) {
+    if (parts_.word_piece) {
+      return parts_.word_piece->encode(text, [this](Token token) {
+        make_room(1);
+        tokens_.push_back(token);
+      });
+    }
     if (parts_.composes && may_compose(text)) {
       text = composed_.emplace_back(compose(text));
     }
-    PreTokenizer::Pieces pieces(parts_.pre_tokenizer, text);
+    PreTokenizer::Pieces pieces(*parts_.pre_tokenizer, text);
     for (std::string_view piece = pieces.next(); !piece.empty(); piece = pieces.next()) {
       make_room(piece.size());
       // Most words of a text are repeats, and need no merging.
@@ -99,7 +122,7 @@ class Tokenizer::Encoder {
   }
 
   void add_new(std::string_view piece) {
-    if (parts_.pre_tokenizer.habits().takes_whole_pieces) {
+    if (parts_.pre_tokenizer->habits().takes_whole_pieces) {
       if (const std::optional<Token> whole = parts_.vocabulary.find_ordinary(piece)) {
         tokens_.push_back(*whole);
         return;
@@ -109,7 +132,7 @@ class Tokenizer::Encoder {
       meter_.take(Merger::kBytesPerByte * (piece.size() - longest_piece_));
       longest_piece_ = piece.size();
     }
-    merger_.append_tokens(piece, tokens_);
+    merger_->append_tokens(piece, tokens_);
   }
 
   void make_room(size_t more_tokens) {
@@ -122,7 +145,7 @@ class Tokenizer::Encoder {
   const Parts& parts_;
   const MemoryMeter& meter_;
   std::string_view rest_;
-  Merger merger_;
+  std::optional<Merger> merger_;
   size_t longest_piece_ = 0;
   std::deque<std::string> composed_;  // `seen_` points into these too
   std::vector<Seen> seen_;            // by hash; a collision forgets the earlier piece
@@ -156,6 +179,12 @@ std::vector<Token> Tokenizer::with_bos(std::vector<Token> tokens) const {
   if (parts_->wants_bos && first && (tokens.empty() || tokens.front() != *first)) {
     tokens.insert(tokens.begin(), *first);
   }
+  return tokens;
+}
+
+std::vector<Token> Tokenizer::closed(std::vector<Token> tokens) const {
+  const std::optional<Token> last = eos();
+  if (parts_->closes_texts && last) tokens.push_back(*last);
   return tokens;
 }
 

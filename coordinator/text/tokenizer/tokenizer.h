@@ -14,9 +14,9 @@
 
 namespace shoal {
 
-// Byte-level BPE with a model file's vocabulary. Text may be any bytes, and is brought to NFC where
-// the model's own tokenizer does so. Copies what it needs from the metadata. Immutable, so any
-// thread may call.
+// Byte-level BPE or WordPiece, with a model file's vocabulary. Text may be any bytes, and is
+// brought to NFC where the model's own tokenizer does so. Copies what it needs from the metadata.
+// Immutable, so any thread may call.
 class Tokenizer {
  public:
   // Throws if the vocabulary is malformed, or of a kind that we do not have.
@@ -30,6 +30,9 @@ class Tokenizer {
 
   // Puts BOS in front, if the model wants one and it is not there yet.
   std::vector<Token> with_bos(std::vector<Token> tokens) const;
+
+  // Puts EOS behind a text that is to be embedded or scored, unless the model wants none there.
+  std::vector<Token> closed(std::vector<Token> tokens) const;
 
   // Tokens are 0 to size() - 1.
   uint32_t size() const;

@@ -17,6 +17,8 @@ namespace {
 using Kind = Vocabulary::Kind;
 
 constexpr Token kEmptySlot = -1;
+// What a file puts before a WordPiece token that begins a word.
+constexpr std::string_view kWordMark = "\u2581";
 
 // GPT-2's alphabet: a printable byte stands for itself, and the rest take U+0100 onwards.
 constexpr auto kByteOfLetter = [] {
@@ -82,12 +84,25 @@ void append_spelt_bytes(std::string_view spelling, std::string& bytes) {
   }
 }
 
-Vocabulary::Vocabulary(const gguf::Metadata& metadata) {
+Vocabulary::Vocabulary(const gguf::Metadata& metadata)
+    : has_word_pieces_(metadata.get_or<std::string_view>("tokenizer.ggml.model", "") == "bert") {
   read_tokens(metadata);
   bos_ = read_id(metadata, "bos");
   eos_ = read_id(metadata, "eos");
   find_end_tokens(metadata);
   build_indexes();
+  if (has_word_pieces_) find_word_piece_tokens(metadata);
+}
+
+// Files name these under various keys, or not at all.
+void Vocabulary::find_word_piece_tokens(const gguf::Metadata& metadata) {
+  const auto find = [&](std::string_view role, std::string_view text, std::optional<Token> other) {
+    if (const std::optional<Token> named = read_id(metadata, role)) return named;
+    return other ? other : find_special(text);
+  };
+  bos_ = find("cls", "[CLS]", bos_);
+  eos_ = find("seperator", "[SEP]", eos_);  // the key is spelt so
+  unknown_ = find("unknown", "[UNK]", std::nullopt);
 }
 
 void Vocabulary::read_tokens(const gguf::Metadata& metadata) {
@@ -111,7 +126,11 @@ void Vocabulary::read_tokens(const gguf::Metadata& metadata) {
       kind = Kind::kControl;
       end_tokens_.push_back(static_cast<Token>(token));
     }
-    if (kind == Kind::kOrdinary) {
+    if (kind == Kind::kOrdinary && has_word_pieces_) {
+      const bool begins_word = spellings[token].starts_with(kWordMark);
+      if (begins_word) bytes_ += ' ';
+      bytes_ += spellings[token].substr(begins_word ? kWordMark.size() : 0);
+    } else if (kind == Kind::kOrdinary) {
       append_spelt_bytes(spellings[token], bytes_);
     } else if (kind != Kind::kUnused) {
       bytes_ += spellings[token];

@@ -42,12 +42,16 @@ class Vocabulary {
 
   std::optional<Token> bos() const { return bos_; }
   std::optional<Token> eos() const { return eos_; }
+  // For WordPiece, whose first and last tokens of a text serve as those two.
+  bool has_word_pieces() const { return has_word_pieces_; }
+  std::optional<Token> unknown() const { return unknown_; }
   std::span<const Token> end_tokens() const { return end_tokens_; }
 
  private:
   void read_tokens(const gguf::Metadata& metadata);
   std::optional<Token> read_id(const gguf::Metadata& metadata, std::string_view role) const;
   void find_end_tokens(const gguf::Metadata& metadata);
+  void find_word_piece_tokens(const gguf::Metadata& metadata);
   void build_indexes();
   size_t slot_of(std::string_view text) const;
   std::optional<Token> longest_special_at(std::string_view text) const;
@@ -58,6 +62,8 @@ class Vocabulary {
   std::vector<Token> ordinary_;  // a hash table, by their bytes
   std::vector<Token> specials_;  // sorted by their bytes
   std::string special_initials_;
+  bool has_word_pieces_;
+  std::optional<Token> unknown_;
   std::optional<Token> bos_;
   std::optional<Token> eos_;
   std::vector<Token> end_tokens_;

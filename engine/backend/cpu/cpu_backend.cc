@@ -83,6 +83,11 @@ class CpuBackend final : public HostBackend {
     cpu::attend(context(), batch(), config, queries, keys, values, cache, sinks, output);
   }
 
+  void attend_both_ways(const AttentionConfig& config, Rows queries, Rows keys, Rows values,
+                        Rows output) override {
+    cpu::attend_both_ways(context(), batch(), config, queries, keys, values, output);
+  }
+
   void record(Rows rows, const Records& records) override {
     cpu::record(context(), batch(), rows, records);
   }
@@ -115,17 +120,19 @@ class CpuBackend final : public HostBackend {
 
   void layer_norm(Rows rows, const Buffer& weights, const Buffer& biases, float epsilon) override {
     context().each_row(rows.count, rows.width, [&](size_t row) {
-      const std::span values(rows.row(row), rows.width);
-      const float mean = std::reduce(values.begin(), values.end()) / static_cast<float>(rows.width);
-      for (float& value : values) value -= mean;
-      kernels_.norm(values.data(), weights.as<float>(), rows.width, epsilon, values.data());
-      std::transform(values.begin(), values.end(), biases.as<float>(), values.begin(), std::plus());
+      kernels_.layer_norm(rows.row(row), weights.as<float>(), biases.as<float>(), rows.width,
+                          epsilon);
     });
   }
 
   void silu(Rows rows, float factor) override {
     context().each_row(rows.count, rows.width,
                        [&](size_t row) { kernels_.silu(rows.row(row), rows.width, factor); });
+  }
+
+  void gelu(Rows rows) override {
+    context().each_row(rows.count, rows.width,
+                       [&](size_t row) { kernels_.gelu(rows.row(row), rows.width); });
   }
 
   void add_squares(Rows input, float factor, Rows sums, uint32_t column) override {

@@ -163,10 +163,13 @@ struct Kernels {
   // `weights` may be null.
   void (*norm)(const float* input, const float* weights, uint32_t count, float epsilon,
                float* output);
+  void (*layer_norm)(float* values, const float* weights, const float* biases, uint32_t count,
+                     float epsilon);
   // output = factor * the hidden value
   void (*activate)(const Activation& activation, const float* gates, const float* ups,
                    uint32_t count, float factor, float* output);
   void (*silu)(float* values, uint32_t count, float factor);
+  void (*gelu)(float* values, uint32_t count);
   // sums += factor * terms
   void (*add_scaled)(const float* terms, float factor, uint32_t count, float* sums);
 

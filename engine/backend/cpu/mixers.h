@@ -10,6 +10,8 @@ namespace shoal::cpu {
 void attend(Context context, const Batch& batch, const AttentionConfig& config, Rows queries,
             Rows keys, Rows values, const KvCache& cache, const Buffer* sinks, Rows output);
 
+void attend_both_ways(Context context, const Batch& batch, const AttentionConfig& config,
+                      Rows queries, Rows keys, Rows values, Rows output);
 void record(Context context, const Batch& batch, Rows rows, const Records& records);
 void pool(Context context, const Batch& batch, const Pooling& pooling, const PoolInputs& inputs,
           Rows output);

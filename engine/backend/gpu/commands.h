@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "engine/backend/gpu/commands/attention.h"
+#include "engine/backend/gpu/commands/encoder.h"
 #include "engine/backend/gpu/commands/experts.h"
 #include "engine/backend/gpu/commands/products.h"
 #include "engine/backend/gpu/commands/recurrence.h"
@@ -21,6 +22,7 @@ using Command =
                  RouteByToken, GroupChoices, MixExperts, CacheTokens, RotateAndCache, Attend,
                  MergeSplits, Record, Pool, ScorePools, PickPools, AttendWithin, MergeStretches,
                  Remember, Convolve, DeltaRule, FillStreams, ReadGated, ReadBalanced, WriteStreams,
-                 WeighByMatch, SummariseSpans, Shortlist, Probe, PostTerms, AwaitSums>;
+                 WeighByMatch, SummariseSpans, Shortlist, Probe, PostTerms, AwaitSums, Gelu,
+                 AttendBothWays>;
 
 }  // namespace shoal::gpu

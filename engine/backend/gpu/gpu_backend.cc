@@ -158,6 +158,13 @@ class GpuBackend final : public Backend {
             const Buffer& picks) override {
     sparse().pick(picking, queries, head_weights, keys, picks);
   }
+  void attend_both_ways(const AttentionConfig& config, Rows queries, Rows keys, Rows values,
+                        Rows output) override {
+    push(AttendBothWays{table_.step(), queries.row(0), keys.row(0), values.row(0), output.row(0),
+                        queries.count, config.heads, config.kv_heads, config.head_size,
+                        config.score_scale()});
+  }
+
   void attend_within(const AttentionConfig& config, Rows queries, const Reach& reach,
                      Rows output) override {
     sparse().attend(config, queries, reach, output);
@@ -212,6 +219,8 @@ class GpuBackend final : public Backend {
     queue_.push(Silu{rows.row(0), scratchpad().keep_copy_of(rows),
                      uint64_t{rows.count} * rows.width, factor});
   }
+
+  void gelu(Rows rows) override { push(Gelu{rows.row(0), uint64_t{rows.count} * rows.width}); }
 
   void route(Rows logits, const Routing& routing, const Buffer* bias, const Buffer& choices,
              const Buffer& picks) override {

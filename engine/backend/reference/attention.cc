@@ -85,6 +85,30 @@ void attend(const Batch& batch, const AttentionConfig& config, Rows queries, Row
   });
 }
 
+void attend_both_ways(const Batch& batch, const AttentionConfig& config, Rows queries, Rows keys,
+                      Rows values, Rows output) {
+  const size_t size = config.head_size;
+  const auto attend_from = [&](Range text, uint32_t row, size_t head) {
+    const size_t shared = head / (config.heads / config.kv_heads) * size;
+    const Vector query = widen(queries.row(row) + head * size, size);
+    Vector scores;
+    for (uint32_t other = text.first; other < text.end; ++other) {
+      scores.push_back(config.score_scale() * dot(query, widen(keys.row(other) + shared, size)));
+    }
+    Vector sum(size);
+    for (uint32_t other = text.first; const double weight : softmax(scores)) {
+      add_scaled(widen(values.row(other++) + shared, size), weight, sum);
+    }
+    store(sum, output.row(row) + head * size);
+  };
+  for (Range text; const Segment& segment : batch.segments) {
+    text = {text.end, text.end + segment.length};
+    for (uint32_t row = text.first; row < text.end; ++row) {
+      for (size_t head = 0; head < config.heads; ++head) attend_from(text, row, head);
+    }
+  }
+}
+
 void record(const Batch& batch, Rows rows, const Records& records) {
   each_token(batch, [&](const Segment& segment, uint32_t position, uint32_t row) {
     if (!records.shape.ends_at(position)) return;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <tuple>
 #include <utility>
@@ -189,6 +190,11 @@ class ReferenceBackend final : public HostBackend {
             const Buffer& picks) override {
     reference::pick(batch(), picking, queries, head_weights, keys, picks);
   }
+  void attend_both_ways(const AttentionConfig& config, Rows queries, Rows keys, Rows values,
+                        Rows output) override {
+    reference::attend_both_ways(batch(), config, queries, keys, values, output);
+  }
+
   void attend_within(const AttentionConfig& config, Rows queries, const Reach& reach,
                      Rows output) override {
     reference::attend_within(batch(), config, queries, reach, output);
@@ -265,6 +271,12 @@ class ReferenceBackend final : public HostBackend {
   void silu(Rows rows, float factor) override {
     for (float& value : std::span(rows.row(0), rows.row(rows.count))) {
       value = static_cast<float>(reference::silu(double{factor} * value));
+    }
+  }
+
+  void gelu(Rows rows) override {
+    for (float& value : std::span(rows.row(0), rows.row(rows.count))) {
+      value = static_cast<float>(value * std::erfc(-value / std::numbers::sqrt2) / 2);
     }
   }
 

@@ -11,14 +11,6 @@ std::array<TensorSlice, 3> unfuse(const TensorSlice& fused, uint32_t queries, ui
           fused.take_rows(queries + keys, keys)};
 }
 
-std::array<TensorSlice, 3> take_biases(const TensorsUnder& layer, uint32_t queries, uint32_t keys) {
-  if (!layer.has("attn_qkv.bias")) {
-    return {layer.take_if_present("attn_q.bias", queries),
-            layer.take_if_present("attn_k.bias", keys), layer.take_if_present("attn_v.bias", keys)};
-  }
-  return unfuse(layer.take_column("attn_qkv.bias", queries + 2 * keys), queries, keys);
-}
-
 IndexerLayout take_indexer(const Indexer& indexer, const TensorsUnder& layer, uint32_t width) {
   const uint32_t size = indexer.head_size();
   return {.keys = indexer.keys.take_tensors(layer, "indexer.k_proj", "indexer.k_norm", "", width),
@@ -51,6 +43,14 @@ std::array<TensorSlice, 3> take_projections(const TensorsUnder& layer, uint32_t 
   }
   return {layer.take("attn_q.weight", width, queries), layer.take("attn_k.weight", width, keys),
           layer.take("attn_v.weight", width, keys)};
+}
+
+std::array<TensorSlice, 3> take_biases(const TensorsUnder& layer, uint32_t queries, uint32_t keys) {
+  if (!layer.has("attn_qkv.bias")) {
+    return {layer.take_if_present("attn_q.bias", queries),
+            layer.take_if_present("attn_k.bias", keys), layer.take_if_present("attn_v.bias", keys)};
+  }
+  return unfuse(layer.take_column("attn_qkv.bias", queries + 2 * keys), queries, keys);
 }
 
 Attention Attention::read(const Keys& keys, QkNorm qk_norm) {

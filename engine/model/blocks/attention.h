@@ -31,6 +31,8 @@ uint32_t read_window(const Keys& keys);
 // The matrices of the queries, the keys and the values, which some files keep in one tensor.
 std::array<TensorSlice, 3> take_projections(const TensorsUnder& layer, uint32_t width,
                                             uint32_t queries, uint32_t keys);
+// Their biases, if there are any.
+std::array<TensorSlice, 3> take_biases(const TensorsUnder& layer, uint32_t queries, uint32_t keys);
 
 // Causal grouped-query attention: to every earlier token, to a window of the last few, or to those
 // that an indexer picks.

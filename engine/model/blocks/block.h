@@ -11,9 +11,11 @@
 #include "engine/model/blocks/compressed_attention.h"
 #include "engine/model/blocks/delta_net.h"
 #include "engine/model/blocks/dense.h"
+#include "engine/model/blocks/encoder_attention.h"
 #include "engine/model/blocks/latent_attention.h"
 #include "engine/model/blocks/mixture.h"
 #include "engine/model/blocks/ngrams.h"
+#include "engine/model/blocks/perceptron.h"
 
 namespace shoal {
 
@@ -34,7 +36,7 @@ template <BodyKind... Kinds>
 using BodyOf = std::variant<Kinds...>;
 
 using Body = BodyOf<Attention, LatentAttention, CompressedAttention, DeltaNet, ChannelDeltaNet,
-                    Ngrams, Dense, Mixture>;
+                    Ngrams, Dense, Mixture, EncoderAttention, Perceptron>;
 
 // A block reads from the residual, normalises, runs its body, sums that over a tensor split's
 // partners, and writes the sum back.

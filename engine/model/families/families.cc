@@ -10,14 +10,23 @@ namespace shoal::families {
 namespace {
 
 constexpr Family kFamilies[] = {
-    {"qwen35", qwen35},         {"qwen35moe", qwen35moe},
-    {"qwen3next", qwen3next},   {"qwen3", qwen3},
-    {"qwen3moe", qwen3moe},     {"qwen2", qwen2},
-    {"llama", llama},           {"granite", granite},
-    {"granitemoe", granite},    {"glm4moe", glm4moe},
-    {"minimax-m2", minimax_m2}, {"qwen4exp", qwen4exp},
-    {"glm5-next", glm5_next},   {"glm5next", glm5_next},
-    {"gpt-oss", gpt_oss},       {"deepseek4", deepseek4, /*may_miscount_head=*/true},
+    {"qwen35", qwen35},
+    {"qwen35moe", qwen35moe},
+    {"qwen3next", qwen3next},
+    {"qwen3", qwen3},
+    {"qwen3moe", qwen3moe},
+    {"qwen2", qwen2},
+    {"llama", llama},
+    {"granite", granite},
+    {"granitemoe", granite},
+    {"glm4moe", glm4moe},
+    {"minimax-m2", minimax_m2},
+    {"qwen4exp", qwen4exp},
+    {"glm5-next", glm5_next},
+    {"glm5next", glm5_next},
+    {"gpt-oss", gpt_oss},
+    {"deepseek4", deepseek4, /*may_miscount_head=*/true},
+    {"bert", bert},
 };
 
 }  // namespace

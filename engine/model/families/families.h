@@ -15,6 +15,7 @@ namespace shoal::families {
 // variant that it would not run rightly.
 using Describe = void(const Keys& keys, ModelConfig& model);
 
+Describe bert;
 Describe deepseek4;
 Describe glm4moe;
 Describe glm5_next;

@@ -39,6 +39,11 @@ void run(const Ngrams& ngrams, const Forward& forward, const HeldBlock& block, R
 
 void run(const Dense& dense, const Forward& forward, const HeldBlock& block, Rows input, Rows sum);
 
+void run(const EncoderAttention& attention, const Forward& forward, const HeldBlock& block,
+         Rows input, Rows sum);
+void run(const Perceptron& network, const Forward& forward, const HeldBlock& block, Rows input,
+         Rows sum);
+
 // Throws an Error if it needs experts that no reachable worker holds.
 void run(const Mixture& mixture, const Forward& forward, const HeldBlock& block, Rows input,
          Rows sum);

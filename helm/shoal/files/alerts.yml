@@ -46,7 +46,10 @@ groups:
           summary: The workers that are left hold less context, so long prompts are refused.
 
       - alert: ShoalPlanUnsteady
-        expr: changes(shoal_plan_epoch{job="shoal"}[30m]) > 5
+        # A model that is loaded again has a new plan too.
+        expr: >-
+          changes(shoal_plan_epoch{job="shoal"}[30m]) > 5 unless ignoring (state)
+          max_over_time(shoal_model_state{job="shoal", state="unloaded"}[30m]) == 1
         labels: {severity: warning}
         annotations:
           summary: The plan keeps changing, so a worker or a link keeps failing.

@@ -2,6 +2,7 @@
 {{- $self := list . "coordinator" }}
 {{- $own := .Values.coordinator }}
 {{- $model := .Values.model }}
+{{- $readsVolume := or $model.file (and .Values.models $model.volume) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,6 +21,9 @@ spec:
       labels: {{- include "shoal.labels" $self | nindent 8 }}
       annotations:
         checksum/api-key: {{ toJson .Values.apiKey | sha256sum | quote }}
+        {{- with .Values.models }}
+        checksum/models: {{ toJson . | sha256sum | quote }}
+        {{- end }}
         {{- with $own.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- include "shoal.pod" (list . $own) | nindent 6 }}
@@ -31,7 +35,10 @@ spec:
             - --host=0.0.0.0
             - --port=8080
             - --workers={{ $name }}-worker.{{ .Release.Namespace }}.svc:50052
-            {{- if $model.file }}
+            {{- if .Values.models }}
+            {{- if $model.file }}{{ fail "put model.file among the models" }}{{ end }}
+            - --config=/etc/shoal/models/models.toml
+            {{- else if $model.file }}
             - {{ printf "--model=/models/%s" $model.file | quote }}
             {{- else }}
             - {{ required "set model.hub or model.file" $model.hub | printf "--hf-repo=%s" | quote }}
@@ -65,15 +72,18 @@ spec:
           {{- /* /health is 503 while a worker reboots, and requests must still come, to wait. */}}
           {{- include "shoal.probes" (list (include "shoal.scheme" .) "/ready" 0) | nindent 10 }}
           volumeMounts:
-            {{- include "shoal.mounts" (list . $model.file) | nindent 12 }}
+            {{- include "shoal.mounts" (list . $readsVolume) | nindent 12 }}
             {{- if .Values.apiKey.enabled }}
             - {name: api-key, mountPath: /etc/shoal/access, readOnly: true}
+            {{- end }}
+            {{- if .Values.models }}
+            - {name: settings, mountPath: /etc/shoal/models, readOnly: true}
             {{- end }}
             {{- if $own.httpsSecret }}
             - {name: https, mountPath: /etc/shoal/https, readOnly: true}
             {{- end }}
       volumes:
-        {{- include "shoal.volumes" (list . $model.file) | nindent 8 }}
+        {{- include "shoal.volumes" (list . $readsVolume) | nindent 8 }}
         - name: cache
           {{- if $own.cache.persistent }}
           persistentVolumeClaim: {claimName: {{ $name }}-coordinator}
@@ -83,6 +93,10 @@ spec:
         {{- if .Values.apiKey.enabled }}
         - name: api-key
           secret: {secretName: {{ include "shoal.apiKeySecret" . | quote }}, defaultMode: 0440}
+        {{- end }}
+        {{- if .Values.models }}
+        - name: settings
+          configMap: {name: {{ $name }}-models}
         {{- end }}
         {{- with $own.httpsSecret }}
         - name: https

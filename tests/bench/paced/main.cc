@@ -46,12 +46,12 @@ void serve(std::vector<std::string> arguments) {
   options.model_dir = std::filesystem::absolute(model_path).parent_path();
   // To the planner, a card is a machine of its own.
   options.gpu_memory = GpuMemory{.bytes = options.memory_bytes, .card = timeline.string()};
-  MadeUpText text(read_layout(model).config.vocabulary, std::move(hit_rates));
+  const MadeUpText text(read_layout(model).config.vocabulary, std::move(hit_rates));
 
   prctl(PR_SET_TIMERSLACK, 1UL);  // or every sleep would be 50 µs too long
   cli::prepare_links(options.security, {});
   cli::catch_stop_signals();
-  const WorkerServer server(make_paced_backend(rates, std::move(text), timeline), options);
+  const WorkerServer server([&] { return make_paced_backend(rates, text, timeline); }, options);
   announce_worker(server.address());
   cli::wait_for_stop_request();
 }

@@ -24,11 +24,12 @@ FakeWorker::~FakeWorker() {
 }
 
 void FakeWorker::answer(const v1::Command& command) {
-  pulse_.note_progress();
+  if (!command.has_hello()) pulse_.note_progress(session_);
   v1::Report report;
   report.set_epoch(command.epoch());
   if (command.has_hello()) {
-    pulse_.begin(command.hello().session(), std::chrono::milliseconds(50));
+    session_ = command.hello().session();
+    pulse_.begin(session_, std::chrono::milliseconds(50));
     report.mutable_welcome()->set_protocol_version(kProtocolVersion);
     report.mutable_welcome()->set_worker_id(1);
     report.mutable_welcome()->set_memory_bytes(1 << 30);
@@ -44,7 +45,7 @@ void FakeWorker::answer(const v1::Command& command) {
 }
 
 void FakeWorker::hang_up() {
-  pulse_.end();
+  pulse_.end(session_);
   coordinator_.reset();
 }
 

@@ -29,6 +29,7 @@ class FakeWorker {
 
   Script script_;
   worker::Pulse pulse_;
+  uint64_t session_ = 0;
   EventLoop loop_{{}};
   CoordinatorStream::Ptr coordinator_;
   std::string address_;

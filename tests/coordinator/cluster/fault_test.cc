@@ -111,11 +111,11 @@ TEST(Survivors, NeitherReceiveNorReadWhatTheyHoldAndTheOldPlanReturnsWithTheWork
 class LessContext : public ::testing::Test {
  protected:
   LessContext() {
-    rig_.options.plan.context_tokens = 256;
+    rig_.model.plan.context_tokens = 256;
     rig_.add_worker();
     options_.memory_bytes = rig_.ready().status().workers[0].footprint.total() + 1000;
     rig_.options.workers.clear();
-    rig_.options.plan.context_tokens = 0;
+    rig_.model.plan.context_tokens = 0;
     rig_.add_worker(options_);
     options_.listen = rig_.add_worker(options_);
   }
@@ -192,7 +192,7 @@ TEST(BrokenLink, IsNotHeldAgainstAWorkerWhosePeerHasDied) {
   });
   Rig rig(tiny_moe(), 1);
   rig.options.workers.insert(rig.options.workers.begin(), peer.address());
-  rig.options.plan.split = Split::kAuto;
+  rig.model.plan.split = Split::kAuto;
   rig.options.faults.gather_time = 0s;
   rig.options.faults.backoff = 1h;
   EXPECT_EQ(ask(rig.ready(), request(5, 3)).tokens.size(), 3U);

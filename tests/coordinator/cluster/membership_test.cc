@@ -30,7 +30,7 @@ TEST(Membership, AnExplicitSplitWaitsForAWorkerThatStartsLate) {
 TEST(Membership, AnAutomaticSplitStartsWithoutAnAbsentWorker) {
   Rig rig(tiny_moe(), 2);
   rig.workers[0].reset();
-  rig.options.plan.split = Split::kAuto;
+  rig.model.plan.split = Split::kAuto;
   rig.options.faults.gather_time = 50ms;
   EXPECT_EQ(ask(rig.ready(), request(5, 3)).tokens.size(), 3U);
   EXPECT_EQ(rig.cluster->status().workers[0].state, WorkerState::kConnecting);
@@ -39,12 +39,13 @@ TEST(Membership, AnAutomaticSplitStartsWithoutAnAbsentWorker) {
 TEST(Membership, AWorkerServesOneCoordinatorAtATime) {
   Rig rig(tiny_moe(), 2);
   const Answer expected = ask(rig.ready(), request(5, 3));
-  Cluster second(rig.file, rig.options);
+  const Coordinator other(rig.options, {{&rig.file, rig.model}});
+  Cluster& second = other.cluster();
   wait_for_detail(second, "serving another coordinator");
   EXPECT_EQ(ask(*rig.cluster, request(5, 3)).tokens, expected.tokens);
 
   const Asking unfinished(*rig.cluster, lasting_request());
-  rig.cluster.reset();
+  rig.stop();
   ASSERT_TRUE(second.wait_until_ready(kPatience));
   EXPECT_EQ(ask(second, request(5, 3)).tokens, expected.tokens);
 }
@@ -56,7 +57,7 @@ TEST(Membership, AStreamGoesOnUnchangedWhenAWorkerJoins) {
 
   Asking asking(*rig.cluster, lasting_request(), Pace::kSlow);
   asking.wait_for_tokens(2);
-  rig.add_worker({.join = rig.cluster->listen_address()});
+  rig.add_worker({.join = rig.coordinator->listen_address()});
   wait_until([&] { return rig.cluster->status().epoch == 2; });
   EXPECT_FALSE(asking.finished());
   const Answer actual = asking.answer();
@@ -68,7 +69,7 @@ TEST(Membership, AStreamGoesOnUnchangedWhenAWorkerJoins) {
 TEST(Membership, AJoinedWorkerFindsTheNextCoordinator) {
   Rig rig(tiny_moe());
   rig.options.listen = "127.0.0.1:0";
-  rig.options.listen = rig.start().listen_address();
+  rig.options.listen = rig.start_listening();
   wait_for_detail(*rig.cluster, "a worker to join");
   rig.add_worker({.join = rig.options.listen});
   EXPECT_TRUE(rig.cluster->wait_until_ready(kPatience));
@@ -79,7 +80,7 @@ TEST(Membership, AJoinerIsDialledWhereItAdvertises) {
   Rig rig(tiny_moe(), 1);
   const std::string advertised = std::exchange(rig.options.workers, {}).front();
   rig.options.listen = "127.0.0.1:0";
-  rig.add_worker({.join = rig.start().listen_address(), .advertise = advertised});
+  rig.add_worker({.join = rig.start_listening(), .advertise = advertised});
   ASSERT_TRUE(rig.cluster->wait_until_ready(kPatience));
   const std::vector<WorkerStatus> workers = rig.cluster->status().workers;
   ASSERT_EQ(workers.size(), 1U);
@@ -92,7 +93,7 @@ TEST(Membership, AWildcardStandsForTheAddressThatTheJoinCameFrom) {
   Rig rig(tiny_moe(), 1);
   const std::string address = std::exchange(rig.options.workers, {}).front();
   rig.options.listen = "127.0.0.1:0";
-  rig.add_worker({.join = rig.start().listen_address(),
+  rig.add_worker({.join = rig.start_listening(),
                   .advertise = concat("0.0.0.0:", parse_address(address).port)});
   ASSERT_TRUE(rig.cluster->wait_until_ready(kPatience));
   EXPECT_EQ(rig.cluster->status().workers.at(0).address, address);
@@ -102,7 +103,8 @@ TEST(Membership, AWorkerWithNoRoomForAShareForcesNoNewPlan) {
   const TempDir empty;
   Rig rig(tiny_moe(), 1);
   rig.options.listen = "127.0.0.1:0";
-  const std::string door = rig.ready().listen_address();
+  rig.ready();
+  const std::string door = rig.coordinator->listen_address();
   rig.add_worker({.model_dir = empty.path(), .cache_size = 1000, .join = door});
   wait_until([&] {
     const std::vector<WorkerStatus> workers = rig.cluster->status().workers;
@@ -120,8 +122,9 @@ TEST(Membership, AWorkerWithNoRoomForAShareForcesNoNewPlan) {
 TEST(Membership, ANewcomerThatIsOfNoUseChangesNothing) {
   Rig rig(tiny_moe(), 1);
   rig.options.listen = "127.0.0.1:0";
-  rig.options.plan.split = Split::kAuto;
-  rig.add_worker({.memory_bytes = 1000, .join = rig.ready().listen_address()});
+  rig.model.plan.split = Split::kAuto;
+  rig.ready();
+  rig.add_worker({.memory_bytes = 1000, .join = rig.coordinator->listen_address()});
   wait_until([&] {
     const std::vector<WorkerStatus> workers = rig.cluster->status().workers;
     return workers.size() == 2 && workers[1].state == WorkerState::kSpare;
@@ -175,7 +178,7 @@ TEST(Loss, AStreamGoesOnUnchangedOverTheSurvivors) {
 
 TEST(Loss, OfAnExpertHostEndsNoStream) {
   Rig rig(tiny_moe(), 3);
-  rig.options.plan.split = Split::kExperts;
+  rig.model.plan.split = Split::kExperts;
   Asking asking(rig.ready(), lasting_request(), Pace::kSlow);
   asking.wait_for_tokens(5);
   rig.workers[rig.cluster->placement()->plan.stages[0].holdings.back().worker].reset();
@@ -256,7 +259,7 @@ TEST(Weights, GoOnceToAWorkerThatLacksThem) {
   EXPECT_GE(workers[1].received_weight_bytes, share_bytes);
   EXPECT_LT(workers[1].received_weight_bytes, std::filesystem::file_size(tiny_moe()) * 7 / 10);
 
-  rig.cluster.reset();
+  rig.stop();
   rig.workers[1].reset();
   rig.workers[1] =
       start_worker({.listen = workers[1].address, .model_dir = empty.path()}, rig.cache);

@@ -76,10 +76,14 @@ class Driver {
       : rig(test_model("tiny-qwen35moe"), count) {
     auto placement = std::make_shared<Placement>(Placement{.plan = plan_of(count, cuts)});
     placement->plan.pipeline.capacity = capacity;
+    v1::Hello hello;
+    hello.set_protocol_version(kProtocolVersion);
+    hello.set_session(kSession);
+    hello.set_heartbeat_timeout_ms(rig.options.faults.heartbeat_timeout.count());
     for (const std::string& address : rig.options.workers) {
       placement->workers.push_back({.name = address});
       workers_[address] = std::make_shared<cluster::RemoteWorker>(
-          loop, kSession, rig.options.faults, WorkerStatus{.address = address},
+          loop, hello, rig.options.faults, WorkerStatus{.address = address},
           [this](cluster::RemoteWorker& worker, v1::Report& report) {
             if (!deployment_->running()) return deployment_->receive(worker, report);
             reports_.push_back(report);

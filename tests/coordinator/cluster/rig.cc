@@ -88,20 +88,20 @@ float largest_difference(const std::vector<float>& left, const std::vector<float
 std::unique_ptr<WorkerServer> start_worker(WorkerOptions options, const TempDir& cache) {
   options.speed = DeviceSpeed{1e8, 1e9, 1e8, 1e9, 1e9};
   options.cache_dir = cache.path();
-  return std::make_unique<WorkerServer>(make_cpu_backend({.threads = 1}), options);
+  return std::make_unique<WorkerServer>([] { return make_cpu_backend({.threads = 1}); }, options);
 }
 
-Rig::Rig(const std::filesystem::path& model, size_t worker_count)
-    : file(model),
-      options{.plan = {.split = Split::kLayers,
-                       .context_tokens = 1024,
-                       .slots = 4,
-                       .step_tokens = 32,
-                       .key_type = CacheType::kF32,
-                       .value_type = CacheType::kF32,
-                       .snapshots = {.per_slot = 0}},
-              .cache_dir = cache.path(),
-              .faults = {.grace_period = {}, .grace_per_gb = {}, .recovery_timeout = kPatience}} {
+Rig::Rig(const std::filesystem::path& path, size_t worker_count)
+    : file(path),
+      options{.cache_dir = cache.path(),
+              .faults = {.grace_period = {}, .grace_per_gb = {}, .recovery_timeout = kPatience}},
+      model{.plan = {.split = Split::kLayers,
+                     .context_tokens = 1024,
+                     .slots = 4,
+                     .step_tokens = 32,
+                     .key_type = CacheType::kF32,
+                     .value_type = CacheType::kF32,
+                     .snapshots = {.per_slot = 0}}} {
   for (size_t i = 0; i < worker_count; ++i) add_worker();
 }
 
@@ -112,9 +112,20 @@ std::string Rig::add_worker(const WorkerOptions& worker_options) {
 }
 
 Cluster& Rig::start() {
-  cluster.reset();
-  cluster = std::make_unique<Cluster>(file, options);
+  stop();
+  coordinator = std::make_unique<Coordinator>(options, std::vector<HostedModel>{{&file, model}});
+  cluster = &coordinator->cluster();
   return *cluster;
+}
+
+std::string Rig::start_listening() {
+  start();
+  return coordinator->listen_address();
+}
+
+void Rig::stop() {
+  cluster = nullptr;
+  coordinator.reset();
 }
 
 Cluster& Rig::ready() {

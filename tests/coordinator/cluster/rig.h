@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/cluster/cluster.h"
+#include "coordinator/cluster/coordinator.h"
 #include "tests/support/models.h"
 #include "tests/support/support.h"
 #include "worker/server.h"
@@ -69,7 +69,7 @@ std::unique_ptr<WorkerServer> start_worker(WorkerOptions options, const TempDir&
 
 class Rig {
  public:
-  explicit Rig(const std::filesystem::path& model, size_t worker_count = 0);
+  explicit Rig(const std::filesystem::path& path, size_t worker_count = 0);
 
   // Lists it in `options`, unless it joins. Returns its address.
   std::string add_worker(const WorkerOptions& worker_options = {});
@@ -77,12 +77,17 @@ class Rig {
   // In place of the last one, if any.
   Cluster& start();
   Cluster& ready();
+  // Returns where workers may join.
+  std::string start_listening();
+  void stop();
 
   TempDir cache;
   gguf::File file;
-  ClusterOptions options;  // a small F32 pool, split by layers
+  ClusterOptions options;
+  ModelOptions model;  // a small F32 pool, split by layers
   std::vector<std::unique_ptr<WorkerServer>> workers;
-  std::unique_ptr<Cluster> cluster;
+  std::unique_ptr<Coordinator> coordinator;
+  Cluster* cluster = nullptr;
 };
 
 }  // namespace shoal::testing

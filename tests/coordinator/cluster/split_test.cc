@@ -64,7 +64,7 @@ TEST_P(ExpertSplit, IsWithinAThousandthOfOneWorkerAndTheSameEveryTime) {
   const std::vector<Answer> expected = answers(Rig(test_model(GetParam()), 1).ready());
   for (const size_t count : {2, 3}) {
     Rig rig(test_model(GetParam()), count);
-    rig.options.plan.split = Split::kExperts;
+    rig.model.plan.split = Split::kExperts;
     const std::vector<Answer> actual = answers(rig.ready());
     EXPECT_GT(rig.cluster->placement()->plan.stages.at(0).holdings.size(), 1U);
     expect_within_a_thousandth(actual, expected);
@@ -80,8 +80,8 @@ TEST_P(TensorSplit, IsWithinAThousandthOfOneWorkerAndTheSameEveryTime) {
   const std::vector<Answer> expected = answers(Rig(test_model(GetParam()), 1).ready());
   for (const auto& [count, stage_workers] : {std::pair(2U, 2U), {3, 3}, {4, 2}}) {
     Rig rig(test_model(GetParam()), count);
-    rig.options.plan.split = Split::kTensor;
-    rig.options.plan.stage_workers = stage_workers;
+    rig.model.plan.split = Split::kTensor;
+    rig.model.plan.stage_workers = stage_workers;
     const std::vector<Answer> actual = answers(rig.ready());
     const std::vector<Stage> stages = rig.cluster->placement()->plan.stages;
     EXPECT_EQ(stages.size(), count / stage_workers);
@@ -97,7 +97,7 @@ INSTANTIATE_TEST_SUITE_P(Models, TensorSplit,
 
 TEST(Usage, CountsPartnersPicksOnce) {
   Rig rig(test_model("tiny-qwen3moe"), 2);
-  rig.options.plan.split = Split::kTensor;
+  rig.model.plan.split = Split::kTensor;
   Cluster& cluster = rig.ready();
   ask(cluster, request(1, 5));
   wait_until([&] {
@@ -110,7 +110,7 @@ TEST(Usage, CountsPartnersPicksOnce) {
 
 TEST(Usage, CountsEachPickOnceAtItsHostAndNoWarmUp) {
   Rig rig(test_model("tiny-qwen35moe"), 2);
-  rig.options.plan.split = Split::kExperts;
+  rig.model.plan.split = Split::kExperts;
   Cluster& cluster = rig.ready();
   for (const WorkerStatus& worker : cluster.status().workers) {
     EXPECT_EQ(worker.steps + worker.expert_picks, 0U);
@@ -138,7 +138,7 @@ TEST(Pool, PreemptionChangesNoAnswer) {
   Rig rig(test_model("tiny-qwen35moe"), 2);
   const std::vector<Answer> expected = answers(rig.ready(), 150);
   EXPECT_EQ(rig.cluster->status().preemptions, 0U);
-  rig.options.plan.context_tokens = 12 * kPageTokens;
+  rig.model.plan.context_tokens = 12 * kPageTokens;
   expect_identical(answers(rig.ready(), 150), expected);
   EXPECT_GT(rig.cluster->status().preemptions, 0U);
   EXPECT_EQ(rig.cluster->status().used_context_tokens, 0U);
@@ -152,7 +152,7 @@ TEST(WorkerMemory, TwoServeWhatNeitherCouldAndTooLittleIsRefusedBeforeLoading) {
   const uint64_t scratch = whole.cluster->status().workers[0].footprint.scratch;
 
   Rig rig(model);
-  rig.options.plan.split = Split::kAuto;
+  rig.model.plan.split = Split::kAuto;
   const WorkerOptions small{.memory_bytes = scratch + (needed - scratch) * 6 / 10};
   rig.add_worker(small);
   EXPECT_THAT([&] { rig.ready(); }, fails_with("does not fit"));
@@ -177,7 +177,7 @@ TEST(NotANumber, FailsOnlyItsRequestAndNamesTheStage) {
   for (const auto& [count, split] :
        {std::pair(1, Split::kLayers), {2, Split::kLayers}, {2, Split::kTensor}}) {
     Rig rig(model, count);
-    rig.options.plan.split = split;
+    rig.model.plan.split = split;
     const std::vector<Answer> expected = answers(rig.ready());
     GenerationRequest poisoned = request(60, 5);
     poisoned.prompt[3] = kPoisoned;
@@ -199,7 +199,7 @@ TEST(Requests, EndWhenCancelledAndWhenTheClusterDoes) {
   cancelled.wait_for_tokens(1);
   rig.cluster->cancel(cancelled.id);
   EXPECT_EQ(cancelled.answer().finish, FinishReason::kCancelled);
-  rig.cluster.reset();
+  rig.stop();
   EXPECT_THAT(cut_off.answer().error, HasSubstr("shutting down"));
 }
 

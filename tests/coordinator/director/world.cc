@@ -23,10 +23,6 @@ constexpr double kDeliverySeconds = 3;
 constexpr double kDrainSeconds = 25;
 constexpr int kMostTurnsAtOnce = 100;
 
-director::Time time_at(double seconds) {
-  return director::Time{} + std::chrono::round<director::Duration>(Seconds(seconds));
-}
-
 ModelLayout small_layout(uint32_t experts) {
   ModelLayout layout = layout_of({.layers = 8,
                                   .width = 256,
@@ -40,6 +36,14 @@ ModelLayout small_layout(uint32_t experts) {
 }
 
 }  // namespace
+
+director::Time time_at(double seconds) {
+  return director::Time{} + std::chrono::round<director::Duration>(Seconds(seconds));
+}
+
+double seconds_at(director::Time time) {
+  return time == director::kNever ? INFINITY : Seconds(time.time_since_epoch()).count() + 1e-6;
+}
 
 const ModelLayout& small_model(bool experts) {
   static const ModelLayout kDense = small_layout(0);
@@ -122,6 +126,7 @@ void World::kill(size_t box, double unnoticed, bool link_breaks_first) {
   if (!std::exchange(boxes[box].up, false)) return;
   spdlog::info("== {:.1f}: box {} dies", now, box);
   ++lines_[box].session;
+  lines_[box].held = 0;
   if (link_breaks_first && uses(box)) {
     const director::Attempt deployed = director_.deployed();
     const std::string witness = deployed.placement->addresses().front();
@@ -176,6 +181,8 @@ void World::carry_out(const Order& order) {
     });
     return;
   }
+  line.held = 0;
+  if (order.kind == Order::Kind::kVacate) return;
   line.open = false;
   ++line.session;
   if (order.kind == Order::Kind::kRelease) boxes[box].up = false;
@@ -229,6 +236,10 @@ void World::attempt(const director::Attempt& attempt, bool loads) {
     if (const std::optional<Setback> setback = obstacle_to(*attempt.placement, loads)) {
       ++setbacks[setback->kind];
       return director_.failed(attempt.epoch, *setback);
+    }
+    for (size_t box = 0; loads && box < lines_.size(); ++box) {
+      const bool holds = boxes[box].up && uses(box);
+      lines_[box].held = holds ? attempt.placement->space_of(address_of(box)).memory : 0;
     }
     at(now + (loads ? load_seconds : 0), [=, this] {
       if (!is_current() || !all_up(*attempt.placement)) return;
@@ -287,10 +298,7 @@ void World::turn() {
     absence.may_grow |= !boxes[box].listed;
     if (!lines_[box].open && boxes[box].listed) absence.absentee = "worker " + address_of(box);
   }
-  const director::Time next = director_.decide(absence);
-  // A little after it, since seconds do not convert to ticks exactly.
-  next_turn_ =
-      next == director::kNever ? INFINITY : Seconds(next.time_since_epoch()).count() + 1e-6;
+  next_turn_ = seconds_at(director_.decide(absence));
   for (const Order& order : director_.take_orders()) carry_out(order);
 
   const director::Attempt deployed = director_.deployed();
@@ -320,17 +328,26 @@ void World::turn() {
   }
 }
 
+double World::next_event() const {
+  return std::max(now, agenda_.empty() ? next_turn_ : std::min(next_turn_, agenda_.begin()->first));
+}
+
+void World::take_turn(double time) {
+  now = time;
+  director_.advance_to(time_at(now));
+  if (!agenda_.empty() && agenda_.begin()->first <= now)
+    agenda_.extract(agenda_.begin()).mapped()();
+  turn();
+}
+
 void World::run_until(double time) {
   for (int idle_turns = 0; !::testing::Test::HasFatalFailure();) {
     const double next_action = agenda_.empty() ? INFINITY : agenda_.begin()->first;
-    const double next = std::max(now, std::min(next_turn_, next_action));
+    const double next = next_event();
     if (next > time) break;
     idle_turns = next < next_action && next - now < 0.01 ? idle_turns + 1 : 0;
     ASSERT_LT(idle_turns, kMostTurnsAtOnce) << "the director never rests";
-    now = next;
-    director_.advance_to(time_at(now));
-    if (next == next_action) agenda_.extract(agenda_.begin()).mapped()();
-    turn();
+    take_turn(next);
   }
   now = time;
   director_.advance_to(time_at(now));

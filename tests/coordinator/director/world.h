@@ -16,6 +16,10 @@ namespace shoal::testing {
 
 using Seconds = std::chrono::duration<double>;
 
+director::Time time_at(double seconds);
+// A little after it, since seconds do not convert to ticks exactly.
+double seconds_at(director::Time time);
+
 // Eight layers, with a context of 1,024 tokens.
 const ModelLayout& small_model(bool experts);
 
@@ -72,9 +76,16 @@ class World {
   // Until every request has ended, or at the most for `limit` more.
   void finish_requests(double limit = 24 * 3600);
 
+  // For one who runs several worlds in step: the time of the next thing to do, and doing it, or
+  // only giving the director a turn if that time has not come.
+  double next_event() const;
+  void take_turn(double time);
+
+  director::Director& director() { return director_; }
   const director::Director& director() const { return director_; }
   const Scheduler& scheduler() const { return scheduler_; }
   bool uses(size_t box) const;
+  uint64_t memory_held(size_t box) const { return lines_[box].held; }
   static std::string address_of(size_t box);
 
   std::vector<Box> boxes;
@@ -99,6 +110,7 @@ class World {
     uint64_t session = 1;  // rises whenever what was under way on it is void
     bool open = false;     // as far as the director knows
     double free_at = 0;    // from its steps
+    uint64_t held = 0;     // of its memory
   };
 
   void turn();

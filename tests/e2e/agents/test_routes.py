@@ -4,8 +4,10 @@ import jsonschema
 import openapi_spec_validator
 import pytest
 
+from tests.e2e.household.tiny_bert import TinyBert
+
 from .clients import user
-from .puppet import ANSWER, THOUGHT
+from .puppet import ANSWER, THOUGHT, puppet_path
 
 GAP = {"input_prefix": "return ", "input_suffix": "\n}"}
 
@@ -91,7 +93,11 @@ def test_the_description_is_valid_and_has_exactly_the_real_routes(server, descri
     assert described == set(server.get("/").json["routes"])
 
 
-def test_each_route_answers_its_example_as_described(server, description):
+def test_each_route_answers_its_example_as_described(shoal, description):
+    TinyBert("mean").convert(shoal, "embedder")
+    TinyBert("rank").convert(shoal, "reranker")
+    server = shoal.serve("--models-dir", shoal.folder, "-m", puppet_path("xml"), "-a", "puppet")
+
     def follow(node):
         """Where the node is a reference, what it refers to."""
         if "$ref" not in node:
@@ -108,9 +114,9 @@ def test_each_route_answers_its_example_as_described(server, description):
         if method == "post":
             request = follow(operation["requestBody"])["content"]["application/json"]
             check(request["example"], request["schema"])
-            bodies = {"200": request["example"], "default": {}}
+            bodies = {"200": {"model": "puppet"} | request["example"], "default": {}}
         for status, body in bodies.items():
-            response = server.request(method.upper(), path.format(model="any"), body)
+            response = server.request(method.upper(), path.format(model="puppet"), body)
             assert (response.status == 200) == (status == "200"), path
             kind = response.headers.get_content_type()
             schema = follow(operation["responses"][status])["content"][kind]["schema"]

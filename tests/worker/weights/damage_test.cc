@@ -48,7 +48,7 @@ TEST_F(CacheDamage, ALocalCopyThatHasRottedIsPassedOverOnceAStepHasNoticed) {
 TEST_F(CacheDamage, ADiskThatSpoilsEveryDeliveryIsNamed) {
   const Source source = source_in("a");
   // An empty folder of models keeps it from opening the coordinator's file.
-  const WorkerServer worker(make_cpu_backend({.threads = 1}),
+  const WorkerServer worker([] { return make_cpu_backend({.threads = 1}); },
                             {.model_dir = root / "none", .cache_dir = cache});
   ScriptedSession session(worker.address(), source);
   int deliveries = 0;

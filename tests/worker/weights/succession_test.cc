@@ -46,7 +46,7 @@ class Succession : public WeightFolders {
 };
 
 TEST_F(Succession, TheWeightsPassButNoSequenceDoes) {
-  const WorkerServer worker(make_cpu_backend({.threads = 1}), {.cache_dir = cache});
+  const WorkerServer worker([] { return make_cpu_backend({.threads = 1}); }, {.cache_dir = cache});
   std::vector<float> after_nothing;
   {
     ScriptedSession first(worker.address(), source);
@@ -62,7 +62,7 @@ TEST_F(Succession, TheWeightsPassButNoSequenceDoes) {
 
 TEST_F(Succession, AMeasurementFreesThemOnlyIfItNeedsTheMemory) {
   for (const uint64_t memory : {uint64_t{100} << 20, uint64_t{8} << 30}) {
-    const WorkerServer worker(make_cpu_backend({.threads = 1}),
+    const WorkerServer worker([] { return make_cpu_backend({.threads = 1}); },
                               {.memory_bytes = memory, .cache_dir = cache});
     {
       ScriptedSession first(worker.address(), source);

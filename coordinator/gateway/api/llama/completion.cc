@@ -77,7 +77,9 @@ ReplyRequest read_native_completion_request(std::string body, const ServedModel&
   const Fields fields(&object);
   ReplyRequest request = read_native_fields(fields, model, meter);
   request.prompt_field = "prompt";
-  request.generation.prompt = read_prompt(fields, model.tokenizer, meter);
+  const std::vector<const Json*> prompts = items_of_batch(fields, "prompt");
+  if (prompts.size() > 1) refuse_unsupported(fields, "prompt", "a batch outside OpenAI's routes");
+  request.generation.prompt = read_prompt(fields, *prompts[0], model.tokenizer, meter);
   return request;
 }
 

@@ -1,6 +1,7 @@
 #include "coordinator/gateway/api/openai/choices_format.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ctime>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -54,10 +55,10 @@ class ChoicesFormat : public ReplyFormat {
   }
 
   std::string opening(uint32_t /*prompt_tokens*/) override {
-    const Json text = opening_text();
     std::string events;
-    for (uint32_t index = 0; index < options_.choices && !text.is_null(); ++index) {
-      events += spell(chunk(text, {.choice = index}));
+    for (uint32_t index = 0; index < options_.choices; ++index) {
+      const Json text = opening_text(index);
+      if (!text.is_null()) events += spell(chunk(text, {.choice = index}));
     }
     return events;
   }
@@ -89,7 +90,7 @@ class ChoicesFormat : public ReplyFormat {
  protected:
   // The fields of a choice that hold its text. Null if a stream needs no opening.
   virtual Json whole_text(const ReplyEvent& sum) = 0;
-  virtual Json opening_text() const = 0;
+  virtual Json opening_text(uint32_t choice) const = 0;
   virtual Json chunk_text(const ReplyEvent& event) = 0;
 
   // One of the arrays in a choice's `logprobs`, each of which has an item for every token.
@@ -172,7 +173,7 @@ class ChatFormat final : public ChoicesFormat {
     return {{"message", std::move(message)}};
   }
 
-  Json opening_text() const override {
+  Json opening_text(uint32_t /*choice*/) const override {
     return {{"delta", {{"role", "assistant"}, {"content", ""}}}};
   }
 
@@ -226,14 +227,23 @@ class ChatFormat final : public ChoicesFormat {
 
 class CompletionFormat final : public ChoicesFormat {
  public:
-  CompletionFormat(const ServedModel& model, ChoicesOptions options, std::string echo)
+  CompletionFormat(const ServedModel& model, ChoicesOptions options,
+                   std::vector<std::string> echoes)
       : ChoicesFormat({"cmpl-", "text_completion", "text_completion"}, model, options),
-        echo_(std::move(echo)),
+        echoes_(std::move(echoes)),
         characters_(options.choices) {}
 
  private:
-  Json whole_text(const ReplyEvent& sum) override { return {{"text", echo_ + sum.delta.content}}; }
-  Json opening_text() const override { return echo_.empty() ? Json() : Json{{"text", echo_}}; }
+  const std::string& echo_of(uint32_t choice) const {
+    return echoes_[choice / (characters_.size() / echoes_.size())];
+  }
+
+  Json whole_text(const ReplyEvent& sum) override {
+    return {{"text", echo_of(sum.choice) + sum.delta.content}};
+  }
+  Json opening_text(uint32_t choice) const override {
+    return echo_of(choice).empty() ? Json() : Json{{"text", echo_of(choice)}};
+  }
   Json chunk_text(const ReplyEvent& event) override { return {{"text", event.delta.content}}; }
 
   // OpenAI's parallel arrays, beside the chat form that llama-server uses here.
@@ -251,6 +261,7 @@ class CompletionFormat final : public ChoicesFormat {
   std::string text_of(Token token) const { return utf8::repair(model().tokenizer.bytes(token)); }
 
   Json alternatives(const Sample& sample) const {
+    if (std::isnan(sample.logprob)) return nullptr;  // nothing predicts a prompt's first token
     Json top = Json::object();
     for (const TokenLogprob& other : sample.top) top.emplace(text_of(other.token), other.logprob);
     return top;
@@ -259,14 +270,18 @@ class CompletionFormat final : public ChoicesFormat {
   // Returns the character at which the choice's next token begins, and moves past it.
   size_t pass(Token token, uint32_t choice) {
     const size_t offset = characters_[choice];
-    characters_[choice] += std::ranges::count_if(model().tokenizer.bytes(token), starts_character);
+    const std::string_view bytes = model().tokenizer.bytes(token);
+    // The text has no BOS that the client did not write.
+    if (offset == 0 && token == model().tokenizer.bos() && !echo_of(choice).starts_with(bytes))
+      return 0;
+    characters_[choice] += std::ranges::count_if(bytes, starts_character);
     return offset;
   }
 
   static bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
 
-  std::string echo_;
-  std::vector<size_t> characters_;  // in each choice's tokens so far
+  std::vector<std::string> echoes_;  // by prompt
+  std::vector<size_t> characters_;   // in each choice's tokens so far
 };
 
 }  // namespace
@@ -277,8 +292,9 @@ std::unique_ptr<ReplyFormat> make_chat_format(const ServedModel& model, ChoicesO
 }
 
 std::unique_ptr<ReplyFormat> make_completion_format(const ServedModel& model,
-                                                    ChoicesOptions options, std::string echo) {
-  return std::make_unique<CompletionFormat>(model, options, std::move(echo));
+                                                    ChoicesOptions options,
+                                                    std::vector<std::string> echoes) {
+  return std::make_unique<CompletionFormat>(model, options, std::move(echoes));
 }
 
 }  // namespace shoal::gateway

@@ -15,10 +15,11 @@ struct ChoicesOptions {
   bool include_usage = false;  // adds a last chunk to a stream
 };
 
-// `model` must outlive the result. Each choice's text begins with `echo`.
+// `model` must outlive the result. A choice's text begins with the echo of its prompt.
 std::unique_ptr<ReplyFormat> make_chat_format(const ServedModel& model, ChoicesOptions options,
                                               ReasoningPlace place);
 std::unique_ptr<ReplyFormat> make_completion_format(const ServedModel& model,
-                                                    ChoicesOptions options, std::string echo);
+                                                    ChoicesOptions options,
+                                                    std::vector<std::string> echoes);
 
 }  // namespace shoal::gateway

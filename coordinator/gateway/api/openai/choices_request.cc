@@ -1,6 +1,8 @@
 // OpenAI's Chat Completions and Completions requests, with llama-server's additions.
 #include "coordinator/gateway/api/openai/choices_request.h"
 
+#include <algorithm>
+
 #include "coordinator/gateway/api/apis.h"
 #include "coordinator/gateway/api/chat_fields.h"
 #include "coordinator/gateway/api/common_fields.h"
@@ -13,6 +15,7 @@ namespace shoal::gateway {
 namespace {
 
 constexpr int64_t kMaxChoices = 32;
+constexpr size_t kMaxChoicesOfBatch = 2048;
 
 // All but the prompt, which is the slow part and so is read last.
 ReplyRequest read_choices(const Fields& fields, const ServedModel& model,
@@ -32,19 +35,6 @@ ReplyRequest read_choices(const Fields& fields, const ServedModel& model,
 ChoicesOptions format_options(const Fields& fields, const ReplyRequest& request) {
   return {.choices = request.choices,
           .include_usage = fields.object("stream_options").boolean("include_usage") == true};
-}
-
-void read_tools(const Fields& fields, ChatRequest& chat) {
-  for (const Fields& tool : fields.objects("tools")) {
-    if (tool.text("type").value_or("function") != "function") {
-      refuse_unsupported(tool, "type", "a tool that is not a function");
-    }
-    const Fields function = tool.object("function");
-    read_tool_name(function);
-    read_schema(function, "parameters");
-    chat.has_strict_tool |= function.boolean("strict") == true;
-  }
-  if (const Json* tools = fields.find("tools")) chat.tools = *tools;
 }
 
 // The template checks all else about the messages.
@@ -70,12 +60,20 @@ ReasoningPlace read_reasoning_place(const Fields& fields, const ServedModel& mod
 }
 
 // As the client sent it, if that was text.
-std::string prompt_text(const Fields& fields, const Tokenizer& tokenizer,
+std::string prompt_text(const Fields& fields, const Json& item, const Tokenizer& tokenizer,
                         const MemoryMeter& meter) {
-  const Json& given = *fields.find("prompt");
-  const Json& only = given.is_array() && given.size() == 1 ? given.front() : given;
-  if (only.is_string()) return only.get<std::string>();
-  return spell_tokens(read_prompt(fields, tokenizer, meter), tokenizer, meter, fields, "prompt");
+  if (item.is_string()) return item.get<std::string>();
+  return spell_tokens(read_prompt(fields, item, tokenizer, meter), tokenizer, meter, fields,
+                      "prompt");
+}
+
+std::vector<Token> read_prompt_or_gap(const Fields& fields, const Json& item,
+                                      const Tokenizer& tokenizer, const MemoryMeter& meter) {
+  std::string suffix = fields.text("suffix").value_or("");
+  if (suffix.empty()) return read_prompt(fields, item, tokenizer, meter);
+  const Gap gap = {.before = prompt_text(fields, item, tokenizer, meter),
+                   .after = std::move(suffix)};
+  return gap_prompt(gap, tokenizer, meter, fields, "suffix");
 }
 
 }  // namespace
@@ -115,23 +113,31 @@ ReplyRequest read_completion_request(std::string body, const ServedModel& model,
   const Json object = parse_body(std::move(body), meter);
   const Fields fields(&object);
   ReplyRequest request = read_choices(fields, model, meter);
-  const bool echo = fields.boolean("echo") == true;
-  if (echo && request.generation.logprobs) {
-    refuse_unsupported(fields, "echo", "the prompt's log-probabilities");
+  const std::vector<const Json*> items = items_of_batch(fields, "prompt");
+  if (items.size() * request.choices > kMaxChoicesOfBatch) {
+    fields.refuse("prompt", concat("is a batch of more than ", kMaxChoicesOfBatch, " choices"));
   }
   request.prompt_field = "prompt";
   constrain(read_response_format(fields, meter), model, meter, request);
-  request.generation.prompt = read_prompt(fields, model.tokenizer, meter);
-  if (std::string suffix = fields.text("suffix").value_or(""); !suffix.empty()) {
-    const Gap gap = {.before = prompt_text(fields, model.tokenizer, meter),
-                     .after = std::move(suffix)};
-    request.generation.prompt = gap_prompt(gap, model.tokenizer, meter, fields, "suffix");
+  const bool echo = fields.boolean("echo") == true;
+  if (echo && request.generation.logprobs) {
+    refuse_if_given(fields, "suffix", "the log-probabilities of a prompt with a gap");
+    request.generation.score_from = 0;
   }
-  std::string echoed = echo ? prompt_text(fields, model.tokenizer, meter) : "";
-  // A stream opens with it for every choice at once, and that is copied on its way out.
-  request.other_bytes += 4 * serialize(echoed).size() * (request.stream ? request.choices : 1);
+
+  std::vector<std::string> echoes;
+  for (const Json* item : items) {
+    request.batch.push_back(read_prompt_or_gap(fields, *item, model.tokenizer, meter));
+    echoes.push_back(echo ? prompt_text(fields, *item, model.tokenizer, meter) : "");
+    // A stream opens with it for every choice at once, and that is copied on its way out.
+    request.other_bytes +=
+        4 * serialize(echoes.back()).size() * (request.stream ? request.choices : 1);
+  }
+  request.generation.prompt = *std::ranges::max_element(request.batch, {}, std::ranges::size);
+  request.choices *= items.size();
+  if (items.size() == 1) request.batch.clear();
   request.format =
-      make_completion_format(model, format_options(fields, request), std::move(echoed));
+      make_completion_format(model, format_options(fields, request), std::move(echoes));
   return request;
 }
 

@@ -12,9 +12,11 @@ function show(label, tone, problem, action) {
   else withdraw("health");
 }
 
-export function showHealth({ ready, accepting, recovering, detail, epoch, workers }) {
+export function showHealth({ status, ready, accepting, recovering, detail, epoch, workers }) {
   const lost = workers.filter((worker) => worker.state === "lost").map((worker) => worker.address);
-  if (!accepting) show(epoch > 0 ? "Down" : "Starting", epoch > 0 ? "bad" : "warn", detail);
+  if (status === "unloaded") show("Not loaded", "good");
+  else if (status === "loading" && epoch > 0) show("Loading", "warn", detail);
+  else if (!accepting) show(epoch > 0 ? "Down" : "Starting", epoch > 0 ? "bad" : "warn", detail);
   else if (recovering || !ready) show("Recovering", "bad", `requests wait while the cluster recovers: ${detail}`);
   else if (detail) show("Degraded", "warn", detail);
   else if (lost.length > 0) show("Degraded", "bad", `Lost ${lost.join(", ")}. The other workers hold the whole model.`);

@@ -5,13 +5,14 @@ import { startChat } from "./chat.js";
 import { drawCluster } from "./cluster.js";
 import { byId, update } from "./dom.js";
 import { showFailure, showHealth } from "./health.js";
+import { aboutChosenModel, chosenModel, dropChoice, showModels, startModels } from "./models.js";
 import { Monitor } from "./monitor.js";
 import { showDefaults, startSettings } from "./settings.js";
 import { workerGlance } from "./workers.js";
 
 const POLL_MS = 1000;
 
-const monitor = new Monitor();
+let monitor = new Monitor();
 let cluster = null;
 let knowsDefaults = false;
 let refused = false; // asking again with the same key would only fill the server's log
@@ -24,25 +25,30 @@ function draw() {
     byId(`${link.hash.slice(1)}-view`).hidden = !link.ariaCurrent;
   }
   if (!cluster) return;
-  byId("model").textContent = cluster.model;
   if (view === "cluster") drawCluster(cluster);
   else update(byId("glance"), cluster.workers.map(workerGlance));
 }
 
 async function look() {
+  let report;
   try {
-    cluster = monitor.take(await get("cluster"), performance.now() / 1000);
+    report = await get(aboutChosenModel("cluster"));
   } catch (error) {
+    if (error.status === 404) dropChoice();
     refused = error.status === 401;
     knowsDefaults = false;
     document.body.classList.add("stale");
     return showFailure(error);
   }
+  showModels(report);
+  if (chosenModel() && chosenModel() !== report.model) return look();
+  if (cluster && cluster.model !== report.model) [monitor, knowsDefaults] = [new Monitor(), false];
+  cluster = monitor.take(report, performance.now() / 1000);
   document.body.classList.remove("stale");
   showHealth(cluster);
   draw();
   if (knowsDefaults || !cluster.accepting) return;
-  const props = await get("props").catch(() => null);
+  const props = await get(aboutChosenModel("props")).catch(() => null);
   if (props) showDefaults(props.default_generation_settings.params);
   knowsDefaults = Boolean(props);
 }
@@ -57,6 +63,7 @@ async function poll() {
 
 for (const button of document.querySelectorAll("[data-icon]")) button.prepend(icon(button.dataset.icon));
 startSettings(() => (refused = false));
+startModels(look);
 addEventListener("hashchange", draw);
 draw();
 startChat();

@@ -54,7 +54,7 @@ function expertMap({ layers, workers, experts_per_layer: rows, expert_picks: pic
 }
 
 export function placement(cluster) {
-  if (cluster.layers === 0) return [html("p", {}, "The model is not open yet.")];
+  if (cluster.layers === 0) return [html("p", {}, "The model is not loaded.")];
   const stages = stagesOf(cluster);
   // Before the first plan, it is no fault that layers have no worker.
   const tone = (holders) => holders.length === 0 && cluster.epoch > 0 && "bad";

@@ -1,5 +1,6 @@
 // Asking the model for the last turn of a conversation.
 import { streamChat } from "./api.js";
+import { chosenModel } from "./models.js";
 import { requestFields, systemPrompt } from "./settings.js";
 
 // An earlier question that got no answer is left out: some templates want the roles to alternate.
@@ -16,7 +17,8 @@ function messagesOf(turns) {
 export async function fetchReply(turns, signal, onGrowth) {
   const turn = turns.at(-1);
   try {
-    for await (const chunk of streamChat({ ...requestFields(), messages: messagesOf(turns) }, signal)) {
+    const fields = { ...requestFields(), model: chosenModel() || undefined, messages: messagesOf(turns) };
+    for await (const chunk of streamChat(fields, signal)) {
       const [{ delta, finish_reason: finish }] = chunk.choices;
       turn.reasoning += delta.reasoning_content ?? "";
       turn.answer += delta.content ?? "";

@@ -20,8 +20,10 @@ class KernelTable {
     return {.matrix = matrix,
             .dot = dot,
             .norm = norm,
+            .layer_norm = layer_norm,
             .activate = activate,
             .silu = silu,
+            .gelu = gelu,
             .add_scaled = add_scaled,
             .gated_mean = StreamKernels<Isa>::gated_mean,
             .weighted_sum = StreamKernels<Isa>::weighted_sum,
@@ -71,6 +73,18 @@ class KernelTable {
     }
   }
 
+  static void layer_norm(float* values, const float* weights, const float* biases, uint32_t count,
+                         float epsilon) {
+    typename V::Floats sums{};
+    for (uint32_t i = 0; i < count; i += V::kLanes) sums += V::load(values + i, count - i);
+    const float mean = V::sum(sums) / static_cast<float>(count);
+    for (uint32_t i = 0; i < count; i += V::kLanes) {
+      V::store(values + i, V::load(values + i, count - i) - mean, count - i);
+    }
+    norm(values, weights, count, epsilon, values);
+    add_scaled(biases, 1, count, values);
+  }
+
   static void activate(const Activation& activation, const float* gates, const float* ups,
                        uint32_t count, float factor, float* output) {
     const auto [limit, sharpness, offset] = activation;
@@ -88,6 +102,24 @@ class KernelTable {
   static void silu(float* values, uint32_t count, float factor) {
     for (uint32_t i = 0; i < count; i += V::kLanes) {
       V::store(values + i, V::silu(V::load(values + i, count - i) * factor), count - i);
+    }
+  }
+
+  // The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, within 1e-7.
+  static void gelu(float* values, uint32_t count) {
+    constexpr float kDensityAtZero = 0.39894228F;
+    constexpr float kTerms[] = {1.330274429F, -1.821255978F, 1.781477937F, -0.356563782F,
+                                0.319381530F};
+    for (uint32_t i = 0; i < count; i += V::kLanes) {
+      const auto x = V::load(values + i, count - i);
+      const auto size = V::max(x, -x);
+      const auto t = 1.0F / V::fma(size, V::splat(0.2316419F), V::splat(1));
+      auto series = V::splat(kDensityAtZero * kTerms[0]);
+      unroll<4>([&](auto term) SHOAL_INLINE {
+        series = V::fma(series, t, V::splat(kDensityAtZero * kTerms[term + 1]));
+      });
+      const auto tail = series * t * V::exp(x * x * -0.5F);
+      V::store(values + i, V::fma(-size, tail, V::max(x, V::splat(0))), count - i);
     }
   }
 

@@ -3,6 +3,7 @@
 
 #include "engine/backend/gpu/kernels/attention.h"
 #include "engine/backend/gpu/kernels/delta_net.h"
+#include "engine/backend/gpu/kernels/encoder.h"
 #include "engine/backend/gpu/kernels/exchange.h"
 #include "engine/backend/gpu/kernels/experts.h"
 #include "engine/backend/gpu/kernels/heads.h"
@@ -52,6 +53,8 @@ struct Launcher {
   void operator()(const MergeSplits& c) const { launch<MergeSplitsKernel>(c); }
   void operator()(const MergeStretches& c) const { launch<MergeSplitsKernel>(c); }
   void operator()(const Silu& c) const { launch<SiluKernel>(c); }
+  void operator()(const Gelu& c) const { launch<GeluKernel>(c); }
+  void operator()(const AttendBothWays& c) const { launch<AttendBothWaysKernel>(c); }
   void operator()(const LayerNorm& c) const { launch<LayerNormKernel>(c); }
   void operator()(const RouteByToken& c) const { launch<RouteByTokenKernel>(c); }
   void operator()(const Record& c) const { launch<RecordKernel>(c); }

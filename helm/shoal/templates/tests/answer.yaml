@@ -17,8 +17,11 @@ spec:
         - --retry
         - "6"
         - --retry-connrefused
+        {{- /* Several models are only listed, since asking one might unload another. */}}
+        {{- if not .Values.models }}
         - --json
         - '{"prompt": "Hello", "max_tokens": 4}'
+        {{- end }}
         {{- if .Values.apiKey.enabled }}
         - --oauth2-bearer
         - $(API_KEY)
@@ -27,7 +30,7 @@ spec:
         # That certificate names the public host, not the Service.
         - --insecure
         {{- end }}
-        - {{ include "shoal.scheme" . }}://{{ include "shoal.name" . }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}/v1/completions
+        - {{ include "shoal.scheme" . }}://{{ include "shoal.name" . }}.{{ .Release.Namespace }}.svc:{{ .Values.service.port }}/v1/{{ if .Values.models }}models{{ else }}completions{{ end }}
       {{- if .Values.apiKey.enabled }}
       env:
         - name: API_KEY

@@ -263,3 +263,20 @@ def test_only_a_browser_gets_the_page_and_only_if_there_is_one(shoal, server, ta
     plain = shoal.serve("-m", talker, "-c", 64, "--no-webui")
     assert "routes" in plain.get("/", browser).json
     assert plain.get("/page/main.js").status == 404
+
+
+def test_the_menu_chooses_among_several_models(shoal, page, talker):
+    server = shoal.serve("-m", model_path("tiny-llama"), "-m", talker)
+    server.post("/models/unload", {"model": "talker"})
+    page.goto(server.url)
+    menu = page.get_by_role("combobox", name="Model")
+    expect(menu.get_by_role("option")).to_have_text(["tiny-llama · loaded", "talker · unloaded"])
+    menu.select_option("talker")
+    expect(page.locator("#health")).to_have_text("Not loaded")
+
+    page.reload()
+    expect(menu).to_have_value("talker")
+    page.get_by_role("textbox", name="Message").fill("Hi")
+    page.keyboard.press("Enter")
+    expect(page.locator("#thread")).to_contain_text(ANSWER)
+    expect(page.locator("#health")).to_have_text("Ready")

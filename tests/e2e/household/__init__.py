@@ -1,0 +1,1 @@
+"""Several models on one server, embeddings, scoring, and Ollama's API."""
