@@ -12,3 +12,4 @@ def pull_or_skip(shoal, repository):
     if pulled.returncode in (_HUB_REFUSED, _HUB_UNREACHABLE):
         pytest.skip(f"the hub does not serve {repository}: {pulled.stderr.strip()}")
     assert pulled.returncode == 0, pulled.stderr
+    return pulled.stdout.strip()
