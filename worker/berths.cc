@@ -22,6 +22,14 @@ Berth* Berths::take(const std::string& model) {
   return &berth;
 }
 
+std::vector<uint32_t> Berths::vacant() const {
+  std::vector<uint32_t> numbers;
+  for (const Berth& berth : berths_) {
+    if (!berth.has_session) numbers.push_back(berth.number);
+  }
+  return numbers;
+}
+
 bool Berths::make_room(const Berth& own, uint64_t bytes) {
   for (const Berth& other : berths_) {
     if (&other != &own) bytes += other.claimed_bytes;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "engine/backend/backend.h"
 #include "proto/transport/event_loop.h"
@@ -37,6 +38,8 @@ class Berths {
   // For a new session: the free one that has that model, or any free one, or a new one. Null if
   // there are too many. It stays where it is for as long as this does.
   Berth* take(const std::string& model);
+  // The numbers of those with no session.
+  std::vector<uint32_t> vacant() const;
   // Whether `bytes` fit beside what the others are using. If so, it frees as many of the weights
   // that they only keep as are in the way.
   bool make_room(const Berth& own, uint64_t bytes);

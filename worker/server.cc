@@ -114,7 +114,8 @@ class WorkerServer::Impl {
       if (!session.is_over()) return false;
       peers_.remove_if([&](const Peer& peer) { return peer.session == &session; });
       worker::Berth& berth = session.berth();
-      berth.keeping = loop_.at(session.last_heard() + resources_.keep_weights, [&berth] {
+      berth.keeping = loop_.at(session.last_heard() + resources_.keep_weights, [this, &berth] {
+        resources_.weights.release(berth.number);
         berth.on_device.free("no coordinator has come for them");
         berth.backend.reset();
       });
@@ -190,6 +191,8 @@ class WorkerServer::Impl {
           concat("it has served ", worker::kMostBerths, " models, and can take no more"));
       return stream.send(report);
     }
+    // An earlier coordinator's other models must not keep this one's out of the cache.
+    for (const uint32_t vacant : resources_.berths.vacant()) resources_.weights.release(vacant);
     welcome.set_berth(berth->number);
     if (berth->on_device.bytes() > 0) welcome.set_plan_basis(berth->plan_basis);
     // A welcomed coordinator asks for the session's heartbeats at once, and another thread answers.

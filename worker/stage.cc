@@ -18,7 +18,8 @@ constexpr size_t kLeastPumpedBytes = 256 << 10;
 
 Stage::Stage(const LinkContext& context, Shard& shard, const ModelLayout& layout,
              const Share& share, const v1::Load& load, bool waits_for_device)
-    : shard_(shard),
+    : taker_(context.waiter.taker()),
+      shard_(shard),
       config_(layout.config),
       name_(concat("the stage of layers ", share.first_layer, " to ", share.end_layer - 1,
                    " on worker ", load.name())),
@@ -41,7 +42,7 @@ Stage::Stage(const LinkContext& context, Shard& shard, const ModelLayout& layout
 std::optional<v1::StepResult> Stage::run(v1::Step step, const Answer& answer_early) {
   const uint64_t number = step.number();
   last_step_ = number;
-  began_ = Clock::now();
+  began_ = taker_.own_time();
   if (experts_) experts_->begin_step(number);
   if (partners_) partners_->begin_step(step);
   v1::StepResult result;

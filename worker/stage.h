@@ -12,6 +12,7 @@
 #include "worker/partner_links.h"
 #include "worker/peer_link.h"
 #include "worker/remote_experts.h"
+#include "worker/turns.h"
 
 namespace shoal::worker {
 
@@ -46,9 +47,10 @@ class Stage {
   v1::StepResult sample(const v1::Step& step, const Batch& batch, const Answer& answer_early);
   v1::StepResult result_of(const v1::Step& step, std::span<const Draw> draws) const;
   double seconds_so_far() const {
-    return std::chrono::duration<double>(Clock::now() - began_).count();
+    return std::chrono::duration<double>(taker_.own_time() - began_).count();
   }
 
+  const Turns::Taker& taker_;
   Shard& shard_;
   const ModelConfig& config_;
   std::string name_;

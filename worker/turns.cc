@@ -54,7 +54,13 @@ void Turns::Taker::wait_until(Condition condition) {
   can_go_on_ = always;
 }
 
+// A partner answers within microseconds, and a step may wait for it a hundred times. So the turn is
+// not given up for each wait, which would cost a whole turn of every other's.
 void Turns::Taker::wait_for_event() {
+  if (turns_.loop_.spin(std::min(turns_.awake_until_, turns_.turn_began_ + kLeastTurn))) {
+    ++turns_.events_;
+    return;
+  }
   wait_until([this, seen = turns_.events_] { return turns_.events_ != seen; });
 }
 
@@ -69,8 +75,10 @@ bool Turns::Taker::pass() {
     return each != this && each->can_go_on_ && each->can_go_on_();
   });
   if (next == turns_.takers_.end()) return false;
+  const Clock::time_point left = Clock::now();
   call(**next);
   enter();
+  away_ += Clock::now() - left;
   return true;
 }
 

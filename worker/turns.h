@@ -42,6 +42,9 @@ class Turns {
     // Handles all that has happened. If this turn has been long, others then have theirs.
     void poll();
 
+    // A clock that stands still while it lets others have their turns.
+    Clock::time_point own_time() const { return Clock::now() - away_; }
+
    private:
     // To the first after this one that can go on. False if there is none.
     bool pass();
@@ -50,6 +53,7 @@ class Turns {
     Turns& turns_;
     Condition can_go_on_;  // empty while it has left
     std::condition_variable called_;
+    Clock::duration away_{};
   };
 
   // The loop must outlive it.

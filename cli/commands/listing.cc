@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include "coordinator/text/tokenizer/kind.h"
 #include "engine/base/disk_file.h"
 #include "engine/model/layout.h"
 #include "proto/wire/weights/digest.h"
@@ -42,11 +43,14 @@ gateway::ModelFacts facts_of(const gguf::File& file, const std::string& name,
 }  // namespace
 
 gateway::Listing listing_of(const gguf::File& file, const std::string& name,
-                            const ModelOptions& options, const ReplyFlags& replies) {
+                            const ModelOptions& options, const ReplyFlags& replies,
+                            bool defers_text) {
   gateway::Listing listing;
   listing.facts = facts_of(file, name, options);
   listing.describe = [&file, name, replies] { return replies.describe(file, name); };
-  if (options.stay.is_pinned || options.stay.starts_loaded) {
+  if (defers_text) {
+    pre_tokenizer_of(file.metadata());  // to refuse one that we lack
+  } else {
     listing.describe = [model = listing.describe()] { return model; };
   }
   return listing;

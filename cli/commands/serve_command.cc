@@ -74,7 +74,8 @@ ModelAtHand open_model(ModelSettings settings, bool lone) {
   ModelOptions& options = settings.cluster.model;
   options.name = settings.name;
   options.stay = settings.stay(lone);
-  model.listing = listing_of(*model.file, settings.name, options, settings.replies);
+  model.listing = listing_of(*model.file, settings.name, options, settings.replies,
+                             /*defers_text=*/settings.was_found && !lone);
   if (const Summary own = model.listing.facts.summary; settings.pooling.value_or(own) != own) {
     fail("--pooling is ", kSummaryNames[static_cast<size_t>(*settings.pooling)],
          ", and the model's file says ", kSummaryNames[static_cast<size_t>(own)]);

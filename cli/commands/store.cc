@@ -31,7 +31,8 @@ std::string model_name_in(const fs::path& folder) {
 }
 
 [[noreturn]] void refuse_as_in_use(const std::string& name) {
-  fail(name, " is in use; stop whatever has it open, or unload the model");
+  fail(name, " is in use; stop the server or whatever else has it open",
+       name.starts_with(kWeightsPrefix) ? ", or unload the model" : "");
 }
 
 }  // namespace

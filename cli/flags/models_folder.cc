@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "coordinator/hub/reference.h"
 #include "engine/base/error.h"
 #include "engine/base/lower_case.h"
 #include "engine/gguf/file.h"
@@ -16,8 +17,8 @@ constexpr int kDeepest = 3;
 
 bool is_model(const fs::path& path) {
   const std::string name = lower_case(path.filename().string());
-  const bool is_companion = name.find("mmproj") != std::string::npos || name.starts_with("mtp-");
-  return name.ends_with(".gguf") && !is_companion && gguf::part_paths(path).front() == path;
+  return name.ends_with(".gguf") && !hub::is_accessory_file(name) &&
+         gguf::part_paths(path).front() == path;
 }
 
 std::string name_of(const fs::path& path) {

@@ -83,6 +83,7 @@ struct PredictedRates {
 struct ClusterStatus {
   Presence presence = Presence::kLoading;
   bool is_pinned = true;
+  bool is_starting = false;                // it is to be loaded at the start, and has not been yet
   std::optional<int64_t> seconds_to_stay;  // if no more requests come; with none, for ever
   std::string failure;  // why it could not be loaded, the last time that it was tried
 

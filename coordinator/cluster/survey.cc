@@ -24,7 +24,8 @@ LinkStatus link_status(const std::string& peer, const v1::LinkSpeed& link) {
 Clock::time_point Survey::update(const RemoteWorkers& workers) {
   if (drop_dead_tasks()) return Clock::now();  // `workers` may be out of date
   for (const auto& worker : workers) {
-    if (!worker->speed) borrow_findings(*worker);
+    const auto involves_it = [&](const Task& task) { return task.worker == worker; };
+    if (!worker->surveyed && std::ranges::none_of(tasks_, involves_it)) borrow_findings(*worker);
   }
   start_devices(workers);
   if (tasks_.empty()) start_doubted_link(workers);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "coordinator/cluster/served_layout.h"
+#include "proto/transport/log.h"
 #include "proto/wire/wire.h"
 
 namespace shoal::cluster {
@@ -99,6 +100,7 @@ void Tenant::begin_visit(VisitId id, OnEntry on_entry, std::optional<Clock::dura
   try {
     if (!fleet_) call_workers();
   } catch (const Error& error) {
+    log_warning(options_.name, " cannot be loaded: ", error.what());
     return on_entry(error.what());
   }
   commons_.visitors.emplace(id, std::move(on_entry));
@@ -166,6 +168,7 @@ void Tenant::publish() {
   const auto at_the_door = static_cast<uint32_t>(residency.waiting_visits(index_));
   Published now{.status = {.presence = residency.presence(index_),
                            .is_pinned = options_.stay.is_pinned,
+                           .is_starting = residency.is_starting(index_),
                            .seconds_to_stay = residency.seconds_to_stay(index_, Clock::now()),
                            .failure = residency.failure(index_),
                            .used_context_tokens = stats.used_pages * kPageTokens,

@@ -49,19 +49,25 @@ std::vector<Candidate> Crew::candidates_beside(const Claims& taken, bool limits)
   std::ranges::stable_sort(addresses, {},
                            [&](const std::string& address) { return seats_.at(address).rank; });
   std::vector<Candidate> candidates;
-  for (const std::string& address : addresses)
-    candidates.push_back(find(address)->as_candidate(limits));
+  for (const std::string& address : addresses) {
+    Member member = *find(address);
+    if (has_more_room(address, taken)) member.forget_limits();
+    candidates.push_back(member.as_candidate(limits));
+  }
   // A machine's figure of zero would stand for no limit.
   const auto take = [](uint64_t bytes, uint64_t& from) {
     if (from != 0) from -= std::min(bytes, from - 1);
   };
   for (const auto& [address, bytes] : taken) {
     if (std::ranges::count(addresses, address) == 0) continue;
-    const std::string machine = find(address)->as_candidate(limits).profile.own.machine.id;
+    // A limit was learnt beside the others, so they are not taken from it again.
+    WorkerDescription whole = find(address)->as_candidate(/*limits=*/false).profile.own;
+    take(bytes, whole.memory_bytes);
     for (Candidate& candidate : candidates) {
       WorkerDescription& worker = candidate.profile.own;
-      if (worker.name == address) take(bytes, worker.memory_bytes);
-      if (worker.machine.id == machine) take(bytes, worker.machine.memory_bytes);
+      if (worker.name == address)
+        worker.memory_bytes = std::min(worker.memory_bytes, whole.memory_bytes);
+      if (worker.machine.id == whole.machine.id) take(bytes, worker.machine.memory_bytes);
     }
   }
   return candidates;
@@ -69,6 +75,19 @@ std::vector<Candidate> Crew::candidates_beside(const Claims& taken, bool limits)
 
 void Crew::forget_limits() {
   for (auto& [address, seat] : seats_) seat.member.forget_limits();
+}
+
+void Crew::forget_limits_if_only(const Claims& taken) {
+  for (auto& [address, seat] : seats_) {
+    if (has_more_room(address, taken)) seat.member.forget_limits();
+  }
+}
+
+bool Crew::has_more_room(const std::string& address, const Claims& taken) const {
+  const auto claim_in = [&](const Claims& claims) {
+    return claims.contains(address) ? claims.at(address) : 0;
+  };
+  return claim_in(taken) < claim_in(taken_);
 }
 
 void Crew::learn(const WorkerDescription& corrected) {

@@ -39,11 +39,15 @@ class Crew {
 
   void forgive(Time now);
   void forget_limits();
+  // Of the workers on which other models take more than this now, and may be the cause.
+  void forget_limits_if_only(const Claims& taken);
   // Gives the worker of that name its corrections, if it has a session.
   void learn(const WorkerDescription& corrected);
   void forget_lessons();
 
  private:
+  bool has_more_room(const std::string& address, const Claims& taken) const;
+
   struct Seat {
     uint64_t rank = 0;
     Member member;

@@ -272,6 +272,7 @@ void Director::end_epoch(const std::string& fault, bool announced) {
 void Director::set_neighbours(Neighbours neighbours) {
   chooser_.leave_room_for(std::move(neighbours.unloaded_bytes));
   if (neighbours.loaded == crew_.taken() && neighbours.pinned == pinned_) return;
+  if (!is_running()) crew_.forget_limits_if_only(neighbours.loaded);
   crew_.set_taken(std::move(neighbours.loaded));
   pinned_ = std::move(neighbours.pinned);
   // A plan that gives all that was promised is not changed for a neighbour's coming or going.
@@ -308,7 +309,8 @@ void Director::rest() {
   is_crowded_ = outgrown_ = false;
 }
 
-void Director::wake() {
+void Director::wake(bool is_patient) {
+  is_patient_ = is_patient;
   if (state_ == State::kFailed) {
     state_ = State::kGathering;
     crew_.forget_limits();
@@ -380,12 +382,16 @@ void Director::seek_plan(const Absence& absence) {
       return begin_loading();
     }
     if (is_crowded_) return report("waiting for other models to make room");
-    if (!has_served() && missing.empty() && !absence.may_grow) {
+    const bool awaits_newcomers =
+        absence.may_grow && (is_patient_ || !crew_.any(Standing::kAvailable));
+    if (!has_served() && missing.empty() && !awaits_newcomers) {
       state_ = State::kFailed;
       detail_ = concat(pinned_.empty() ? "" : "beside the pinned models, ", outage_->misfit);
       return;
     }
   }
+  // It now waits for workers, and must not hold others back by a finding that is out of date.
+  if (std::exchange(is_crowded_, false)) replanner_.note_news();
   outage_->unable = true;
   end_probations(&for_a_plan_);
   wait_for(missing.empty() ? "more workers" : missing);

@@ -39,7 +39,7 @@ class Director {
     kServing,     // a plan runs
     kStaging,     // a plan runs, while the weights for the next are delivered
     kRecovering,  // a fault has ended the last plan, and none is loading
-    kFailed,      // for good, which happens only before a plan has run
+    kFailed,      // until it is woken, which happens only before a plan has run
   };
 
   // All arguments but the last must outlive it. The expert picks in `plan` may grow meanwhile.
@@ -78,8 +78,9 @@ class Director {
   bool is_crowded_by(const Claims& taken) const;
   // Ends any epoch, frees the workers' memory, and makes no plan until `wake`. Open requests wait.
   void rest();
-  // It starts afresh if it had failed or given up.
-  void wake();
+  // It starts afresh if it had failed or given up. If it has never run and does not fit, only a
+  // patient one waits for workers that are not known yet.
+  void wake(bool is_patient);
   bool is_running() const { return state_ == State::kServing || state_ == State::kStaging; }
   // Whether its requests are failed, and do not wait.
   bool has_given_up() const;
@@ -193,6 +194,7 @@ class Director {
 
   Claims claims_;
   Claims pinned_;  // by other models
+  bool is_patient_ = true;
   bool is_resting_ = false;
   bool is_crowded_ = false;
   uint64_t recoveries_ = 0;

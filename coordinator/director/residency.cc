@@ -98,7 +98,7 @@ Time Residency::decide(Time now) {
     spdlog::info("loading {}", model->name);
     model->is_awake = has_news_ = true;
     model->has_let_in = false;
-    model->director->wake();
+    model->director->wake(/*is_patient=*/model->is_expected);
   }
   return std::exchange(has_news_, false) ? now : next;
 }

@@ -42,7 +42,8 @@ class Residency {
   void visit(VisitId id, size_t model, std::optional<Duration> keep_for = {});
   // Whether or not it has been let in. Does nothing if it is over.
   void leave(VisitId id, Time now);
-  // Once it has let in those who wait, and their visits have ended. Not for a pinned one.
+  // Once it has let in those who wait, and their visits have ended. It does nothing to one that is
+  // pinned, or has not begun to load.
   void unload(size_t model);
 
   void brief(size_t model);
@@ -51,6 +52,8 @@ class Residency {
   std::vector<Entry> take_entries();
 
   Presence presence(size_t model) const;
+  // Whether it is to be loaded at the start, and has not been yet.
+  bool is_starting(size_t model) const { return models_[model].is_expected; }
   // Until it has been idle for too long, if no more visits come. Nothing for ever.
   std::optional<int64_t> seconds_to_stay(size_t model, Time now) const;
   // Why it could not be loaded, the last time that it was tried; or empty.

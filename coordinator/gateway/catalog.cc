@@ -1,11 +1,14 @@
 #include "coordinator/gateway/catalog.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "coordinator/gateway/api/api_error.h"
 #include "coordinator/gateway/api/json.h"
+#include "coordinator/gateway/telemetry/reports.h"
 #include "engine/base/join.h"
 #include "engine/base/lower_case.h"
 
@@ -16,9 +19,11 @@ const ServedModel& Catalog::Model::served() const {
   try {
     if (!served_) served_ = listing_.describe();
   } catch (const Error& error) {
-    throw ApiError{.status = 500,
-                   .message = concat(facts().name, " cannot be used: ", error.what()),
-                   .code = "model_unusable"};
+    spdlog::warn("{} cannot be used: {}", facts().name, error.what());
+    throw ApiError{
+        .status = 500,
+        .message = concat(facts().name, " cannot be used: ", public_cause(error.what(), "the log")),
+        .code = "model_unusable"};
   }
   return *served_;
 }
@@ -48,7 +53,7 @@ const Catalog::Model& Catalog::named(const std::optional<std::string>& name) con
                  .code = "model_not_found"};
 }
 
-const Catalog::Model& Catalog::named_in(const std::string& body) const {
+const Catalog::Model& Catalog::named_in(std::string& body) const {
   if (!has_several()) return models_.front();
   const std::optional<std::string> name = model_named_in(body);
   if (!name && !Json::accept(body)) {

@@ -53,7 +53,7 @@ class Catalog {
 
   // A lone model answers to any name, or none. Otherwise these throw an ApiError that lists them.
   const Model& named(const std::optional<std::string>& name) const;
-  const Model& named_in(const std::string& body) const;
+  const Model& named_in(std::string& body) const;
   // For a report that names none: the first that is loaded, if possible one that generates.
   const Model& foremost() const;
 

@@ -7,7 +7,7 @@
 #include "coordinator/gateway/replier.h"
 #include "coordinator/gateway/request_memory.h"
 #include "coordinator/gateway/summariser.h"
-#include "engine/base/lower_case.h"
+#include "coordinator/gateway/telemetry/reports.h"
 
 namespace shoal::gateway {
 namespace {
@@ -19,13 +19,9 @@ uint32_t longest_text(const ModelFacts& model, uint32_t context) {
 
 }  // namespace
 
-// A path has no certain end, so a cause that may hold one is left out whole.
 ApiError not_ready(const std::string& cause) {
-  const bool may_name_file =
-      cause.find('/') != std::string::npos || lower_case(cause).find(".gguf") != std::string::npos;
   return {.status = 503,
-          .message =
-              "not ready: " + (cause.empty() || may_name_file ? "`shoal status` says why" : cause),
+          .message = "not ready: " + public_cause(cause, "`shoal status`"),
           .code = "not_ready"};
 }
 
@@ -133,6 +129,11 @@ void Dispatcher::summarise(Post post, SummaryReader read) {
 // Or throws, if the request is not to wait for it.
 uint32_t Dispatcher::context_to_expect(const Model& model) const {
   const ClusterStatus status = model.cluster().status();
+  require_loadable(model, status);
+  return model.facts().context_in(status);
+}
+
+void Dispatcher::require_loadable(const Model& model, const ClusterStatus& status) const {
   if (status.is_pinned && !status.accepting) throw not_ready(status.detail);
   if (status.presence == Presence::kUnloaded && !loads_on_demand_) {
     throw ApiError{.message = concat(model.facts().name, " is not loaded, and the server has ",
@@ -140,7 +141,6 @@ uint32_t Dispatcher::context_to_expect(const Model& model) const {
                    .param = "model",
                    .code = "model_not_loaded"};
   }
-  return model.facts().context_in(status);
 }
 
 // The exchange keeps the job while it waits, so a client that leaves gives up its place.
@@ -169,7 +169,8 @@ void Dispatcher::enter(const JobPtr& job, KeepFor keep_for, Start start) {
       own->refuse_if_it_throws([&] {
         if (refusal.empty()) return go_in(*own, status);
         throw ApiError{.status = 503,
-                       .message = concat(own->model->facts().name, " cannot be loaded: ", refusal),
+                       .message = concat(own->model->facts().name,
+                                         " cannot be loaded: ", public_cause(refusal, "the log")),
                        .code = "model_not_loaded"};
       });
       own->visit.reset();
@@ -184,6 +185,7 @@ void Dispatcher::visit_only(const JobPtr& job, const ReplyRequest& request) {
     job->model->cluster().unload();
     return job->post.exchange->respond(response);
   }
+  require_loadable(*job->model, job->model->cluster().status());
   enter(job, request.keep_for, [response](const Answering& answering, uint32_t /*context*/) {
     answering.exchange->respond(response);
   });

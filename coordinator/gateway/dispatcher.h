@@ -49,6 +49,7 @@ class Dispatcher {
 
   void offload(Post post, Work work);
   uint32_t context_to_expect(const Model& model) const;
+  void require_loadable(const Model& model, const ClusterStatus& status) const;
   void enter(const JobPtr& job, KeepFor keep_for, Start start);
   void visit_only(const JobPtr& job, const ReplyRequest& request);
   bool finds_room(const ReplyRequest& request, uint32_t context, Job& job);

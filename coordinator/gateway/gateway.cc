@@ -96,6 +96,8 @@ class Gateway::Impl final : public HttpHandler {
       if (route.path == "/") return exchange->respond(index());
       if (route.report != nullptr)
         return exchange->respond((reporter_.*route.report)({request, asker}));
+      if (route.slow_report != nullptr)
+        return offload(route, (reporter_.*route.slow_report)({request, asker}), exchange);
       require_plain_body(request, *exchange);
       dispatch(route, {std::move(request.body), asker->key, exchange,
                        [this, &route, exchange](const ApiError& error) {
@@ -121,13 +123,16 @@ class Gateway::Impl final : public HttpHandler {
   struct Route {
     std::string_view path;  // one that ends in a slash stands for all below it
     HttpResponse (Reporter::*report)(const Get&) const = nullptr;
+    Reporter::SlowReport (Reporter::*slow_report)(const Get&) const = nullptr;
     RequestReader read = nullptr;
     SummaryReader summarise = nullptr;
     TextTask task = nullptr;
     LazyText (*manage)(const Catalog::Model&) = nullptr;
     bool needs_key = true;
 
-    const char* method() const { return report != nullptr ? "GET" : "POST"; }
+    const char* method() const {
+      return report != nullptr || slow_report != nullptr ? "GET" : "POST";
+    }
   };
 
   // openapi.json describes each.
@@ -158,7 +163,7 @@ class Gateway::Impl final : public HttpHandler {
         {.path = "/api/tags", .report = &Reporter::ollama_tags},
         {.path = "/api/ps", .report = &Reporter::ollama_running},
         {.path = "/api/version", .report = &Reporter::ollama_version},
-        {.path = "/props", .report = &Reporter::props},
+        {.path = "/props", .slow_report = &Reporter::props},
         {.path = "/", .report = &Reporter::live, .needs_key = false},
         {.path = "/openapi.json", .report = &Reporter::openapi},
         {.path = "/v1/health", .report = &Reporter::health, .needs_key = false},
@@ -273,6 +278,17 @@ class Gateway::Impl final : public HttpHandler {
       list += concat(list.empty() ? "\"" : ",\"", route.method(), " ", route.path, "\"");
     }
     return {.body = concat(R"({"server":"shoal","routes":[)", list, "]}")};
+  }
+
+  void offload(const Route& route, const Reporter::SlowReport& report,
+               const std::shared_ptr<LoggedExchange>& exchange) {
+    server_.offload(exchange, [=, this, &route]() -> HttpServer::Task {
+      try {
+        return [exchange, response = report()] { exchange->respond(response); };
+      } catch (const ApiError& error) {
+        return [=, this, &route] { refuse(route.path, error, *exchange); };
+      }
+    });
   }
 
   void dispatch(const Route& route, Post post) {

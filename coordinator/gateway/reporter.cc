@@ -76,7 +76,8 @@ HttpResponse Reporter::readiness(const Get& get) const { return probe(why_closed
 // A model that is not wanted has nothing wrong with it.
 HttpResponse Reporter::health(const Get& get) const {
   for (const auto& [facts, status] : states()) {
-    const bool is_wanted = status.is_pinned || status.presence == Presence::kLoaded;
+    const bool is_wanted =
+        status.is_pinned || status.is_starting || status.presence == Presence::kLoaded;
     if (!status.ready && (is_wanted || drain_.has_begun())) return probe(status.detail, get);
   }
   return live(get);
@@ -97,10 +98,12 @@ HttpResponse Reporter::model(const Get& get) const {
   return {.body = serialize(model_report(states()[catalog_->named(name).index()], created_))};
 }
 
-HttpResponse Reporter::props(const Get& get) const {
+Reporter::SlowReport Reporter::props(const Get& get) const {
   require_accepting();
   const Catalog::Model& asked = model_asked_for(get);
-  return {.body = props_report(asked.served(), states()[asked.index()])};
+  return [&asked, state = states()[asked.index()]] {
+    return HttpResponse{.body = props_report(asked.served(), state)};
+  };
 }
 
 HttpResponse Reporter::openapi(const Get& /*get*/) const {

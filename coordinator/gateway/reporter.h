@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ctime>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,9 @@ struct Get {
 // throw an ApiError.
 class Reporter {
  public:
+  // For another thread, since it may have to read a vocabulary. It may throw an ApiError.
+  using SlowReport = std::function<HttpResponse()>;
+
   // All must outlive it. The catalog is empty until the models are known.
   Reporter(const std::optional<Catalog>& catalog, const Drain& drain, const Metrics& metrics,
            const HttpServer& server)
@@ -35,7 +39,7 @@ class Reporter {
   HttpResponse readiness(const Get& get) const;
   HttpResponse models(const Get& get) const;
   HttpResponse model(const Get& get) const;
-  HttpResponse props(const Get& get) const;
+  SlowReport props(const Get& get) const;
   HttpResponse openapi(const Get& get) const;
   HttpResponse cluster(const Get& get) const;
   HttpResponse metrics(const Get& get) const;

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "coordinator/convert/convert.h"
 #include "coordinator/hub/reference.h"
 #include "engine/base/disk_file.h"
 #include "engine/base/lower_case.h"
@@ -52,12 +53,13 @@ void add_repository(const fs::path& folder, const std::string& repository,
     groups[{stem.substr(name.size()), Kind::kConversion}].push_back(file);
   }
   for (const fs::path& file : files_under(folder / "snapshots")) {
-    const fs::path within = file.lexically_relative(folder / "snapshots");
-    if (file.extension() == ".safetensors" && fs::exists(folder / "shoal")) {
+    const fs::path with_commit = file.lexically_relative(folder / "snapshots");
+    const fs::path within = with_commit.lexically_relative(*with_commit.begin());
+    if (file.extension() == ".safetensors" && is_checkpoint_file(within.string()) &&
+        fs::exists(folder / "shoal")) {
       groups[{"safetensors", Kind::kSafetensors}].push_back(file);
     } else if (lower_case(file.extension().string()) == ".gguf") {
-      const fs::path first = gguf::part_paths(within.lexically_relative(*within.begin())).front();
-      groups[{first, Kind::kGguf}].push_back(file);
+      groups[{gguf::part_paths(within).front(), Kind::kGguf}].push_back(file);
     }
   }
   for (const fs::path& file : files_under(folder / "blobs")) {
@@ -66,21 +68,6 @@ void add_repository(const fs::path& folder, const std::string& repository,
   }
   for (auto& [key, paths] : groups)
     all.push_back({key.second, repository, key.first, folder, std::move(paths)});
-}
-
-// Whether a word of the file's path is the quantization.
-bool has_quantization(const std::string& path, const std::string& quantization) {
-  const std::string padded = '/' + lower_case(path);
-  for (size_t at = padded.find(quantization); at != std::string::npos;
-       at = padded.find(quantization, at + 1)) {
-    constexpr std::string_view kBreaks = "/-.";
-    const size_t end = at + quantization.size();
-    if (at != 0 && kBreaks.find(padded[at - 1]) != std::string_view::npos &&
-        kBreaks.find(padded[end]) != std::string_view::npos) {
-      return true;
-    }
-  }
-  return false;
 }
 
 }  // namespace
@@ -116,11 +103,12 @@ std::vector<const CachedFiles*> find_downloads(std::span<const CachedFiles> all,
   std::vector<const CachedFiles*> found;
   for (const CachedFiles& files : all) {
     if (lower_case(files.repository) != lower_case(reference.repository)) continue;
-    const bool is_model = files.kind == Kind::kGguf || files.kind == Kind::kConversion;
-    const bool is_meant =
-        label.empty() ? is_model
-                      : lower_case(files.label) == label ||
-                            (files.kind == Kind::kGguf && has_quantization(files.label, label));
+    const bool is_gguf_model = files.kind == Kind::kGguf && !is_accessory_file(files.label);
+    const bool is_model = is_gguf_model || files.kind == Kind::kConversion;
+    const bool is_meant = label.empty()
+                              ? is_model
+                              : lower_case(files.label) == label ||
+                                    (is_gguf_model && has_quantization(files.label, label));
     if (is_meant) found.push_back(&files);
   }
   return found;

@@ -122,6 +122,8 @@ class Resolver {
     fs::path output = cache_.folder() / "shoal" / conversion_folder(files) / file_name;
     if (fs::exists(output)) return output;
     check_convertible(snapshot_ / config->path);
+    // That folder marks the safetensors as ours to list, even if not all of them arrive.
+    make_folder_for(output.parent_path());
     for (const RepositoryFile& file : files) fetch(file);
     const DiskFile lock = cache_.lock(file_name, observer_);
     if (fs::exists(output)) return output;

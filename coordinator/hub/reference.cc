@@ -51,6 +51,11 @@ struct Model {
   std::string name;   // the end of `lower`, without folders
 };
 
+Model model_at(const std::string& path) {
+  const std::string lower = lower_case(path);
+  return {path, lower, std::filesystem::path(lower).filename().string()};
+}
+
 bool has_any(std::string_view text, std::initializer_list<std::string_view> pieces) {
   return std::ranges::any_of(
       pieces, [&](std::string_view piece) { return text.find(piece) != std::string_view::npos; });
@@ -86,9 +91,7 @@ std::vector<Model> list_ggufs(std::span<const RepositoryFile> files) {
   std::vector<Model> models;
   for (const RepositoryFile& file : files) {
     if (!file.path.ends_with(".gguf")) continue;
-    const std::string path = gguf::part_paths(file.path).front().string();
-    const std::string lower = lower_case(path);
-    models.push_back({path, lower, std::filesystem::path(lower).filename().string()});
+    models.push_back(model_at(gguf::part_paths(file.path).front().string()));
   }
   std::ranges::sort(models, {},
                     [](const Model& model) { return std::pair(model.path.size(), model.path); });
@@ -208,6 +211,12 @@ Reference parse_reference(std::string_view text) {
   }
   rest.remove_prefix(std::min(repository.size() + 1, rest.size()));
   return {std::string(repository), lower_case(rest) == "latest" ? "" : std::string(rest)};
+}
+
+bool is_accessory_file(const std::string& path) { return is_accessory(model_at(path)); }
+
+bool has_quantization(const std::string& path, const std::string& quant) {
+  return has_word(lower_case(path), lower_case(quant));
 }
 
 bool means_gguf(const Reference& reference, std::span<const RepositoryFile> files) {

@@ -41,6 +41,11 @@ struct Revision {
   std::vector<RepositoryFile> files;
 };
 
+// Whether the file goes with a model, as an MTP head or a projector does, and is none itself.
+bool is_accessory_file(const std::string& path);
+// Whether a word of the path is the quantization, in any case.
+bool has_quantization(const std::string& path, const std::string& quant);
+
 // Whether it asks for a GGUF file, or the repository has one that may be what is wanted.
 bool means_gguf(const Reference& reference, std::span<const RepositoryFile> files);
 

@@ -263,7 +263,6 @@ Plan plan_as_asked(const ModelSums& sums, std::span<const WorkerDescription> wor
   return plan ? std::move(*plan) : plan_overflow(sums, workers, options);
 }
 
-// Throws an Error for what no memory would mend.
 // A server's flags may be meant for its other models, so what cannot apply is passed over.
 PlanOptions for_summaries(const ModelConfig& config, PlanOptions options) {
   options.drafts.sources = {};
@@ -280,6 +279,7 @@ PlanOptions for_summaries(const ModelConfig& config, PlanOptions options) {
   return options;
 }
 
+// Throws an Error for what no memory would mend.
 PlanOptions checked_options(const ModelConfig& config, std::span<const WorkerDescription> workers,
                             const PlanOptions& asked) {
   const PlanOptions options = config.generates() ? asked : for_summaries(config, asked);

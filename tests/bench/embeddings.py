@@ -79,11 +79,11 @@ def compare_speeds(shoal, args, model):
     server.stop()
 
 
-def time_a_stream(shoal, embedder):
+def time_a_stream(shoal, embedder, split):
     chat = shoal.run("pull", SMOLLM2).stdout.strip()
     (config := shoal.folder / "serve.toml").write_text(f"[models.embed]\nmodel = '{embedder}'")
     workers = ",".join(shoal.worker(prefix=("taskset", "-c", core)).address for core in "01")
-    flags = ("--config", config, "--workers", workers, "--split", "layers")
+    flags = ("--config", config, "--workers", workers, "--split", split)
     server = shoal.serve("-m", chat, "-a", "chat", *flags)
     fields = {"max_tokens": 4000, "stream": True, "extra_body": {"ignore_eos": True}}
     stream = server.client.completions.create(model="chat", prompt="Once", **fields)
@@ -94,7 +94,7 @@ def time_a_stream(shoal, embedder):
         beside = [alone[-1]]
         while not answer.done():
             beside.append(next(arrivals))
-    print(f"loading and 200 passages took {answer.result()[2]:.2f} s")
+    print(f"split by {split}: loading and 200 passages took {answer.result()[2]:.2f} s")
     for name, times in (("alone", alone), ("meanwhile", beside)):
         print(f"{name}: {len(times)} chunks, longest pause {1000 * np.diff(times).max():.0f} ms")
 
@@ -107,9 +107,10 @@ def main():
     args = parser.parse_args()
     with scratch_shoal() as shoal:
         model = shoal.run("pull", f"{EMBEDDER}:F16", timeout=900).stdout.strip()
-        time_a_stream(shoal, model)
-        for process in reversed(shoal.processes):
-            process.stop()
+        for split in ("layers", "tensor"):
+            time_a_stream(shoal, model, split)
+            for process in reversed(shoal.processes):
+                process.stop()
         compare_speeds(shoal, args, model)
 
 

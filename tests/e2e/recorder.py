@@ -17,6 +17,11 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(f"data: {json.dumps(CHUNK)}\n\n".encode())
 
     def do_GET(self):
+        if self.path == "/v1/models":  # a proxy is given whole URLs
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"data": [{"id": "recorder"}]}')
+            return
         self.server.requests.append(self.path)
         self.send_error(502)
 

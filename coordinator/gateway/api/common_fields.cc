@@ -54,6 +54,9 @@ LineLimits read_line_limits(const Fields& fields) {
 void require_few_copies(const ReplyRequest& request) {
   if (request.choices == 1) return;
   if (request.choices_of_prompt() * request.prompt_tokens() <= kMaxCopiedTokens) return;
+  if (request.choices_of_prompt() == 1) {
+    Fields(nullptr).refuse("prompt", concat("is a batch of over ", kMaxCopiedTokens, " tokens"));
+  }
   Fields(nullptr).refuse(
       "n", concat("times the prompt's length must be at most ", kMaxCopiedTokens, " tokens"));
 }

@@ -102,7 +102,7 @@ size_t cost_of_values(std::string_view json) {
   return cost;
 }
 
-std::optional<std::string> model_named_in(std::string_view body) {
+std::optional<std::string> model_named_in(std::string& body) {
   class Finder final : public nlohmann::json_sax<Json> {
    public:
     bool null() override { return true; }
@@ -125,6 +125,7 @@ std::optional<std::string> model_named_in(std::string_view body) {
       return true;
     }
     bool string(std::string& text) override {
+      if (text.empty()) return true;  // as Ollama's own program sends beside a `name`
       if (depth_ == 1 && (key_ == "model" || key_ == "name")) found = std::move(text);
       return depth_ != 1 || key_ != "model";
     }
@@ -135,6 +136,7 @@ std::optional<std::string> model_named_in(std::string_view body) {
     size_t depth_ = 0;
     std::string key_;
   } finder;
+  screen(body);
   Json::sax_parse(body, &finder);
   return finder.found;
 }

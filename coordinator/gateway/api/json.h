@@ -28,8 +28,9 @@ Json parse_body(std::string body, const MemoryMeter& meter = {});
 size_t cost_of_values(std::string_view json);
 
 // The string under `model` at the top of a body, or else under `name`. It builds no tree, and stops
-// once it knows. Nothing if there is none, or if the body is no JSON up to there.
-std::optional<std::string> model_named_in(std::string_view body);
+// once it knows. Nothing if there is none, or if the body is no JSON up to there. It mends and
+// limits the body as `parse_body` does.
+std::optional<std::string> model_named_in(std::string& body);
 
 // About the memory that a tree takes.
 size_t bytes_of(const Json& value);

@@ -10,15 +10,11 @@
 #include "coordinator/gateway/api/text_prompts.h"
 
 namespace shoal::gateway {
-namespace {
 
 std::string_view purpose_of(Summary summary) {
-  return summary == Summary::kNone    ? "generating text"
-         : summary == Summary::kScore ? "reranking"
-                                      : "embeddings";
+  if (summary == Summary::kNone) return "text";
+  return summary == Summary::kScore ? "reranking" : "embeddings";
 }
-
-}  // namespace
 
 void require_purpose(const ServedModel& model, Summary like) {
   if (purpose_of(model.summary) == purpose_of(like)) return;
@@ -49,9 +45,9 @@ SummaryRequest read_texts(const Fields& fields, const std::string& name, const S
 void fit_texts(SummaryRequest& request, uint32_t most_tokens) {
   for (size_t index = 0; index < request.texts.size(); ++index) {
     std::vector<Token>& tokens = request.texts[index].tokens;
+    if (!tokens.empty() && tokens.size() <= most_tokens) continue;
     const std::string name = concat(request.field, '[', index, ']');
     if (tokens.empty()) Fields(nullptr).refuse(name, "is empty");
-    if (tokens.size() <= most_tokens) continue;
     if (!request.may_be_cut) {
       Fields(nullptr).refuse(
           name,

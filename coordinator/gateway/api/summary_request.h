@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "coordinator/gateway/api/reply.h"
@@ -32,6 +33,9 @@ struct SummaryRequest {
   // The request and the summaries must outlive the result.
   std::function<LazyText(const Summaries&)> spell;
 };
+
+// As users are told it.
+std::string_view purpose_of(Summary summary);
 
 // All that follow throw an ApiError.
 

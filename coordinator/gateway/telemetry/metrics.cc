@@ -153,7 +153,7 @@ Families state_metrics(const ClusterStatus& cluster) {
   }
   out.gauge("waiting_requests", "Requests in the queue", cluster.waiting_requests);
   // Nothing is wrong with a model that is not wanted, so no alert should find it unready.
-  if (!cluster.is_pinned && cluster.presence != Presence::kLoaded) return out.families();
+  if (cluster.presence == Presence::kUnloaded) return out.families();
   out.gauge("ready", "Whether the model can answer", cluster.ready);
   out.gauge("accepting", "Whether requests are taken, if only to wait", cluster.accepting);
   out.gauge("plan_epoch", "The number of the current plan", cluster.epoch);

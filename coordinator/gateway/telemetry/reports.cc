@@ -4,6 +4,8 @@
 
 #include "coordinator/gateway/api/json.h"
 #include "coordinator/gateway/api/served_model.h"
+#include "coordinator/gateway/api/summary_request.h"
+#include "engine/base/lower_case.h"
 
 namespace shoal::gateway {
 namespace {
@@ -34,11 +36,6 @@ Json worker_report(const WorkerStatus& worker, bool with_usage) {
 
 const char* presence_name(const ClusterStatus& cluster) {
   return kPresenceNames.at(static_cast<size_t>(cluster.presence));
-}
-
-const char* purpose_of(const ModelFacts& model) {
-  if (model.summary == Summary::kNone) return "text";
-  return model.summary == Summary::kScore ? "reranking" : "embeddings";
 }
 
 Json usage_report(const ClusterStatus& cluster, TokenTotals tokens) {
@@ -93,6 +90,13 @@ std::array<std::pair<const char*, uint64_t>, 4> footprint_parts(const Footprint&
            {"scratch", footprint.scratch}}};
 }
 
+// A path has no certain end, so a cause that may hold one is left out whole.
+std::string public_cause(const std::string& cause, const std::string& source) {
+  const bool may_name_file =
+      cause.find('/') != std::string::npos || lower_case(cause).find(".gguf") != std::string::npos;
+  return cause.empty() || may_name_file ? source + " says why" : cause;
+}
+
 uint64_t planned_bytes(const ClusterStatus& cluster) {
   uint64_t bytes = 0;
   for (const WorkerStatus& worker : cluster.workers) bytes += worker.footprint.total();
@@ -125,7 +129,7 @@ std::string cluster_report(const std::string& model, const ClusterStatus& cluste
   }
   for (const auto& [facts, status] : all) {
     report["models"].push_back({{"id", facts->name},
-                                {"purpose", purpose_of(*facts)},
+                                {"purpose", purpose_of(facts->summary)},
                                 {"status", presence_name(status)},
                                 {"pinned", status.is_pinned},
                                 {"detail", status.failure.empty() ? status.detail : status.failure},
@@ -141,12 +145,12 @@ Json model_report(const ModelState& model, int64_t created) {
   const uint32_t context = model.facts->context_in(model.status);
   Json status = {{"value", presence_name(model.status)}};
   if (!model.status.failure.empty())
-    status.update({{"failed", true}, {"error", model.status.failure}});
+    status.update({{"failed", true}, {"error", public_cause(model.status.failure, "the log")}});
   return {{"id", model.facts->name},
           {"object", "model"},
           {"created", created},
           {"owned_by", "shoal"},
-          {"purpose", purpose_of(*model.facts)},
+          {"purpose", purpose_of(model.facts->summary)},
           {"status", std::move(status)},
           {"context_length", context},
           {"meta", {{"n_ctx", context}}}};

@@ -13,6 +13,9 @@
 
 namespace shoal::gateway {
 
+// For any client. In place of a cause that may name a file, it refers them to `source`.
+std::string public_cause(const std::string& cause, const std::string& source);
+
 struct ServedModel;
 
 // In the order of WorkerState.

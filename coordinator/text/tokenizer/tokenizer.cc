@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "coordinator/text/tokenizer/composition.h"
+#include "coordinator/text/tokenizer/kind.h"
 #include "coordinator/text/tokenizer/merges.h"
 #include "coordinator/text/tokenizer/pre_tokenizer.h"
 #include "coordinator/text/tokenizer/vocabulary.h"
@@ -15,25 +16,10 @@
 #include "engine/base/error.h"
 
 namespace shoal {
-namespace {
-
-bool is_word_piece(const gguf::Metadata& metadata) {
-  const auto model = metadata.get<std::string_view>("tokenizer.ggml.model");
-  if (model != "gpt2" && model != "bert") {
-    fail("the tokenizer model '", model, "' is not supported (only gpt2, which is byte-level BPE, ",
-         "and bert, which is WordPiece)");
-  }
-  return model == "bert";
-}
-
-}  // namespace
 
 struct Tokenizer::Parts {
   explicit Parts(const gguf::Metadata& metadata)
-      : pre_tokenizer(is_word_piece(metadata)
-                          ? std::nullopt
-                          : std::optional<PreTokenizer>(
-                                metadata.get<std::string_view>("tokenizer.ggml.pre"))),
+      : pre_tokenizer(pre_tokenizer_of(metadata)),
         vocabulary(metadata),
         closes_texts(metadata.get_or("tokenizer.ggml.add_eos_token", true)) {
     if (!pre_tokenizer) {

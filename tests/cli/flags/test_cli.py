@@ -58,7 +58,7 @@ def test_the_flag_reference_is_the_help(shoal):
         ("serve --split rows", "expected auto, layers, experts or tensor"),
         ("serve --api-key=", "--api-key: the value is empty"),
         ("serve --port 0", "no model"),
-        ("serve --port 0 -m a.gguf -hf a/b", "two models"),
+        ("plan -m a.gguf -hf a/b", "two models"),
         ("serve --port 0 -m absent.gguf", "absent.gguf"),
         ("serve --config absent.toml", "cannot open the config file absent.toml"),
         ("worker --memory lots", "a size such as 8G"),

@@ -21,7 +21,7 @@ Household::Household(const std::vector<Box>& boxes, const std::vector<Model>& mo
                      uint32_t most_loaded)
     : residency(most_loaded) {
   for (const Model& model : models) {
-    const PlanOptions plan = small_plan(model.context);
+    const PlanOptions plan = small_plan(model.context, model.split);
     World& world = worlds.emplace_back(*model.layout, boxes, plan);
     world.times_steps = false;
     const size_t index = residency.add(concat("model ", worlds.size() - 1), model.rules,

@@ -19,6 +19,7 @@ class Household {
   struct Model {
     const ModelLayout* layout = &small_model(false);
     uint32_t context = 1024;  // zero for as much as fits
+    Split split = Split::kAuto;
     StayRules rules{.is_pinned = false};
   };
 

@@ -117,6 +117,19 @@ TEST(Residency, UnloadingWaitsForOpenRequests) {
   EXPECT_EQ(loaded(home), std::vector({false, false}));
 }
 
+TEST(Residency, OneThatComesToLackAWorkerLetsAnotherRecoverWithoutIt) {
+  Household home(boxes_for(2.1), {{}, {.context = 4096, .split = Split::kLayers}});
+  const auto& first = home.ask(0, request_of(10, 900));
+  home.run_for(30);
+  const auto& second = home.ask(1, request_of(10, 5));
+  home.run_for(10);
+  ASSERT_TRUE(home.worlds[1].director().is_crowded());
+  home.kill(1);
+  home.run_for(3000);
+  EXPECT_TRUE(first.is_answered());
+  EXPECT_EQ(second.outcome.finish, FinishReason::kFailed);
+}
+
 // Twenty clients each ask one thing after another of any model, while boxes die and come back.
 class BusyHome {
  public:

@@ -52,6 +52,16 @@ def test_deletes_nothing_that_is_unclear_unknown_or_open(shoal, two_models):
         assert "is in use" in refusal(shoal, f"{REPO}:Q4_K_M")
 
 
+def test_a_head_goes_only_by_its_own_name(shoal, hub):
+    head = "mtp-M-Q8_0.gguf"
+    hub.repositories[REPO] = {NAME: DATA, head: DATA[:9]}
+    pull(f"{REPO}:{head}")
+    assert "nothing here is called" in refusal(shoal, f"{REPO}:Q8_0")
+    pull(REPO)
+    shoal.run("rm", REPO).check_returncode()
+    assert list(listed(shoal)) == [f"{REPO}:{head}"]
+
+
 def test_a_blob_stays_while_another_name_needs_it(shoal, two_models):
     twin = two_models[0].with_name("twin.gguf")
     twin.symlink_to(two_models[0].readlink())

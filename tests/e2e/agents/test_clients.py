@@ -226,8 +226,11 @@ def test_openclaw(puppets, form):
 
 
 def test_hermes(server):
-    for path in ["/api/v1/models", "/api/tags", "/api/show", "/version", "/v1/props"]:
+    for path in ["/api/v1/models", "/version", "/v1/props"]:
         assert server.get(path).status == 404
+    # It takes a server that has /api/tags for Ollama, and then asks this for the context.
+    shown = server.post("/api/show", {"name": "any"}).json
+    assert shown["model_info"]["qwen35.context_length"] == 65536
     assert server.get("/v1/models").json["data"][0]["context_length"] == 65536
 
 

@@ -157,9 +157,9 @@ def test_a_route_with_doubled_slashes_or_without_its_version(server, path):
 
 
 def test_the_log_names_a_path_that_is_not_served_but_not_its_query(server):
-    assert server.get("//v1//embeddings?key=hush").status == 404
+    assert server.get("//v1//moderations?key=hush").status == 404
     assert server.get("/" + "x" * 5000).status == 404
-    server.wait_for_log("GET /v1/embeddings 404")
+    server.wait_for_log("GET /v1/moderations 404")
     server.wait_for_log("GET /x{99} 404")
     assert "hush" not in server.log
 

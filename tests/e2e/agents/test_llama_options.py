@@ -53,7 +53,7 @@ MUST_BE_REFUSED = """
     --context-shift | --override-kv a=int:1
     --lora a.gguf | --lora-scaled a.gguf:0.5 | --control-vector a.gguf | --shard a.gguf
     --control-vector-scaled a.gguf:0.5 | --model-url http://models.invalid/a | --docker-repo a
-    --mmproj a.gguf | --mmproj-url http://models.invalid/a | --embedding | --rerank
+    --mmproj a.gguf | --mmproj-url http://models.invalid/a | --embd-normalize 1
     --embd-gemma-default | --fim-qwen-1.5b-default | --fim-qwen-3b-default | --fim-qwen-7b-default
     --fim-qwen-7b-spec | --fim-qwen-14b-spec | --fim-qwen-30b-default | --gpt-oss-20b-default
     --gpt-oss-120b-default | --vision-gemma-4b-default | --vision-gemma-12b-default
@@ -65,7 +65,7 @@ MUST_BE_REFUSED = """
     --reasoning-budget-message Enough. | --spec-synth-len 2 | --spec-synth-rates 0.5
     --api-prefix /llama | --cors-methods GET | --cors-headers X-Mine | --tools all | --agent
     --mcp-servers-config a.json | --mcp-servers-json {} | --ui-mcp-proxy | --connect
-    --models-dir models | --models-preset a.ini | --log-prompts-dir prompts
+    --models-preset a.ini | --log-prompts-dir prompts
     --list-devices | --cache-list | --completion-bash
 """
 # The values at which those do nothing in llama-server, or what Shoal does anyway.
@@ -75,6 +75,7 @@ OFF = """
     --samplers penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature
     --sampler-seq edskypmxt | --api-prefix '' | --cors-methods 'GET, POST, DELETE, OPTIONS'
     --cors-headers * | --reasoning-budget-message '' | --grammar '' | --keep -1
+    --embd-normalize 2
 """
 
 
@@ -188,6 +189,7 @@ def valid_value(option, folder):
         "--cache-type-v": "f16",
         "--override-tensor": "exps=CPU",
         "--spec-type": "none",
+        "--pooling": "mean",
         "--reasoning-format": "none",
         "--reasoning-effort": "low",
         "--chat-template": "{{ messages }}",

@@ -80,7 +80,7 @@ TOO_LONG = f"{POSITIONS + 1} tokens, and the model reads at most {POSITIONS}"
         ("embeddings", {"model": "mean", "input": [len(PIECES)]}, "'input'"),
         ("embeddings", {"model": "mean", "input": ["a", None]}, "'input'"),
         ("embeddings", {"model": "mean", "input": "a", "dimensions": 65}, "from 1 to 64"),
-        ("embeddings", {"model": "puppet", "input": "a"}, "is a model for generating text"),
+        ("embeddings", {"model": "puppet", "input": "a"}, "is a model for text"),
         ("rerank", {"model": "mean", "query": "a", "documents": []}, "one for reranking"),
         ("completions", {"model": "mean", "prompt": "a"}, "is a model for embeddings"),
     ],

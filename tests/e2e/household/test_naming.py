@@ -20,6 +20,22 @@ def test_an_unknown_name_is_a_404_that_lists_the_models(server):
     assert complete(server, "PUPPET:latest") == complete(server, "puppet")
 
 
+def test_the_name_is_found_as_clients_really_send_it(server):
+    cut_emoji = rb'{"prompt": "\ud83d", "max_tokens": 1, "model": "puppet"}'
+    assert server.post("/v1/completions", cut_emoji).json["model"] == "puppet"
+    from_ollama_run = {"model": "", "system": "", "name": "mean"}
+    assert server.post("/api/show", from_ollama_run).json["capabilities"] == ["embedding"]
+
+
+def test_a_file_that_has_gone_is_not_named_to_clients(shoal, folder):
+    for name in ("a", "b"):
+        (shoal.folder / f"{name}.gguf").symlink_to(folder / "mean.gguf")
+    server = shoal.serve("--models-dir", shoal.folder)
+    (shoal.folder / "a.gguf").unlink()
+    reply = server.post("/v1/embeddings", {"model": "a", "input": "a"})
+    assert reply.status == 503 and "a.gguf" not in reply.text and "a.gguf" in server.log
+
+
 def test_every_m_is_served_and_other_commands_take_one(shoal):
     both = ("-m", model_path("tiny-llama"), "-m", model_path("tiny-qwen3"))
     assert loaded(shoal.serve(*both)) == {"tiny-llama", "tiny-qwen3"}
@@ -34,9 +50,11 @@ def test_a_folder_names_its_models_and_leaves_out_the_rest(shoal):
         (models / name).parent.mkdir(parents=True, exist_ok=True)
         (models / name).symlink_to(model_path("tiny-llama"))
     (models / "broken.gguf").write_text("<html>")
+    whole = model_path("tiny-llama").read_bytes()
+    (models / "foreign.gguf").write_bytes(whole.replace(b"gpt2", b"rwkv", 1))
     server = shoal.serve("--models-dir", models)
     assert states(server) == dict.fromkeys(["a 1.5", "lone", "two/b", "two/c"], "unloaded")
-    assert "leaving out broken" in server.log
+    assert "leaving out broken" in server.log and "foreign: the tokenizer" in server.log
     assert server.client.models.retrieve("a 1.5").id == "a 1.5"
 
 

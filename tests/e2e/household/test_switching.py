@@ -138,6 +138,7 @@ def test_loading_and_unloading_on_request(shoal, folder):
     assert loaded(server) == {"cls"}
     refusal = server.post("/v1/embeddings", {"model": "mean", "input": "a"})
     assert (refusal.status, refusal.json["error"]["code"]) == (400, "model_not_loaded")
+    assert server.post("/api/generate", {"model": "puppet"}).status == 400
 
     assert server.post("/models/load", {"model": "mean"}).json == {"success": True}
     wait_for_state(server, "mean", "loaded")
@@ -149,13 +150,37 @@ def test_loading_and_unloading_on_request(shoal, folder):
 
 def test_a_model_that_cannot_fit_says_so_and_harms_no_other(shoal, folder):
     (config := shoal.folder / "serve.toml").write_text("[models.puppet]\nctx-size = 60000000\n")
-    server = shoal.serve("--models-dir", folder, "--config", config, "--memory", "200M")
+    joinable = ("--local-workers", 1, "--cluster-listen", "127.0.0.1:0")
+    server = shoal.serve("--models-dir", folder, "--config", config, "--memory", "200M", *joinable)
     embed(server, "mean", "a")
     for _ in range(2):
         reply = server.post("/v1/completions", {"model": "puppet", "prompt": "a"})
         assert reply.status == 503 and "puppet cannot be loaded" in reply.text
     assert states(server)["mean"] == "loaded" and server.get("/health").status == 200
     assert server.get("/v1/models/puppet").json["status"]["failed"]
+
+
+def test_an_idle_model_gives_up_the_workers_disk(shoal):
+    paths = [model_path(name) for name in RIVALS]
+    room = int(1.2 * max(path.stat().st_size for path in paths))
+    (empty := shoal.folder / "empty").mkdir()
+    worker = shoal.worker("--model-dir", empty, "--cache-size", room)
+    server = shoal.serve(*folder_of(shoal, *paths), *on([worker]))
+    for name in RIVALS * 2:
+        assert complete(server, name) and loaded(server) == {name}
+
+
+def test_it_is_not_healthy_until_its_first_models_are_loaded(shoal):
+    worker = shoal.worker()
+    worker.popen.send_signal(signal.SIGSTOP)
+    both = [word for name in RIVALS for word in ("-m", model_path(name))]
+    server = shoal.serve(*both, *on([worker]), ready=False)
+    wait_for(lambda: server.get("/ready").status == 200, "the models to be known")
+    assert server.get("/health").status == 503
+    assert server.metrics()['shoal_ready{model="tiny-llama"}'] == 0
+    worker.popen.send_signal(signal.SIGCONT)
+    server.wait_until_ready()
+    assert server.get("/health").status == 200
 
 
 def test_the_status_and_the_metrics_tell_the_models_apart(shoal, folder):

@@ -153,8 +153,6 @@ def test_echo_puts_the_prompt_first(server, prompt):
     assert complete(server, prompt=prompt, echo=True).choices[0].text == "A\n" + RAW
     chunks = complete(server, prompt=prompt, echo=True, stream=True)
     assert "".join(chunk.choices[0].text for chunk in chunks) == "A\n" + RAW
-    with pytest.raises(openai.BadRequestError, match="the prompt's log-probabilities"):
-        complete(server, prompt=prompt, echo=True, logprobs=1)
 
 
 def test_several_choices(server):
@@ -317,7 +315,7 @@ def test_a_bad_field_is_named(server, param, value, cause):
     assert cause in error["message"]
 
 
-@pytest.mark.parametrize("prompt", [None, "", [], 7, [65, -1], [65, 1280], [65, "A"], ["A", "B"]])
+@pytest.mark.parametrize("prompt", [None, "", [], 7, [65, -1], [65, 1280], [65, "A"], ["A", ""]])
 def test_a_bad_prompt_is_named(server, prompt):
     response = server.post("/v1/completions", {"prompt": prompt})
     assert (response.status, response.json["error"]["param"]) == (400, "prompt")

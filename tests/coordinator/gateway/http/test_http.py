@@ -33,7 +33,7 @@ def server(module_shoal, worker):
     return module_shoal.serve("-m", model, "--workers", worker.address, "-np", 2)
 
 
-@pytest.mark.parametrize("path", ["/version", "/api/tags", "/v1/embeddings", "/healthz"])
+@pytest.mark.parametrize("path", ["/version", "/v1/moderations", "/healthz"])
 def test_an_unknown_path_is_404(server, path):
     response = server.get(path)
     assert (response.status, response.json["error"]["type"]) == (404, "not_found_error")
