@@ -31,7 +31,7 @@ def main():
         json.dump([{"question": key, "choices": value} for key, value in QUESTIONS.items()], file)
         file.flush()
 
-        def log_likelihoods(model, **arguments):
+        def log_likelihoods(kind, **arguments):
             task = {
                 "task": "local_quiz",
                 "dataset_path": "json",
@@ -43,7 +43,7 @@ def main():
                 "doc_to_target": 0,
                 "metric_list": [{"metric": "acc"}],
             }
-            report = lm_eval.simple_evaluate(model, arguments, [task], batch_size=8, device="cpu")
+            report = lm_eval.simple_evaluate(kind, arguments, [task], batch_size=8, device="cpu")
             samples = report["samples"]["local_quiz"]
             return np.array([sample["filtered_resps"] for sample in samples], float)
 
