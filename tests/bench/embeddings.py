@@ -22,13 +22,13 @@ from tests.e2e.real_models import SMOLLM2
 from tests.models.oracle.sentences import EMBEDDER
 
 # llama-server is given the best of these.
-PEER_SETTINGS = [("-np", 4, "-ub", 512), ("-np", 8, "-ub", 1024), ("-np", 32, "-ub", 2048)]
+PEER_SETTINGS = [("-np", slots, "-ub", max(512, 128 * slots)) for slots in (1, 2, 4, 8)]
 BATCH = 100
 
 
 def passages():
     """Of 20 to 100 words each, from the Python Software Foundation's language reference."""
-    words = iter(" ".join(topics.values()).split())
+    words = itertools.cycle(filter(lambda word: word[0].isalpha(), " ".join(topics.values()).split()))
     return [" ".join(itertools.islice(words, 20 + index * 37 % 81)) for index in range(1000)]
 
 
