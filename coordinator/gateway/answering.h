@@ -1,6 +1,7 @@
 // What answers to requests work with.
 #pragma once
 
+#include <exception>
 #include <memory>
 #include <utility>
 

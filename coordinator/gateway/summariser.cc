@@ -1,6 +1,7 @@
 #include "coordinator/gateway/summariser.h"
 
 #include <map>
+#include <new>
 #include <utility>
 
 namespace shoal::gateway {

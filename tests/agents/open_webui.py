@@ -62,7 +62,9 @@ def test_answers_from_a_document(sandbox):
         answer = call("/api/chat/completions", request, token)["choices"][0]["message"]["content"]
 
     assert {each.status for each in sandbox.exchanges} == {200}
-    assert any(each.route == "/v1/embeddings" and FACT in each.body.decode() for each in sandbox.exchanges)
+    assert any(
+        each.route == "/v1/embeddings" and FACT in each.body.decode() for each in sandbox.exchanges
+    )
     # The prompt has what a search found, and not the whole document.
     prompt = json.dumps(sandbox.exchanges[-1].request["messages"])
     assert FACT in prompt and len(prompt) < len(DOCUMENT) / 2

@@ -28,7 +28,8 @@ BATCH = 100
 
 def passages():
     """Of 20 to 100 words each, from the Python Software Foundation's language reference."""
-    words = itertools.cycle(filter(lambda word: word[0].isalpha(), " ".join(topics.values()).split()))
+    text = " ".join(topics.values())
+    words = itertools.cycle(word for word in text.split() if word[0].isalpha())
     return [" ".join(itertools.islice(words, 20 + index * 37 % 81)) for index in range(1000)]
 
 

@@ -1,6 +1,7 @@
 #include "coordinator/gateway/api/common_fields.h"
 
 #include <algorithm>
+#include <iterator>
 #include <nlohmann/json.hpp>
 
 #include "coordinator/gateway/api/absent_features.h"

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <iterator>
 #include <list>
+#include <system_error>
 #include <utility>
 
 #include "coordinator/gateway/api/apis.h"

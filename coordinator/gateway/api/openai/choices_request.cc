@@ -2,6 +2,7 @@
 #include "coordinator/gateway/api/openai/choices_request.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "coordinator/gateway/api/apis.h"
 #include "coordinator/gateway/api/chat_fields.h"
