@@ -235,11 +235,12 @@ void Session::prepare(const v1::Prepare& request) {
 }
 
 void Session::vacate() {
+  // Freeing memory is slow, and the next model's weights may already be on their way to the disk.
+  resources_.weights.release(berth_.number);
   drop_share();
   assignment_ = {};
   berth_.on_device.free("the model is unloaded");
   berth_.backend.reset();
-  resources_.weights.release(berth_.number);
 }
 
 void Session::drop_share() {

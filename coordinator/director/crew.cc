@@ -51,7 +51,7 @@ std::vector<Candidate> Crew::candidates_beside(const Claims& taken, bool limits)
   std::vector<Candidate> candidates;
   for (const std::string& address : addresses) {
     Member member = *find(address);
-    if (has_more_room(address, taken)) member.forget_limits();
+    if (has_more_room(address, taken)) member.forget_refusals();
     candidates.push_back(member.as_candidate(limits));
   }
   // A machine's figure of zero would stand for no limit.
@@ -77,9 +77,9 @@ void Crew::forget_limits() {
   for (auto& [address, seat] : seats_) seat.member.forget_limits();
 }
 
-void Crew::forget_limits_if_only(const Claims& taken) {
+void Crew::forget_refusals_if_only(const Claims& taken) {
   for (auto& [address, seat] : seats_) {
-    if (has_more_room(address, taken)) seat.member.forget_limits();
+    if (has_more_room(address, taken)) seat.member.forget_refusals();
   }
 }
 

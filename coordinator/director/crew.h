@@ -40,7 +40,7 @@ class Crew {
   void forgive(Time now);
   void forget_limits();
   // Of the workers on which other models take more than this now, and may be the cause.
-  void forget_limits_if_only(const Claims& taken);
+  void forget_refusals_if_only(const Claims& taken);
   // Gives the worker of that name its corrections, if it has a session.
   void learn(const WorkerDescription& corrected);
   void forget_lessons();

@@ -180,7 +180,8 @@ void Director::failed(uint64_t epoch, const Setback& setback) {
     end_epoch(fault);
   }
   const bool may_pass = learn_from(setback, *attempt.placement);
-  if (may_pass || has_served()) return;
+  const bool may_be_crowded = setback.kind == Setback::Kind::kRefusal && crew_.taken() != pinned_;
+  if (may_pass || may_be_crowded || has_served()) return;
   state_ = State::kFailed;
   detail_ = fault;
 }
@@ -272,7 +273,7 @@ void Director::end_epoch(const std::string& fault, bool announced) {
 void Director::set_neighbours(Neighbours neighbours) {
   chooser_.leave_room_for(std::move(neighbours.unloaded_bytes));
   if (neighbours.loaded == crew_.taken() && neighbours.pinned == pinned_) return;
-  if (!is_running()) crew_.forget_limits_if_only(neighbours.loaded);
+  if (!is_running()) crew_.forget_refusals_if_only(neighbours.loaded);
   crew_.set_taken(std::move(neighbours.loaded));
   pinned_ = std::move(neighbours.pinned);
   // A plan that gives all that was promised is not changed for a neighbour's coming or going.
@@ -382,8 +383,8 @@ void Director::seek_plan(const Absence& absence) {
       return begin_loading();
     }
     if (is_crowded_) return report("waiting for other models to make room");
-    const bool awaits_newcomers =
-        absence.may_grow && (is_patient_ || !crew_.any(Standing::kAvailable));
+    const bool awaits_newcomers = absence.may_grow && (is_patient_ || crew_.any(Standing::kAway) ||
+                                                       !crew_.any(Standing::kAvailable));
     if (!has_served() && missing.empty() && !awaits_newcomers) {
       state_ = State::kFailed;
       detail_ = concat(pinned_.empty() ? "" : "beside the pinned models, ", outage_->misfit);

@@ -79,7 +79,7 @@ class Director {
   // Ends any epoch, frees the workers' memory, and makes no plan until `wake`. Open requests wait.
   void rest();
   // It starts afresh if it had failed or given up. If it has never run and does not fit, only a
-  // patient one waits for workers that are not known yet.
+  // patient one waits for workers that it has never seen.
   void wake(bool is_patient);
   bool is_running() const { return state_ == State::kServing || state_ == State::kStaging; }
   // Whether its requests are failed, and do not wait.

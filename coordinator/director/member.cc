@@ -112,8 +112,11 @@ bool Member::has_refused() const {
 
 bool Member::has_limits() const { return has_refused() || profile_.own.disk_bytes != UINT64_MAX; }
 
+void Member::forget_refusals() { record_.memory_limit = record_.disk_limit = UINT64_MAX; }
+
 void Member::forget_limits() {
-  record_.memory_limit = record_.disk_limit = profile_.own.disk_bytes = UINT64_MAX;
+  forget_refusals();
+  profile_.own.disk_bytes = UINT64_MAX;
 }
 
 bool Member::is_held_back() const {

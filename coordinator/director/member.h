@@ -52,6 +52,8 @@ class Member {
   bool note_setback();
   void distrust() { record_.distrusted = true; }
   bool has_limits() const;
+  // What it has refused; and with the second, also the room that it has told of.
+  void forget_refusals();
   void forget_limits();
   // Whether plans get less from it than they could if they had to.
   bool is_held_back() const;

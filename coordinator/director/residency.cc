@@ -123,7 +123,8 @@ void Residency::let_in(Model& model, Time now) {
   const Director& director = *model.director;
   if (director.has_given_up()) {
     model.failure = director.outlook().detail;
-    model.is_expected = false;
+    // One that is to be loaded at the start waits for its workers however long they take.
+    if (director.state() == Director::State::kFailed) model.is_expected = false;
     for (const VisitId id : std::exchange(model.waiting, {})) {
       visited_.erase(id);
       entries_.push_back({id, model.failure});
@@ -147,7 +148,7 @@ void Residency::rest_if_due(Model& model, Time now) {
   // One that waits for workers and holds nothing keeps its turn, since the next may need them too.
   const bool is_stranded = !director.is_running() && !is_loading && !director.claims().empty();
   const bool is_stalled = director.is_crowded() || is_stranded;
-  if (director.has_given_up()) {
+  if (director.has_given_up() && !model.is_expected) {
     rest(model, model.failure);
   } else if (model.must_make_room && is_stalled) {
     // Its requests may be waiting for the very room that it holds a part of, so they would never

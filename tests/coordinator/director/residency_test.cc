@@ -130,6 +130,42 @@ TEST(Residency, OneThatComesToLackAWorkerLetsAnotherRecoverWithoutIt) {
   EXPECT_EQ(second.outcome.finish, FinishReason::kFailed);
 }
 
+TEST(Residency, AFirstLoadWaitsForAWorkerThatHadJoinedAndDies) {
+  std::vector<Box> boxes = boxes_for(1.5);
+  for (Box& box : boxes) box.listed = false;
+  Household home(boxes, {{}, {}});
+  home.run_for(10);
+  const auto& call = home.ask(0, request_of(10, 5));
+  home.run_for(5);
+  home.kill(1);
+  home.run_for(60);
+  home.revive(1);
+  home.run_for(100);
+  EXPECT_TRUE(call.is_answered()) << call.outcome.error;
+}
+
+TEST(Residency, AnIdleModelGoesWhenThereIsLessRoomThanThereSeemed) {
+  Household home(boxes_for(2.8), {{}, {}});
+  use(home, 0);
+  const auto& call = home.ask(1, request_of(10, 5));
+  for (int second = 0; second < 500; ++second) {
+    for (Box& box : home.worlds[1].boxes) box.free_memory = home.holds_memory(0) ? 0 : UINT64_MAX;
+    home.run_for(1);
+  }
+  EXPECT_TRUE(call.is_answered()) << call.outcome.error;
+  EXPECT_EQ(loaded(home), std::vector({false, true}));
+}
+
+TEST(Residency, AModelForTheStartWaitsHoursForItsWorkers) {
+  Household home(boxes_for(1.5), {{.rules = {.is_pinned = false, .starts_loaded = true}}});
+  home.kill(1);
+  home.run_for(7200);
+  EXPECT_TRUE(home.residency.is_starting(0));
+  home.revive(1);
+  home.run_for(100);
+  EXPECT_TRUE(home.is_loaded(0));
+}
+
 // Twenty clients each ask one thing after another of any model, while boxes die and come back.
 class BusyHome {
  public:
