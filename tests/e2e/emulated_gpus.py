@@ -14,6 +14,8 @@ import pytest
 from tests.models import model_path
 
 from .harness import ROOT, Shoal, wait_for
+from .household.asking import embed
+from .household.tiny_bert import TinyBert
 
 EMULATED = ROOT / "build/tests/engine/gpu/shoal_emulated"
 DENSE, MOE = "tiny-qwen2", "tiny-qwen3moe"  # of four layers each
@@ -29,8 +31,8 @@ def shoal(tmp_path):
     yield from Shoal(tmp_path, EMULATED).session()
 
 
-def answer(server):
-    response = server.post("/v1/completions", {**REQUEST, "ignore_eos": True})
+def answer(server, name="any"):
+    response = server.post("/v1/completions", {**REQUEST, "model": name, "ignore_eos": True})
     assert response.status == 200, response.text
     choice = response.json["choices"][0]
     return choice["text"], choice["logprobs"]["token_logprobs"]
@@ -45,7 +47,7 @@ def assert_agrees(tmp_path_factory):
         return expected
 
     def check(server, model):
-        (text, logprobs), (expected_text, expected) = answer(server), on_cpu(model)
+        (text, logprobs), (expected_text, expected) = answer(server, model), on_cpu(model)
         assert text == expected_text
         # A GPU's attention multiplies in half precision.
         assert logprobs == pytest.approx(expected, abs=0.01)
@@ -354,3 +356,12 @@ def test_a_file_is_fitted_to_the_gpu_alone_unless_the_cpu_is_given_a_part(shoal)
     assert alone["bytes"] < whole["bytes"] // 3
     assert [worker["spare"] for worker in alone["plan"]["workers"]] == [False, True]
     assert fit("--memory", memory, "--n-cpu-moe", 2)["bytes"] > alone["bytes"]
+
+
+def test_an_embedder_shares_a_gpu_with_a_model_that_generates(shoal, assert_agrees):
+    embedder = TinyBert().convert(shoal, "embedder")
+    server = shoal.serve("-m", model_path(DENSE), "-m", embedder, *SMALL, env=GPU)
+    [found] = embed(server, "embedder", "a cod")
+    assert found == pytest.approx(TinyBert().embedding("a cod"), abs=0.01)
+    assert not server.get("/cluster?model=embedder").json["workers"][0]["device"].startswith("cpu")
+    assert_agrees(server, DENSE)

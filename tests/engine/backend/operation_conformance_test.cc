@@ -81,6 +81,30 @@ TEST(OperationConformance, AttendsOverRaggedBatches) {
   expect_attention_conforms({35, 1, 32, true}, kF16, kF16, {{3, 1}, {1, 2}}, 1);
 }
 
+TEST(OperationConformance, AttendsBothWaysWithinEachText) {
+  const Batch batch = steps_of({{70, 1, 17, 16}}, 3)[0];
+  for (const AttentionConfig config : {AttentionConfig{3, 3, 32}, {2, 2, 80}, {4, 2, 16}}) {
+    expect_conforms(5 * kRoundingError, [&](Rig& rig) {
+      const Rows queries = rig.random_rows(batch.rows(), config.query_width());
+      const Rows keys = rig.random_rows(batch.rows(), config.kv_width());
+      const Rows values = rig.random_rows(batch.rows(), config.kv_width());
+      const Rows output = rig.random_rows(batch.rows(), config.query_width());
+      rig.backend->begin_step(batch);
+      rig.backend->attend_both_ways(config, queries, keys, values, output);
+      return rig.read(output);
+    });
+  }
+}
+
+TEST(OperationConformance, AppliesGeluFarIntoBothTails) {
+  expect_conforms(kRoundingError, [](Rig& rig) {
+    const Rows rows = rig.random_rows(5, 96);
+    rig.backend->scale(rows, 8);
+    rig.backend->gelu(rows);
+    return rig.read(rows);
+  });
+}
+
 TEST(OperationConformance, AttendsWithAGivenScale) {
   using enum CacheType;
   expect_attention_conforms({16, 8, 64, false, 1.0F / 64}, kF16, kF16, {{7, 1}, {1, 3}}, 1);
