@@ -39,6 +39,7 @@ SANITIZERS = {
             "weight_delivery_test",
             "tests/e2e/test_cluster.py",
             "tests/e2e/test_faults.py",
+            "tests/e2e/household/test_switching.py",
         ],
     ),
 }
