@@ -1,5 +1,7 @@
 #include "worker/server.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <future>
 #include <list>
@@ -50,6 +52,9 @@ class WorkerServer::Impl {
                    .berths = worker::Berths(memory_of(options)),
                    .keep_weights = options.keep_weights},
         loop_(options.security) {
+    // Where another allocator stands in for glibc's, the first trim sets that one up, and it aborts
+    // later if two sessions' threads were the first at once.
+    malloc_trim(0);
     if (!options.join.empty()) parse_address(options.join);
     if (!options.advertise.empty() && parse_address(options.advertise).port == 0) {
       fail("cannot advertise ", options.advertise, ": name the port to dial");
