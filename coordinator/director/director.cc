@@ -463,7 +463,8 @@ Replanner::Demand Director::demand() const {
   return {.longest_sequence = longest_sequence(),
           .deadline =
               is_running() ? for_context_.deadline_of(longest_sequence()) : for_a_plan_.deadline(),
-          .may_shrink = has_served()};
+          .may_shrink = has_served(),
+          .awaits_room = is_crowded_};
 }
 
 // Nothing, unless it is time to plan again.

@@ -38,7 +38,8 @@ Choice Replanner::choose(Time now, const Demand& demand, Crew& crew) {
   retries_ = choice.context() <= demand.longest_sequence && crew.any(&Member::has_limits);
   if (retries_ && now >= retry_time(demand)) {
     last_trouble_ = now;
-    if (Choice bolder = choose_with(/*limits=*/false); bolder.context() > choice.context()) {
+    Choice bolder = choose_with(/*limits=*/false);
+    if (!demand.awaits_room && bolder.context() > choice.context()) {
       crew.forget_limits();
       choice = std::move(bolder);
     }

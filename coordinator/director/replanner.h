@@ -14,8 +14,9 @@ class Replanner {
   // What the open requests ask of a plan.
   struct Demand {
     uint32_t longest_sequence = 0;
-    Time deadline = kNever;   // when those that wait will fail
-    bool may_shrink = false;  // as for `Chooser::choose`
+    Time deadline = kNever;    // when those that wait will fail
+    bool may_shrink = false;   // as for `Chooser::choose`
+    bool awaits_room = false;  // other models are leaving because of the workers' limits
   };
 
   Replanner(const Chooser& chooser, const FaultOptions& faults, Time now)

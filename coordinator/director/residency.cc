@@ -148,7 +148,8 @@ void Residency::rest_if_due(Model& model, Time now) {
   // One that waits for workers and holds nothing keeps its turn, since the next may need them too.
   const bool is_stranded = !director.is_running() && !is_loading && !director.claims().empty();
   const bool is_stalled = director.is_crowded() || is_stranded;
-  if (director.has_given_up() && !model.is_expected) {
+  if (director.has_given_up() && (!model.is_expected || model.must_make_room)) {
+    model.is_expected = false;
     rest(model, model.failure);
   } else if (model.must_make_room && is_stalled) {
     // Its requests may be waiting for the very room that it holds a part of, so they would never

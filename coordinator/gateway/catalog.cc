@@ -36,8 +36,10 @@ const Catalog::Model& Catalog::named(const std::optional<std::string>& name) con
   if (!has_several()) return models_.front();
   const std::string wanted = lower_case(name.value_or(""));
   for (const Model& model : models_) {
-    const ModelFacts& facts = model.facts();
-    if (wanted == lower_case(facts.name) || wanted == lower_case(facts.tagged_name())) return model;
+    if (wanted == lower_case(model.facts().name)) return model;
+  }
+  for (const Model& model : models_) {
+    if (wanted == lower_case(model.facts().tagged_name())) return model;
   }
   const std::string all = join(models_, [](const Model& model) { return model.facts().name; });
   if (wanted.empty()) {

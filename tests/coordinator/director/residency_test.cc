@@ -166,6 +166,18 @@ TEST(Residency, AModelForTheStartWaitsHoursForItsWorkers) {
   EXPECT_TRUE(home.is_loaded(0));
 }
 
+TEST(Residency, AModelForTheStartThatCannotLoadGivesUpItsPlace) {
+  Household home(
+      boxes_for(2.8),
+      {{.split = Split::kLayers, .rules = {.is_pinned = false, .starts_loaded = true}}, {}},
+      /*most_loaded=*/1);
+  home.kill(1);
+  home.run_for(10);
+  const auto& call = home.ask(1, request_of(10, 5));
+  home.run_for(1000);
+  EXPECT_TRUE(call.is_answered()) << call.outcome.error;
+}
+
 // Twenty clients each ask one thing after another of any model, while boxes die and come back.
 class BusyHome {
  public:

@@ -322,9 +322,9 @@ def test_converts_safetensors_once(hub):
 
 
 def test_downloads_no_weights_that_it_cannot_convert(hub):
-    config = b'{"model_type": "bert", "architectures": ["BertModel"]}'
+    config = b'{"model_type": "gpt2", "architectures": ["GPT2Model"]}'
     hub.repositories[REPO] = {"config.json": config, "model.safetensors": DATA}
-    assert "bert" in pull(status=1).lower()
+    assert "gpt2" in pull(status=1).lower()
     assert not hub.downloads()
 
 

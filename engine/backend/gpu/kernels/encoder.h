@@ -19,6 +19,7 @@ struct GeluKernel : NoSharedMemory {
 struct AttendBothWaysKernel {
   struct Shared {
     float weights[kBlockTeams][kTeamThreads];
+    float sums[kBlockTeams][kMaxHeadSize];  // each is one thread's own
   };
 
   static SHOAL_DEVICE void run(const AttendBothWays& c, Shared& shared) {
@@ -32,8 +33,8 @@ struct AttendBothWaysKernel {
         (row - token.before) * stride + head / (c.heads / c.kv_heads) * c.head_size;
     const float* query = c.queries + (row * c.heads + head) * c.head_size;
     float* weights = shared.weights[team_index()];
+    float* sums = shared.sums[team_index()];
 
-    float sums[kMaxHeadSize / kTeamThreads] = {};
     float largest = -INFINITY;
     float total = 0;
     for (uint32_t first = 0; first < length; first += kTeamThreads) {
@@ -48,16 +49,16 @@ struct AttendBothWaysKernel {
       total = fmaf(total, shrink, sum_across(weight));
       sync_block();
       for (uint32_t at = team_lane(); at < c.head_size; at += kTeamThreads) {
-        float sum = sums[at / kTeamThreads] * shrink;
+        float sum = first == 0 ? 0 : sums[at] * shrink;
         for (uint32_t i = 0; i < smaller(kTeamThreads, length - first); ++i) {
           sum = fmaf(weights[i], c.values[start + (first + i) * stride + at], sum);
         }
-        sums[at / kTeamThreads] = sum;
+        sums[at] = sum;
       }
       sync_block();
     }
     for (uint32_t at = team_lane(); at < c.head_size && head == team_in_y(); at += kTeamThreads) {
-      c.output[(row * c.heads + head) * c.head_size + at] = sums[at / kTeamThreads] / total;
+      c.output[(row * c.heads + head) * c.head_size + at] = sums[at] / total;
     }
   }
 
