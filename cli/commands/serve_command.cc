@@ -126,13 +126,10 @@ bool wait_for_first_loads(std::span<const ModelAtHand> models) {
 std::string example_request(std::span<const ModelAtHand> models) {
   const auto first = std::ranges::min_element(
       models, {}, [](const ModelAtHand& model) { return model.listing.facts.summary; });
-  gateway::Json body = gateway::Json::object();
-  if (models.size() > 1) body["model"] = first->settings.name;
-  std::string text = gateway::serialize(body);
-  text.pop_back();
+  std::string text = "{";
+  if (models.size() > 1) text += R"("model":)" + gateway::serialize(first->settings.name) + ", ";
   // Within the shell's quotes, a quote must leave them.
   boost::algorithm::replace_all(text, "'", R"('\'')");
-  if (models.size() > 1) text += ", ";
   switch (first->listing.facts.summary) {
     case Summary::kNone:
       return concat("/v1/chat/completions -d '", text,

@@ -38,10 +38,11 @@ Choice Replanner::choose(Time now, const Demand& demand, Crew& crew) {
   retries_ = choice.context() <= demand.longest_sequence && crew.any(&Member::has_limits);
   if (retries_ && now >= retry_time(demand)) {
     last_trouble_ = now;
-    Choice bolder = choose_with(/*limits=*/false);
-    if (!demand.awaits_room && bolder.context() > choice.context()) {
-      crew.forget_limits();
-      choice = std::move(bolder);
+    if (!demand.awaits_room) {
+      if (Choice bolder = choose_with(/*limits=*/false); bolder.context() > choice.context()) {
+        crew.forget_limits();
+        choice = std::move(bolder);
+      }
     }
   }
   put_off_context_ = choice.put_off_context;

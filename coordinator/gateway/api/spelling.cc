@@ -51,6 +51,17 @@ Json timings_of(const Usage& usage) {
           {"draft_n_accepted", usage.accepted_draft_tokens}};
 }
 
+LazyText with_logprobs(const Json& reply, const char* key, const std::vector<Sample>& samples,
+                       const Tokenizer& tokenizer) {
+  if (samples.empty()) return LazyText(serialize(reply));
+  LazyText text(open_at(reply, key));
+  text.add_array(samples.size(), [&samples, &tokenizer](size_t index) {
+    return logprob_entry(samples[index], tokenizer);
+  });
+  text.add("}");
+  return text;
+}
+
 Json logprob_entry(const Sample& sample, const Tokenizer& tokenizer) {
   Json entry = token_entry({sample.token, sample.logprob}, tokenizer);
   Json& top = entry["top_logprobs"] = Json::array();

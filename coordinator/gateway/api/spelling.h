@@ -25,4 +25,9 @@ Json timings_of(const Usage& usage);
 // A token with its log-probability and its alternatives, as Chat Completions has them.
 Json logprob_entry(const Sample& sample, const Tokenizer& tokenizer);
 
+// The reply, with those entries under `key` if there are any samples. They and the tokenizer must
+// outlive the result.
+LazyText with_logprobs(const Json& reply, const char* key, const std::vector<Sample>& samples,
+                       const Tokenizer& tokenizer);
+
 }  // namespace shoal::gateway

@@ -42,8 +42,7 @@ class Vocabulary {
 
   std::optional<Token> bos() const { return bos_; }
   std::optional<Token> eos() const { return eos_; }
-  // For WordPiece, whose first and last tokens of a text serve as those two.
-  bool has_word_pieces() const { return has_word_pieces_; }
+  // Only WordPiece has this. Its first and last tokens of a text serve as those two.
   std::optional<Token> unknown() const { return unknown_; }
   std::span<const Token> end_tokens() const { return end_tokens_; }
 

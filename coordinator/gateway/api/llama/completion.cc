@@ -42,13 +42,7 @@ class NativeFormat final : public ReplyFormat {
                     {"tokens_cached", event.usage->cached_tokens},
                     {"timings", timings_of(*event.usage)}});
     }
-    if (event.samples.empty()) return LazyText(serialize(reply));
-    LazyText text(open_at(reply, "completion_probabilities"));
-    text.add_array(event.samples.size(), [this, &event](size_t index) {
-      return logprob_entry(event.samples[index], model_.tokenizer);
-    });
-    text.add("}");
-    return text;
+    return with_logprobs(reply, "completion_probabilities", event.samples, model_.tokenizer);
   }
 
   const ServedModel& model_;

@@ -35,7 +35,7 @@ class OllamaFormat final : public ReplyFormat {
     Json reply = envelope(route_, name_, sum.delta);
     add_calls(sum.delta.calls, reply);
     add_end(sum, reply);
-    return with_logprobs(reply, sum);
+    return spell(reply, sum);
   }
   std::string whole_failure(const ApiError& error) override { return ollama_error_json(error); }
 
@@ -51,8 +51,7 @@ class OllamaFormat final : public ReplyFormat {
     const bool has_calls = event.end && add_calls(calls_, news);
     const bool has_text = !event.delta.content.empty() || !event.delta.reasoning.empty();
     std::string lines;
-    if (has_text || has_calls || !event.samples.empty())
-      lines = with_logprobs(news, event).take() + '\n';
+    if (has_text || has_calls || !event.samples.empty()) lines = spell(news, event).take() + '\n';
     if (!event.end) return lines;
     Json last = envelope(route_, name_, {});
     add_end(event, last);
@@ -92,14 +91,8 @@ class OllamaFormat final : public ReplyFormat {
                   {"eval_duration", duration(usage.generation_seconds)}});
   }
 
-  LazyText with_logprobs(const Json& reply, const ReplyEvent& event) const {
-    if (event.samples.empty()) return LazyText(serialize(reply));
-    LazyText text(open_at(reply, "logprobs"));
-    text.add_array(event.samples.size(), [this, &event](size_t index) {
-      return logprob_entry(event.samples[index], model_.tokenizer);
-    });
-    text.add("}");
-    return text;
+  LazyText spell(const Json& reply, const ReplyEvent& event) const {
+    return with_logprobs(reply, "logprobs", event.samples, model_.tokenizer);
   }
 
   OllamaRoute route_;
